@@ -1,0 +1,63 @@
+"""Bounded state between the tool calls of an MCP server."""
+
+# Names load on first use, so that `sessionkit status` starts without attrs, cattrs or asyncio.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from ._config import DEFAULT_SESSION_ID, SessionConfig
+    from ._errors import (
+        BackendError,
+        InvalidSessionId,
+        LimitExceeded,
+        MissingState,
+        Reason,
+        SessionBusy,
+        SessionError,
+        SessionNotFound,
+        StateError,
+        require,
+    )
+    from ._store._block import current_session
+    from ._store._session import Session
+    from ._store._store import SessionStore
+    from ._values import Change, Ended, SessionInfo, Snapshot, Stats, Turn
+
+__all__ = [
+    "DEFAULT_SESSION_ID",
+    "BackendError",
+    "Change",
+    "Ended",
+    "InvalidSessionId",
+    "LimitExceeded",
+    "MissingState",
+    "Reason",
+    "Session",
+    "SessionBusy",
+    "SessionConfig",
+    "SessionError",
+    "SessionInfo",
+    "SessionNotFound",
+    "SessionStore",
+    "Snapshot",
+    "StateError",
+    "Stats",
+    "Turn",
+    "current_session",
+    "require",
+]
+
+if not TYPE_CHECKING:  # A visible __getattr__ would let type checkers accept misspelled imports.
+
+    def __getattr__(name: str) -> object:
+        from importlib import import_module
+
+        if name in __all__:
+            for home in ("_errors", "_config", "_values", "_store._block", "_store._store"):
+                if hasattr(module := import_module(f"{__name__}.{home}"), name):
+                    return globals().setdefault(name, getattr(module, name))
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
+
+
+del TYPE_CHECKING

@@ -1,0 +1,79 @@
+"""What can go wrong, split by what the caller should do next."""
+
+from enum import StrEnum
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class Reason(StrEnum):
+    """Why a session is not there."""
+
+    EXPIRED = "expired"
+    EVICTED = "evicted"
+    DELETED = "deleted"
+    UNKNOWN = "unknown"
+
+
+class SessionError(Exception):
+    """The base of every error that sessionkit raises about a session or a store."""
+
+
+class SessionNotFound(SessionError):
+    """The session does not exist; `reason` says why."""
+
+    def __init__(self, message: str, reason: Reason = Reason.UNKNOWN) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class SessionBusy(SessionError):
+    """Somebody else has the session or the named lock."""
+
+
+class InvalidSessionId(SessionError):
+    """The id or the owner cannot name a session."""
+
+
+class LimitExceeded(SessionError):
+    """Something is above its bound. Nothing was changed."""
+
+
+class StateError(SessionError):
+    """State cannot be stored or read back. What is stored was left as it is."""
+
+
+class MissingState(SessionError):
+    """A tool needs something that an earlier call should have set."""
+
+
+class BackendError(SessionError):
+    """The storage is unavailable, damaged or not ours."""
+
+
+def require(value: T | None, message: str) -> T:
+    """Return `value`, or raise `MissingState(message)` if it is `None`."""
+    if value is None:
+        raise MissingState(message)
+    return value
+
+
+def shorten(session_id: str) -> str:
+    """Quote enough of an id to recognise it, and too little to use it: ids can be secrets."""
+    return repr(session_id if len(session_id) <= 12 else session_id[:10] + "...")
+
+
+FATES = {
+    Reason.EXPIRED: "has expired: it was idle for too long",
+    Reason.EVICTED: "was evicted to make room for newer ones",
+    Reason.DELETED: "was deleted",
+    Reason.UNKNOWN: "is unknown",
+}
+
+
+def not_found(session_id: str, reason: Reason) -> SessionNotFound:
+    return SessionNotFound(f"Session {shorten(session_id)} {FATES[reason]}. Start a new session.", reason)
+
+
+def store_closed() -> SessionError:
+    return SessionError("The session store is closed. Create a new SessionStore to go on.")

@@ -1,0 +1,1 @@
+"""What may happen to a session. It knows nothing about MCP."""

@@ -1,0 +1,39 @@
+"""The parts that a store, its owner views and its sessions share."""
+
+import threading
+
+from .. import _arguments
+from .._config import SessionConfig
+from .._state._codec import Codec
+from ._drivers import Driver
+from ._holds import Holds
+from ._steps import Steps
+from ._upkeep import Upkeep
+
+
+class Core:
+    def __init__(self, config: SessionConfig, codec: Codec, steps: Steps, upkeep: Upkeep, *, owns_backend: bool) -> None:
+        self.config, self.codec, self.steps, self.upkeep = config, codec, steps, upkeep
+        self.holds = Holds(steps, upkeep)
+        self._lock_timeout = _arguments.seconds("lock_timeout", config.lock_timeout)
+        self._owns_backend = owns_backend
+        self._closing = threading.Lock()
+
+    def timeout(self, given: _arguments.Duration | None) -> float:
+        return self._lock_timeout if given is None else _arguments.seconds("timeout", given)
+
+    async def close(self, io: Driver) -> None:
+        if not self._closing.acquire(blocking=False):
+            return
+        steps, upkeep = self.steps, self.upkeep
+        steps.is_closed = True
+        upkeep.sweeper.stop()
+        removed = self.holds.close() if steps.never_waits else await io.call(None, self.holds.close)
+        await upkeep.resources.close(io, upkeep.resources.retire_all())
+        await upkeep.after_removal(io, removed)
+        await io.call(None, self._disconnect)
+
+    def _disconnect(self) -> None:
+        self.steps.backend._detach(self.steps.namespace)
+        if self._owns_backend:
+            self.upkeep.workspaces.discard()

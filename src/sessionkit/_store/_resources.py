@@ -1,0 +1,129 @@
+"""The live objects of one store: which are in use, and when each is due to be closed.
+
+A resource is *retired* when it leaves its shelf, and closed once no open block uses it. Methods that retire
+return what can be closed now, for the caller to close outside the lock.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from attrs import Factory, define
+
+from .._errors import LimitExceeded
+from .._system._forking import ForkAware, forks
+from ._closers import Closer
+from ._drivers import Driver, Signal
+
+
+@define(eq=False)
+class Resource:
+    value: Any
+    arguments: dict[str, Any]
+    clears: int
+    closer: Closer | None = None
+    last_used: int = 0
+    users: int = 0
+    is_retired: bool = False
+
+
+@define(eq=False)
+class Build:
+    builder: object
+    waiters: list[Signal] = Factory(list)
+
+
+@define(eq=False)
+class Shelf:
+    """One function's values by session uid, least recently used first."""
+
+    name: str
+    max_live: int
+    idle: float  # In microseconds.
+    resources: OrderedDict[str, Resource] = Factory(OrderedDict)
+    builds: dict[str, Build] = Factory(dict)
+
+    def is_idle(self, resource: Resource, now: int) -> bool:
+        return not resource.users and 0 < self.idle < now - resource.last_used
+
+    def retire(self, uids: Iterable[str]) -> list[Resource]:
+        retired = [self.resources.pop(uid) for uid in list(uids) if uid in self.resources]
+        for resource in retired:
+            resource.is_retired = True
+        return [resource for resource in retired if not resource.users]
+
+    def make_room(self, uid: str) -> list[Resource]:
+        if not self.max_live or uid in self.resources:
+            return []
+        newcomers = sum(other not in self.resources for other in self.builds.keys() | {uid})
+        if len(self.resources) + newcomers <= self.max_live:
+            return []
+        for other, resource in self.resources.items():
+            if not resource.users and other not in self.builds:
+                return self.retire([other])
+        raise LimitExceeded(f"All {self.max_live} live objects of {self.name} are in use. Try again in a moment.")
+
+
+class Resources(ForkAware):
+    def __init__(self, now: Callable[[], int]) -> None:
+        self.now = now
+        self.lock = threading.RLock()
+        self.shelves: list[Shelf] = []
+        forks.add(self)
+
+    def after_fork_in_child(self) -> None:
+        self.lock = threading.RLock()
+        for shelf in self.shelves:
+            shelf.resources, shelf.builds = OrderedDict(), {}
+
+    def exist(self) -> bool:
+        return bool(self.shelves) and any(shelf.resources for shelf in self.shelves)
+
+    def sessions(self) -> list[str]:
+        with self.lock:
+            return list({uid for shelf in self.shelves for uid in shelf.resources})
+
+    def _retire(self, choose: Callable[[Shelf], Iterable[str]]) -> list[Resource]:
+        with self.lock:
+            return [resource for shelf in self.shelves for resource in shelf.retire(choose(shelf))]
+
+    def retire_sessions(self, uids: Collection[str]) -> list[Resource]:
+        return self._retire(lambda _: uids)
+
+    def retire_all(self) -> list[Resource]:
+        return self._retire(lambda shelf: shelf.resources)
+
+    def retire_idle(self) -> list[Resource]:
+        now = self.now()
+        return self._retire(lambda shelf: (uid for uid, each in shelf.resources.items() if shelf.is_idle(each, now)))
+
+    def retire_stale(self, uids: Collection[str], clears: Mapping[str, int]) -> list[Resource]:
+        """Retire what these sessions had before they ended or were cleared. `clears` lacks the ended ones."""
+
+        def is_stale(uid: str, resource: Resource | None) -> bool:
+            return resource is not None and (uid not in clears or resource.clears < clears[uid])
+
+        return self._retire(lambda shelf: (uid for uid in uids if is_stale(uid, shelf.resources.get(uid))))
+
+    def undo_clear(self, uid: str, clears: int) -> None:
+        """A clear was rolled back: what was built after it belongs to the session as it was."""
+        with self.lock:
+            for shelf in self.shelves:
+                if resource := shelf.resources.get(uid):
+                    resource.clears = clears
+
+    def leave(self, used: Mapping[Resource, Shelf], uid: str) -> list[Resource]:
+        """A block has ended. Idle time counts from here."""
+        with self.lock:
+            for resource, shelf in used.items():
+                resource.users -= 1
+                resource.last_used = self.now()
+                if shelf.resources.get(uid) is resource:
+                    shelf.resources.move_to_end(uid)
+            return [resource for resource in reversed(list(used)) if resource.is_retired and not resource.users]
+
+    async def close(self, io: Driver, resources: Iterable[Resource]) -> None:
+        for resource in resources:
+            if resource.closer is not None:
+                await resource.closer.close(io)

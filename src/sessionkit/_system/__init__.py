@@ -1,0 +1,1 @@
+"""Small tools over the operating system. They know nothing about sessions."""

@@ -1,0 +1,80 @@
+"""Private directories, atomic files and safe file names."""
+
+# `sessionkit status` loads this module, so it keeps to os.path and imports slow modules late.
+from __future__ import annotations
+
+import os
+import sys
+import time
+
+AnyPath = str | os.PathLike[str]
+
+
+def state_directory(app: str) -> str:
+    if sys.platform == "linux":  # Importing platformdirs would double a status line's start-up time.
+        configured = os.environ.get("XDG_STATE_HOME", "")
+        return os.path.join(configured if os.path.isabs(configured) else os.path.expanduser("~/.local/state"), app)
+    from platformdirs import user_state_dir
+
+    return user_state_dir(app, appauthor=False)
+
+
+def plain_name(argument: str, name: object) -> str:
+    """Check a name that becomes one directory."""
+    if not isinstance(name, str):
+        raise TypeError(f"{argument} must be text, not {type(name).__name__}.")
+    if not name.strip(". ") or any(character in name for character in "/\\:\0"):
+        raise ValueError(f"{argument} must be a plain name such as 'shop', not {name!r}.")
+    return name
+
+
+def digest(text: str, length: int = 32) -> str:
+    from hashlib import sha256
+
+    return sha256(text.encode("utf-8", "surrogatepass")).hexdigest()[:length]
+
+
+def make_private_directory(path: AnyPath) -> None:
+    """Create a directory, and each missing parent, for this user alone."""
+    if os.path.isdir(path):
+        return
+    parent = os.path.dirname(os.path.abspath(path))
+    if not os.path.exists(parent):
+        make_private_directory(parent)
+    os.makedirs(path, 0o700, exist_ok=True)
+
+
+def list_directory(path: AnyPath) -> list[str]:
+    try:
+        return os.listdir(path)
+    except OSError:
+        return []
+
+
+def remove_file(path: AnyPath) -> None:
+    """Remove a file if that is possible. Whoever tidies up next tries again."""
+    try:
+        os.unlink(path)
+    except OSError:
+        return
+
+
+def write_atomically(path: AnyPath, content: bytes, modified: float | None = None) -> None:
+    """Replace a private file, so that readers see all of the old content or all of the new."""
+    directory = os.path.dirname(path)
+    make_private_directory(directory)
+    temporary = os.path.join(directory, f".{os.urandom(8).hex()}.tmp")
+    try:
+        with open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+            file.write(content)
+        if modified is not None:
+            os.utime(temporary, (modified, modified))
+        for pause in (0.005, 0.02, 0.05, 0.2):
+            try:
+                return os.replace(temporary, path)
+            except PermissionError:  # Windows refuses while a reader has the file open.
+                time.sleep(pause)
+        os.replace(temporary, path)
+    except BaseException:
+        remove_file(temporary)
+        raise

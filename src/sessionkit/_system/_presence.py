@@ -1,0 +1,61 @@
+"""Proof that a process is alive: a file that it keeps locked, which the system unlocks when it dies."""
+
+import os
+import weakref
+from pathlib import Path
+
+from filelock import BaseFileLock, FileLock, Timeout
+
+from ._files import list_directory, make_private_directory, remove_file
+
+_GUARD = "guard"
+
+
+def _lock(path: Path) -> BaseFileLock:
+    return FileLock(path, mode=0o600, thread_local=False)
+
+
+def _leave(lock: BaseFileLock, pid: int) -> None:
+    if os.getpid() == pid:
+        lock.release()
+        remove_file(lock.lock_file)
+
+
+class Presence:
+    """Lasts until `leave`, garbage collection or the end of the process, whichever comes first."""
+
+    def __init__(self, path: Path) -> None:
+        lock = _lock(path)
+        lock.acquire(blocking=False)
+        self.leave = weakref.finalize(self, _leave, lock, os.getpid())
+
+
+class Roster:
+    """A directory with one locked file for each name that is present."""
+
+    def __init__(self, directory: Path) -> None:
+        self.directory = directory
+
+    def guard(self) -> BaseFileLock:
+        """The lock for `join` and `tidy`: a file that is not yet locked looks like a dead one."""
+        make_private_directory(self.directory)
+        return FileLock(self.directory / _GUARD, timeout=30, mode=0o600, thread_local=False, poll_interval=0.005)
+
+    def join(self, name: str) -> Presence:
+        return Presence(self.directory / f"{name}.lock")
+
+    def is_present(self, name: str) -> bool:
+        """Look for a name, and remove its file if its process is dead."""
+        path = self.directory / f"{name}.lock"
+        if not path.exists():
+            return False
+        try:
+            Presence(path).leave()
+        except Timeout:
+            return True
+        return False
+
+    def tidy(self) -> None:
+        for file in list_directory(self.directory):
+            if file.endswith(".lock"):
+                self.is_present(file.removesuffix(".lock"))

@@ -1,0 +1,90 @@
+"""Who started this process."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+# Programs that only start other programs. The agent that wants the server is above them.
+_LAUNCHERS = frozenset(
+    "sh bash dash ash zsh ksh csh tcsh fish nu busybox cmd powershell pwsh env nohup setsid nice timeout stdbuf sudo "  # noqa: SIM905
+    "uv uvx pipx poetry pdm hatch pipenv pixi conda mamba micromamba pyenv mise direnv py mcp fastmcp "
+    "npx npm npx-cli npm-cli pnpm pnpx yarn bunx".split()
+)
+
+
+class Process:
+    """`started` tells a process from a later one with the same pid. Its zero point depends on the platform."""
+
+    def __init__(self, pid: int, parent: int, started: float) -> None:
+        self.pid, self.parent, self.started = pid, parent, started
+
+
+if sys.platform == "linux":
+
+    def find(pid: int) -> Process | None:
+        try:
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                fields = file.read().rpartition(b")")[2].split()
+            # Counted from boot, because the wall-clock time of the boot shifts when the clock is set.
+            started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
+        except (OSError, IndexError):
+            return None
+        return None if fields[0] == b"Z" else Process(pid, int(fields[1]), started)
+
+    def _command(pid: int) -> list[str]:
+        try:
+            with open(f"/proc/{pid}/cmdline", "rb") as file:
+                return os.fsdecode(file.read()).split("\0")
+        except OSError:
+            return []
+
+else:
+    import psutil
+
+    def find(pid: int) -> Process | None:
+        try:
+            process = psutil.Process(pid)
+            return Process(pid, process.ppid(), process.create_time())
+        except (psutil.Error, ValueError, OverflowError):
+            return None
+
+    def _command(pid: int) -> list[str]:
+        try:
+            return psutil.Process(pid).cmdline()
+        except psutil.Error:
+            return []
+
+
+def ancestors(pid: int) -> list[Process]:
+    """The parent first, then its parent, and so on."""
+    found: dict[int, Process] = {}
+    process = find(pid)
+    while process and process.parent and process.parent not in found and (process := find(process.parent)):
+        found[process.pid] = process
+    return list(found.values())
+
+
+def is_running(pid: int, started: float | None) -> bool:
+    """Whether this very process is still there. Without a start time, any process with the pid counts."""
+    process = find(pid)
+    return process is not None and (started is None or abs(process.started - started) < 0.005)
+
+
+def _program(word: str) -> str:
+    # npm renames itself to "npm exec ...", and a login shell's name starts with a dash.
+    return os.path.splitext(os.path.basename("npm" if word.startswith("npm ") else word))[0].lstrip("-").lower()
+
+
+def _is_launcher(command: list[str]) -> bool:
+    if sys.platform == "win32" and command[1:] == sys.orig_argv[1:]:
+        return True  # A virtual environment's python.exe only starts the real one.
+    programs = [_program(word) for word in command[:3] if word not in ("", "-m")] or [""]
+    is_script = programs[0].startswith(("python", "node")) and len(programs) > 1
+    return programs[is_script] in _LAUNCHERS
+
+
+def host() -> Process | None:
+    """The nearest ancestor that is no launcher: the agent that started this server."""
+    above = ancestors(os.getpid())
+    return next((each for each in above if not _is_launcher(_command(each.pid))), above[0] if above else None)

@@ -1,0 +1,148 @@
+"""Sessions in Redis or Valkey: the connections, and what their failures mean."""
+
+import math
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import timedelta
+from functools import cache
+from hashlib import sha1
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from .. import _arguments
+from .._errors import BackendError, SessionError
+from .._system._forking import forks
+from ._interface import Backend, Bounds, Namespace, T, damaged, newer_format
+from ._redis_steps import RedisNamespace
+
+SCHEMES = ("redis", "rediss", "unix")
+_DEFAULTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0, "protocol": 2}
+# A retry could apply a write twice, and replies must stay bytes.
+_REFUSED = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_attempts", "decode_responses")
+
+
+@cache
+def _script(step: str) -> tuple[str, bytes]:
+    source = b"\n".join(Path(__file__).with_name("_lua").joinpath(f"{name}.lua").read_bytes() for name in ("rules", step))
+    return sha1(source, usedforsecurity=False).hexdigest(), source
+
+
+def _describe(url: str) -> tuple[str, dict[str, Any]]:
+    """Return the URL without its secrets, and the options that it holds."""
+    try:
+        parts = urlsplit(url)
+        if parts.scheme in SCHEMES and url.count("@") == parts.netloc.count("@") and parts.port != 0:
+            options: dict[str, Any] = {name: values[0] for name, values in parse_qs(parts.query).items()}
+            if parts.password:
+                options["password"] = unquote(parts.password)
+            if parts.scheme == "unix" or (parts.hostname and (parts.path.strip("/") or "0").isdigit()):
+                return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", options
+    except ValueError:
+        pass  # Its text may quote the password, so it is not chained.
+    raise ValueError(
+        "url must look like redis://[:password@]host[:port][/db], rediss://... or unix:///path. "
+        "Percent-encode any / ? # or @ in the password."
+    )
+
+
+class RedisBackend(Backend):
+    """Sessions shared by any number of machines.
+
+    The locks of a process that died are free after `lease`. `client_options` go to redis-py;
+    `max_connections` (default 16) is also how many calls run at once.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        lease: _arguments.Duration = timedelta(seconds=15),
+        cluster: bool = False,
+        **client_options: Any,
+    ) -> None:
+        self._location, in_url = _describe(_arguments.text("url", url))
+        self._lease = _arguments.seconds("lease", lease)
+        if not 0.001 <= self._lease < math.inf:
+            raise ValueError(f"lease must be finite and at least a millisecond, not {lease!r}.")
+        options = {**client_options, **in_url}
+        for name in _REFUSED:
+            if options.get(name):
+                raise ValueError(f"{name} cannot be set: sessionkit decodes replies itself and never repeats a write.")
+        self._worker_count = int(options.get("max_connections") or 16)
+        self._url, self._cluster, self._password = url, cluster, options.get("password")
+        self._options = {**_DEFAULTS, **client_options, "max_connections": self._worker_count}
+        try:
+            import redis
+        except ImportError as error:
+            raise BackendError("The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra.") from error
+        self._redis: Any = redis
+        if not cluster:  # Connects to nothing, and shows a misspelled option now.
+            self._new_client().connection_pool.make_connection()
+        super().__init__()
+        forks.add(self)
+
+    def _start_afresh(self) -> None:
+        super()._start_afresh()
+        self._clients: dict[str, Any] = {}
+        self._connections = threading.BoundedSemaphore(self._worker_count)
+        self._outage = (-math.inf, "")
+
+    def _namespace(self, name: str, bounds: Bounds) -> Namespace:
+        return RedisNamespace(self, name, bounds)
+
+    def _disconnect(self) -> None:
+        for client in list(self._clients.values()):
+            with suppress(Exception):
+                client.close()
+
+    def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        with self._connections:
+            # Calls that queued behind a failed one fail with it, instead of timing out one after another.
+            failed_at, message = self._outage
+            if failed_at > asked_at:
+                raise BackendError(message)
+            return step(*arguments)
+
+    def _new_client(self) -> Any:
+        from redis.backoff import NoBackoff
+        from redis.retry import Retry
+
+        kind = self._redis.RedisCluster if self._cluster else self._redis.Redis
+        return kind.from_url(self._url, **{**self._options, "retry": Retry(NoBackoff(), 0)})
+
+    def _run(self, step: str, key: bytes, *arguments: bytes) -> Any:
+        digest, source = _script(step)
+        # Leases are renewed on a connection of their own, so that a busy pool cannot make them lapse.
+        purpose = "leases" if step == "renew" else "calls"
+        try:
+            client = self._clients.get(purpose) or self._clients.setdefault(purpose, self._new_client())
+            try:
+                return client.evalsha(digest, 1, key, *arguments)
+            except self._redis.exceptions.NoScriptError:  # Nothing ran, so this is no repeat.
+                return client.eval(source, 1, key, *arguments)
+        except (self._redis.RedisError, self._redis.exceptions.RedisClusterException, OSError) as error:
+            failure = error
+        # Raised out here, so that an error that quotes the password is not even the context.
+        is_safe = not (self._password and str(self._password) in str(failure))
+        raise self._translate(failure) from (failure if is_safe else None)
+
+    def _translate(self, error: Exception) -> SessionError:
+        detail = str(error).replace(str(self._password), "***") if self._password else str(error)
+        if "SESSIONKIT format " in str(error):
+            return newer_format(self._location, str(error).partition("SESSIONKIT format ")[2].split()[0])
+        if "SESSIONKIT foreign" in str(error):
+            return BackendError(
+                f"Another program's key in {self._location} has the name that this namespace needs. "
+                "It was left as it is. Choose another namespace or database."
+            )
+        if "WRONGTYPE" in str(error):
+            return damaged("data")
+        if isinstance(error, self._redis.ResponseError):
+            hint = "Pass cluster=True." if "MOVED" in f"{type(error).__name__.upper()} {error}" else "Check the server."
+            return BackendError(f"Redis at {self._location} refused the call: {detail.rstrip('.')}. {hint}")
+        message = f"Redis at {self._location} is unavailable: {detail.rstrip('.')}. Try again when it is back."
+        self._outage = (time.monotonic(), message)
+        return BackendError(message)

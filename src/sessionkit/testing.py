@@ -1,0 +1,26 @@
+"""Help for testing tools and expiry without a server and without sleeping."""
+
+from datetime import UTC, datetime
+
+from . import _arguments
+
+__all__ = ["ManualClock"]
+
+
+class ManualClock:
+    """A `clock=` that moves only when told to. `start` is an aware datetime or seconds since the epoch."""
+
+    def __init__(self, start: datetime | float = datetime(2026, 1, 1, tzinfo=UTC)) -> None:
+        if isinstance(start, datetime):
+            if start.utcoffset() is None:
+                raise ValueError("start must be an aware datetime: give it tzinfo=UTC.")
+            start = start.timestamp()
+        self._microseconds = round(_arguments.seconds("start", start) * 1e6)
+
+    def __call__(self) -> float:
+        return self._microseconds / 1e6
+
+    def advance(self, duration: _arguments.Duration) -> None:
+        """Move the clock by a `timedelta` or by seconds. A negative duration steps it back."""
+        amount = duration if isinstance(duration, int | float) else duration.total_seconds()
+        self._microseconds += round(amount * 1e6)
