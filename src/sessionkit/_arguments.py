@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from datetime import timedelta
 
 Duration = timedelta | float
@@ -38,6 +39,12 @@ def label(name: str, value: object) -> str:
     if not (checked := text(name, value)):
         raise ValueError(f"{name} must not be empty.")
     return checked
+
+
+def path(name: str, value: object) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be text or a Path, not {type(value).__name__}.")
+    return os.fsdecode(value)
 
 
 def function(name: str, value: object) -> None:

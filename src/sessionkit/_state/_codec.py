@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +10,7 @@ from cattrs import Converter, transform_error
 
 from .. import _arguments
 from .._errors import LimitExceeded, StateError
-from ._compare import blame, same
+from ._compare import blame, same, share_a_part
 from ._converter import default_converter, make_converter
 from ._plain import Check, compile_check
 from ._shapes import is_model, is_record
@@ -52,8 +53,8 @@ class Codec:
         self._migrations = tuple(migrations)
         for migration in self._migrations:
             _arguments.function("Each of migrations", migration)
-        self.fresh: Callable[[], Any] = dict if state is None else _checked_class(state)
-        self._is_dict = self.fresh is dict
+        self._class = dict if state is None else _checked_class(state)
+        self._is_dict = self._class is dict
         self._hint: Any = dict[str, Any] if self._is_dict else state
         self._has_own_hooks = converter is not None and not self._is_dict
         self._converter = make_converter(converter) if self._has_own_hooks else default_converter()
@@ -67,6 +68,14 @@ class Codec:
     @cached_property
     def _unstructure(self) -> Callable[[Any], Any]:
         return (lambda state: state) if self._is_dict else self._converter.get_unstructure_hook(self._hint)
+
+    @cached_property
+    def _shares_defaults(self) -> bool:
+        """True for a field such as `items: list[str] = []`, which would show one session's items to the next."""
+        return share_a_part(self._class(), self._class())
+
+    def fresh(self) -> Any:
+        return deepcopy(self._class()) if self._shares_defaults else self._class()
 
     def to_json(self, state: Any) -> str:
         """Return the state's JSON, having made sure that it reads back as it is."""
@@ -103,7 +112,8 @@ class Codec:
         if type(data) is not dict and not (self._has_own_hooks or is_model(self._hint)):
             raise _unreadable("it is damaged")
         try:
-            return self._converter.structure(data, self._hint)
+            state = self._converter.structure(data, self._hint)
+            return deepcopy(state) if self._shares_defaults else state
         except Exception as error:
             raise _unreadable("; ".join(transform_error(error, "state", _describe)[:3])) from error
 

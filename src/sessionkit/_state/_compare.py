@@ -6,7 +6,7 @@ from decimal import Decimal
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from ._shapes import field_hints, is_model, is_record
+from ._shapes import field_hints, is_frozen, is_model, is_record
 
 
 def same(left: Any, right: Any) -> bool:
@@ -29,7 +29,19 @@ def same(left: Any, right: Any) -> bool:
         return len(left) == len(right) and all(item in twins and same(item, twins[item]) for item in left)
     # What is left may come from the author's own hooks, and need not have a usable `==`.
     equal = left == right
-    return equal is not False or kind.__eq__ is object.__eq__
+    return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def share_a_part(left: Any, right: Any) -> bool:
+    """Whether changing one value in place could change the other."""
+    kind = type(left)
+    if left is right and (kind.__hash__ is None or (is_record(kind) and not is_frozen(kind))):
+        return True
+    if is_record(kind) or is_model(kind):
+        return any(share_a_part(getattr(left, name, None), getattr(right, name, None)) for name in field_hints(kind))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return any(map(share_a_part, left.values(), right.values()))
+    return kind in (list, tuple) and type(right) is kind and any(map(share_a_part, left, right))
 
 
 def _parts(value: Any, hint: Any) -> Iterator[tuple[str, Any, Any]]:
@@ -46,7 +58,8 @@ def _parts(value: Any, hint: Any) -> Iterator[tuple[str, Any, Any]]:
 
 def blame(value: Any, hint: Any, trouble: Callable[[Any, Any], str | None]) -> tuple[str, str | None]:
     """Return the path of the innermost part for which `trouble` has a complaint, and that complaint."""
-    path, complaint, seen = "state", trouble(value, hint), set()
+    path, complaint = "state", trouble(value, hint)
+    seen: set[int] = set()
     while id(value) not in seen and len(seen) < 20:
         seen.add(id(value))
         for step, part, part_hint in _parts(value, hint):

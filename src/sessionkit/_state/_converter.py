@@ -83,6 +83,9 @@ def _add_collections(converter: Converter) -> None:
 
         return read_checked
 
+    def is_list(hint: Any) -> bool:
+        return get_origin(hint) is list
+
     def has_scalar_keys(hint: Any) -> bool:
         is_mapping = get_origin(hint) in (dict, abc.Mapping, abc.MutableMapping)
         return is_mapping and next(iter(get_args(hint)), Any) not in (str, Any)
@@ -98,7 +101,7 @@ def _add_collections(converter: Converter) -> None:
 
         return {read_key(key): converter.structure(value, value_type) for key, value in stored.items()}
 
-    converter.register_structure_hook_factory(lambda hint: get_origin(hint) is list, read_list)
+    converter.register_structure_hook_factory(is_list, read_list)
     converter.register_structure_hook_func(has_scalar_keys, read_mapping)
 
 

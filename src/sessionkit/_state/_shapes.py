@@ -1,6 +1,7 @@
 """What kind of class a state value has, and which fields."""
 
 import dataclasses
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, get_origin, get_type_hints
 
@@ -29,8 +30,7 @@ def is_frozen(cls: Any) -> bool:
     return bool(cls.__dataclass_params__.frozen)
 
 
-@lru_cache(maxsize=1024)
-def field_hints(cls: Any) -> dict[str, Any]:
+def _field_hints(cls: Any) -> dict[str, Any]:
     """The stored fields of a record or a model, with their annotations."""
     if is_model(cls):
         return {name: field.annotation for name, field in cls.model_fields.items() if not field.exclude}
@@ -39,3 +39,6 @@ def field_hints(cls: Any) -> dict[str, Any]:
     except NameError:  # A local class: cattrs manages if `attrs.resolve_types` was called on it.
         hints = {}
     return {field.name: hints.get(field.name) or field.type or Any for field in record_fields(cls)}
+
+
+field_hints: Callable[[Any], dict[str, Any]] = lru_cache(maxsize=1024)(_field_hints)

@@ -7,7 +7,6 @@ from typing import Any, Generic
 from .._errors import Reason, SessionError, not_found
 from .._values import S
 from ..backends._interface import READER, WRITER, Claim, Commit, Key, Tallies
-
 from ._core import Core
 from ._drivers import Driver, Scope
 from ._holds import Hold
@@ -39,7 +38,7 @@ class Block(Scope[Session[S]], Generic[S]):
     """Opens a session under `with` or `async with`."""
 
     # Set by adapters.
-    _failure_tally: str | None = None  # Counted if the block does not commit.
+    _failure_tally: str | None = None  # Counted if an Exception keeps the block from committing.
     _ends_on_failure = False
 
     def __init__(
@@ -69,7 +68,9 @@ class Block(Scope[Session[S]], Generic[S]):
         claim = Claim(self._key, self._create, True, None if editing is None else editing._opened.uid)
         self._is_entered = True
         try:
-            self._hold, opened = await core.holds.acquire(io, claim, READER if self._readonly else WRITER, self._timeout)
+            self._hold, opened = await core.holds.acquire(
+                io, claim, READER if self._readonly else WRITER, self._timeout
+            )
             try:
                 session = self._session = Session(core, self._key, opened, self._readonly)
             except BaseException:
@@ -82,16 +83,13 @@ class Block(Scope[Session[S]], Generic[S]):
         _innermost.set(session)
         return session
 
-    async def _exit(self, io: Driver, failed: bool) -> None:
+    async def _exit(self, io: Driver, error: BaseException | None) -> None:
         session = self._session
         session._is_open = False
         if _innermost.get() is session:
             _innermost.set(session._outer)
         try:
-            if failed:
-                await self._fail(io)
-            else:
-                await self._commit(io)
+            await (self._commit(io) if error is None else self._fail(io, error))
         finally:
             self._is_entered = False
             if session._used or session._discarded:
@@ -102,10 +100,8 @@ class Block(Scope[Session[S]], Generic[S]):
         session = self._session
         try:
             commit = session._commit()
-        except BaseException:
-            if self._failure_tally:
-                session._tallies[self._failure_tally] = session._tallies.get(self._failure_tally, 0) + 1
-            await self._fail(io)
+        except BaseException as error:
+            await self._fail(io, error)
             raise
         outcome = await self._core.holds.release(io, self._hold, commit)
         if isinstance(outcome, Reason):
@@ -117,8 +113,10 @@ class Block(Scope[Session[S]], Generic[S]):
         if self._editing is not None:
             self._editing._catch_up(session, commit.state or session._opened.state)
 
-    async def _fail(self, io: Driver) -> None:
+    async def _fail(self, io: Driver, error: BaseException) -> None:
         session = self._session
+        if self._failure_tally and isinstance(error, Exception):
+            session._tallies[self._failure_tally] = session._tallies.get(self._failure_tally, 0) + 1
         if session._clears != session._opened.clears:
             self._core.upkeep.resources.undo_clear(session._opened.uid, session._opened.clears)
         session._is_deleted = self._ends_on_failure

@@ -94,7 +94,9 @@ class AsyncStore(Generic[S]):
 
     async def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
         page = min(_arguments.whole_number("limit", limit), HUGE), min(_arguments.whole_number("offset", offset), HUGE)
-        return [SessionInfo(**_described(each)) for each in await self._step(self._namespace.listing, self._scope, *page)]
+        return [
+            SessionInfo(**_described(each)) for each in await self._step(self._namespace.listing, self._scope, *page)
+        ]
 
     async def create(self, state: S | None = None) -> str:
         codec, handle = self._core.codec, new_handle()
@@ -103,7 +105,12 @@ class AsyncStore(Generic[S]):
         return handle
 
     def open(
-        self, session_id: str, *, create: bool = True, readonly: bool = False, timeout: _arguments.Duration | None = None
+        self,
+        session_id: str,
+        *,
+        create: bool = True,
+        readonly: bool = False,
+        timeout: _arguments.Duration | None = None,
     ) -> Block[S]:
         self._steps.check_open()
         key: Key = (self._owner, checked_id(session_id))

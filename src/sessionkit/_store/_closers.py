@@ -46,7 +46,7 @@ class Closer:
 
 
 class GeneratorCloser(Closer):
-    def open(self, generator: Generator[Any, None, object]) -> Any:
+    def open(self, generator: Generator[Any, Any, object]) -> Any:
         value = _yielded(self._name, next(generator, _NOTHING))
         self._generator = generator
         _unclosed[self] = None
@@ -64,7 +64,7 @@ class GeneratorCloser(Closer):
 class AsyncCloser(Closer):
     """Keeps the generator in a task of its own: task groups must be left by the task that entered them."""
 
-    async def open(self, generator: AsyncGenerator[Any, None], on_shutdown: Callable[[], object]) -> Any:
+    async def open(self, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]) -> Any:
         self._loop = asyncio.get_running_loop()
         self._wanted = asyncio.Event()
         self._lock = threading.Lock()

@@ -1,6 +1,7 @@
 """The parts that a store, its owner views and its sessions share."""
 
 import threading
+from collections.abc import Callable
 
 from .. import _arguments
 from .._config import SessionConfig
@@ -12,9 +13,12 @@ from ._upkeep import Upkeep
 
 
 class Core:
-    def __init__(self, config: SessionConfig, codec: Codec, steps: Steps, upkeep: Upkeep, *, owns_backend: bool) -> None:
+    def __init__(
+        self, config: SessionConfig, codec: Codec, steps: Steps, upkeep: Upkeep, *, owns_backend: bool
+    ) -> None:
         self.config, self.codec, self.steps, self.upkeep = config, codec, steps, upkeep
         self.holds = Holds(steps, upkeep)
+        self.on_close: list[Callable[[], object]] = []
         self._lock_timeout = _arguments.seconds("lock_timeout", config.lock_timeout)
         self._owns_backend = owns_backend
         self._closing = threading.Lock()
@@ -35,5 +39,7 @@ class Core:
 
     def _disconnect(self) -> None:
         self.steps.backend._detach(self.steps.namespace)
+        for callback in self.on_close:
+            callback()
         if self._owns_backend:
             self.upkeep.workspaces.discard()

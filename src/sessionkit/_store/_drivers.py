@@ -173,21 +173,21 @@ class Scope(ABC, Generic[T]):
     async def _enter(self, io: Driver) -> T: ...
 
     @abstractmethod
-    async def _exit(self, io: Driver, failed: bool) -> None: ...
+    async def _exit(self, io: Driver, error: BaseException | None) -> None: ...
 
     def __enter__(self) -> T:
         return run(self._enter(BLOCKING))
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        run(self._exit(BLOCKING, error is not None))
+        run(self._exit(BLOCKING, error))
 
     async def __aenter__(self) -> T:
         with Awaiting() as io:
             entered = await self._enter(io)
             if io.cancelled is not None:
-                await self._exit(io, True)
+                await self._exit(io, io.cancelled)
             return entered
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         with Awaiting() as io:
-            await self._exit(io, error is not None)
+            await self._exit(io, error)

@@ -47,7 +47,9 @@ class Live(Generic[P, V, R]):
 
     def __call__(self, session: Session[Any], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Return the session's value, building it if there is none for these arguments."""
-        result: Any = self._await(session, args, kwargs) if self._is_async else run(self._get(BLOCKING, session, args, kwargs))
+        result: Any = (
+            self._await(session, args, kwargs) if self._is_async else run(self._get(BLOCKING, session, args, kwargs))
+        )
         return result  # type: ignore[no-any-return]
 
     def peek(self, session: Session[Any]) -> V | None:
@@ -88,7 +90,11 @@ class Live(Generic[P, V, R]):
 
     def _current(self, session: Session[Any]) -> Resource | None:
         resource = self._shelf.resources.get(session._opened.uid)
-        if resource is None or resource.clears < session._clears or self._shelf.is_idle(resource, self._resources.now()):
+        if (
+            resource is None
+            or resource.clears < session._clears
+            or self._shelf.is_idle(resource, self._resources.now())
+        ):
             return None
         return resource
 
@@ -166,9 +172,9 @@ AsyncLive = Live[P, V, Coroutine[Any, Any, V]]
 
 class LiveDecorator(Protocol):
     @overload
-    def __call__(self, function: Builder[P, AsyncIterator[V]], /) -> AsyncLive[P, V]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Builder[P, AsyncIterator[V]], /) -> AsyncLive[P, V]: ...
     @overload
-    def __call__(self, function: Builder[P, Awaitable[V]], /) -> AsyncLive[P, V]: ...  # type: ignore[overload-overlap]
+    def __call__(self, function: Builder[P, Awaitable[V]], /) -> AsyncLive[P, V]: ...
     @overload
     def __call__(self, function: Builder[P, Iterator[V]], /) -> Live[P, V, V]: ...
     @overload

@@ -16,9 +16,9 @@ class NamedLock(Scope[None]):
         claim, name = Claim(self._key, uid=self._uid), f"l{digest(self._title)}"
         self._hold, _ = await self._holds.acquire(io, claim, name, self._timeout, self._title)
 
-    async def _exit(self, io: Driver, failed: bool) -> None:
+    async def _exit(self, io: Driver, error: BaseException | None) -> None:
         try:
             await self._holds.release(io, self._hold)
         except SessionError:
-            if not failed:
+            if error is None:
                 raise

@@ -186,7 +186,9 @@ class Session(Generic[S]):
 
     def _is_tampered(self) -> bool:
         try:
-            return self._was_changed or (self._as_read is not None and self._as_read != self._core.codec.to_json(self._state))
+            return self._was_changed or (
+                self._as_read is not None and self._as_read != self._core.codec.to_json(self._state)
+            )
         except StateError:
             return True
 

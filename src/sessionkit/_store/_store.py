@@ -1,6 +1,5 @@
 """The store as authors hold it."""
 
-import os
 import time
 from collections.abc import Callable, Iterable
 from copy import copy
@@ -49,8 +48,8 @@ class SessionStore(Generic[S]):
         config = SessionConfig() if config is None else config
         if not isinstance(config, SessionConfig):
             raise TypeError(f"config must be a SessionConfig, not {type(config).__name__}. Pass a class as state=.")
-        if not isinstance(workspace_root, str | os.PathLike | None):
-            raise TypeError(f"workspace_root must be text or a Path, not {type(workspace_root).__name__}.")
+        if workspace_root is not None:
+            _arguments.path("workspace_root", workspace_root)
         _arguments.function("clock", clock)
         name, on_end = _arguments.label("namespace", namespace), checked_on_end(on_end)
         codec = Codec(state, migrations, converter, config.max_state_bytes)
@@ -79,7 +78,9 @@ class SessionStore(Generic[S]):
             return run(self._calls.record(session_id, question, answer))
         # In memory, driving a coroutine would cost more than the write.
         key, now = (self._calls._owner, checked_id(session_id)), round(steps.clock() * 1e6)
-        count, removed = steps.namespace.append(key, turn_entry(question, answer, core.config.max_history_chars, now), now)
+        count, removed = steps.namespace.append(
+            key, turn_entry(question, answer, core.config.max_history_chars, now), now
+        )
         if removed:
             run(core.upkeep.after_removal(BLOCKING, removed))
         return count - 1, count
@@ -112,7 +113,12 @@ class SessionStore(Generic[S]):
         return run(self._calls.create(state))
 
     def open(
-        self, session_id: str, *, create: bool = True, readonly: bool = False, timeout: _arguments.Duration | None = None
+        self,
+        session_id: str,
+        *,
+        create: bool = True,
+        readonly: bool = False,
+        timeout: _arguments.Duration | None = None,
     ) -> Block[S]:
         """Open a session under `with` or `async with`. A clean exit commits; an exception rolls back.
 

@@ -99,8 +99,8 @@ class Upkeep(ForkAware):
         # A workspace is made after its session, so one that is listed first and not stored later has ended.
         found = await io.call(None, self.workspaces.survey, described and described[0])
         stored = await self._stored(io, list(found))
-        if ended := found.keys() - stored.keys():
-            await io.call(None, lambda: [self.workspaces.remove(found[uid], uid) for uid in ended])
+        for uid in found.keys() - stored.keys():
+            await io.call(None, self.workspaces.remove, found[uid], uid)
 
     def _sweep(self) -> bool:
         run(self.prune(BLOCKING, None))

@@ -26,7 +26,7 @@ class _BadFileName(SessionError, ValueError):
 
 
 def file_in(workspace: Path, name: AnyPath) -> Path:
-    relative = _arguments.text("name", os.fspath(name) if isinstance(name, os.PathLike) else name)
+    relative = _arguments.path("name", name)
     with suppress(ValueError, OSError, RuntimeError):  # NUL, an overlong part, a loop of links.
         path = (workspace / relative).resolve()
         is_device = sys.platform == "win32" and path.is_reserved()

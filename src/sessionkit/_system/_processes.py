@@ -71,6 +71,11 @@ def is_running(pid: int, started: float | None) -> bool:
     return process is not None and (started is None or abs(process.started - started) < 0.005)
 
 
+def is_another(pid: int, started: float | None) -> bool:
+    """Whether the pid has passed to a later process."""
+    return find(pid) is not None and not is_running(pid, started)
+
+
 def _program(word: str) -> str:
     # npm renames itself to "npm exec ...", and a login shell's name starts with a dash.
     return os.path.splitext(os.path.basename("npm" if word.startswith("npm ") else word))[0].lstrip("-").lower()

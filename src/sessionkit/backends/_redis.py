@@ -26,7 +26,9 @@ _REFUSED = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_
 
 @cache
 def _script(step: str) -> tuple[str, bytes]:
-    source = b"\n".join(Path(__file__).with_name("_lua").joinpath(f"{name}.lua").read_bytes() for name in ("rules", step))
+    source = b"\n".join(
+        Path(__file__).with_name("_lua").joinpath(f"{name}.lua").read_bytes() for name in ("rules", step)
+    )
     return sha1(source, usedforsecurity=False).hexdigest(), source
 
 

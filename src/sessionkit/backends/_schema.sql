@@ -27,7 +27,7 @@ CREATE TABLE sessions (
     turn_count INTEGER NOT NULL DEFAULT 0,
     chars INTEGER NOT NULL DEFAULT 0,
     clears INTEGER NOT NULL DEFAULT 0,
-    tallies TEXT,
+    tallies BLOB,
     UNIQUE (namespace, owner, name)
 );
 CREATE INDEX sessions_by_recency ON sessions (namespace, sequence);

@@ -6,6 +6,7 @@ import threading
 from pathlib import Path
 from typing import Self
 
+from .. import _arguments
 from .._errors import BackendError
 from .._system._files import plain_name, state_directory
 from .._system._forking import ForkWatch
@@ -29,9 +30,7 @@ class SQLiteBackend(Backend):
     _worker_count = 1
 
     def __init__(self, path: str | os.PathLike[str], *, fsync: bool = False) -> None:
-        if not isinstance(path, str | os.PathLike):
-            raise TypeError(f"path must be text or a Path, not {type(path).__name__}.")
-        if os.fspath(path) in ("", ":memory:"):
+        if _arguments.path("path", path) in ("", ":memory:"):
             raise ValueError("path must name a file. For sessions in memory, leave backend= out.")
         if not isinstance(fsync, bool):
             raise TypeError(f"fsync must be True or False, not {fsync!r}.")

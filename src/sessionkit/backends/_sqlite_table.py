@@ -33,13 +33,15 @@ _SAVE = """
 @define(eq=False, kw_only=True)
 class _Row(Row):
     id: int
-    tallies: str | None = None
+    tallies: bytes | None = None
 
 
 def _row(columns: Any) -> _Row:
     owner, name, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, rowid, tallies = columns
     key, claims = (to_text(owner), to_text(name)), tuple(claims.split())
-    return _Row(key, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, id=rowid, tallies=tallies)
+    return _Row(
+        key, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, id=rowid, tallies=tallies
+    )
 
 
 def _entries(part: str, rows: list[Any]) -> list[Entry]:
@@ -92,6 +94,7 @@ class SQLiteTable(Table[_Row]):
         self._name = to_bytes(name)
         self._bounds = json.dumps(bounds._asdict())
         self._has_written = False
+        self._id: int
 
     def begin(self, connection: sqlite3.Connection, writes: bool) -> None:
         run = self._run = connection.execute
@@ -161,7 +164,9 @@ class SQLiteTable(Table[_Row]):
             query = f"{_ROWS} INDEXED BY sessions_by_owner WHERE namespace = ? AND owner = ? AND owner != x'' {order}"
             return map(_row, self._run(query, (self._id, to_bytes(owner))))
         scope = "" if owner is None else "AND owner = x''"
-        return map(_row, self._run(f"{_ROWS} INDEXED BY sessions_by_recency WHERE namespace = ? {scope} {order}", (self._id,)))
+        return map(
+            _row, self._run(f"{_ROWS} INDEXED BY sessions_by_recency WHERE namespace = ? {scope} {order}", (self._id,))
+        )
 
     def idle_since(self, cutoff: int) -> Iterator[_Row]:
         if self.earliest >= cutoff:
@@ -170,7 +175,9 @@ class SQLiteTable(Table[_Row]):
         return map(_row, self._run(query, (self._id, cutoff)))
 
     def owned(self, owner: str) -> int:
-        return self._value("SELECT sessions FROM owners WHERE namespace = ? AND owner = ?", self._id, to_bytes(owner)) or 0
+        return (
+            self._value("SELECT sessions FROM owners WHERE namespace = ? AND owner = ?", self._id, to_bytes(owner)) or 0
+        )
 
     def totals(self) -> tuple[int, int, int]:
         found = self._run("SELECT expired, evicted, deleted FROM namespaces WHERE id = ?", (self._id,)).fetchone()
@@ -199,7 +206,7 @@ class SQLiteTable(Table[_Row]):
             raise damaged("tallies") from error
 
     def set_tallies(self, row: _Row, tallies: Tallies) -> None:
-        row.tallies = json.dumps(tallies)
+        row.tallies = to_bytes(json.dumps(tallies, ensure_ascii=False))
 
     def turns(self, row: _Row, last: int) -> list[Entry]:
         query = "SELECT question, answer, at FROM turns WHERE session = ? AND number >= ? ORDER BY number"

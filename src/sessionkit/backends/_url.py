@@ -18,7 +18,9 @@ def open_backend(spec: BackendSpec) -> Backend:
     if isinstance(spec, os.PathLike):
         return SQLiteBackend(spec)
     if not isinstance(spec, str):
-        raise TypeError(f"backend must be a URL, a Path or an object from sessionkit.backends, not {type(spec).__name__}.")
+        raise TypeError(
+            f"backend must be a URL, a Path or an object from sessionkit.backends, not {type(spec).__name__}."
+        )
     if spec.startswith("sqlite:///"):
         return SQLiteBackend(spec.removeprefix("sqlite:///"))
     if spec.partition("://")[0] in SCHEMES:

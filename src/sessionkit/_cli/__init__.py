@@ -1,0 +1,35 @@
+"""The `sessionkit` command. Each subcommand imports only what it needs, because `status` must start quickly."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from ._parser import parse
+from ._text import CommandError, printable
+
+
+def _run(argv: list[str]) -> str:
+    options = parse(argv)
+    if options.command == "status":
+        from ._status import status_line
+
+        return status_line(options)
+    from ._sessions import run
+
+    return run(options)
+
+
+def main(argv: list[str] | None = None) -> int:
+    try:
+        if output := _run(sys.argv[1:] if argv is None else argv):
+            encoding = sys.stdout.encoding or "utf-8"
+            print(output.encode(encoding, "replace").decode(encoding), flush=True)
+    except BrokenPipeError:  # As in `| head`. Without this, the flush at exit would fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except (CommandError, ValueError, OSError) as error:
+        print(f"sessionkit: {printable(str(error))}", file=sys.stderr)
+        return error.exit_code if isinstance(error, CommandError) else 1
+    except KeyboardInterrupt:
+        return 130
+    return 0

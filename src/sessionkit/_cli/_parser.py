@@ -1,0 +1,70 @@
+"""The command line's arguments."""
+
+from __future__ import annotations
+
+import argparse
+
+from ._text import CommandError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import NoReturn
+
+_COMMANDS = {
+    "status": "print this window's status line",
+    "list": "list the sessions, most recently active first",
+    "show": "print one session",
+    "stats": "count the sessions that have begun and ended",
+    "delete": "end one session",
+    "prune": "remove the expired sessions",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        if message.startswith(("unrecognized arguments", "argument COMMAND")) and "://" in message:
+            message = "a URL must follow the command and --backend"  # It may hold a password, so it is not quoted.
+        raise CommandError(f"{message} (see `{self.prog} --help`)", 2)
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    return argparse.HelpFormatter(prog, width=100)  # Asking the terminal would import shutil.
+
+
+def _add_status(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("app", metavar="APP", help="the name that the server gave its StatusBoard")
+    parser.add_argument("--format", metavar="TEMPLATE", help="{name} is a counter, an alert or saved_pct")
+    parser.add_argument("--cwd", metavar="DIR", help="default: from the JSON on stdin, else the current directory")
+    parser.add_argument("--max-age", metavar="SECONDS", type=float, default=12 * 3600, help="default: 12 hours")
+    whose = parser.add_mutually_exclusive_group()
+    whose.add_argument("--session", metavar="ID", help="this session, by its handle or its status id")
+    whose.add_argument("--latest", action="store_true", help="the project's latest session, from any window")
+    whose.add_argument("--under", metavar="PID", type=int, help="the session of an agent that runs under this process")
+
+
+def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
+    if command in ("show", "delete"):
+        parser.add_argument("id", metavar="ID")
+    parser.add_argument("--backend", metavar="URL", required=True, help="sqlite:///file.db or redis://host")
+    parser.add_argument("--namespace", metavar="N", default="default")
+    parser.add_argument("--cluster", action="store_true", help="the Redis server is part of a cluster")
+    if command != "stats":
+        parser.add_argument("--owner", help="as `list` shows it")
+    if command == "list":
+        parser.add_argument("--limit", metavar="COUNT", type=int, help="default: all")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    parser = _Parser("sessionkit", description="Status lines and stored sessions.", formatter_class=_formatter)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    for command in argv[:1] if argv and argv[0] in _COMMANDS else _COMMANDS:
+        about = _COMMANDS[command]
+        each = commands.add_parser(
+            command, help=about, description=f"{about.capitalize()}.", formatter_class=_formatter
+        )
+        if command == "status":
+            _add_status(each)
+        else:
+            _add_store(each, command)
+        each.add_argument("--json", action="store_true", help="print JSON")
+    return parser.parse_args(argv)

@@ -1,0 +1,63 @@
+"""The built-in sources for `identify=`."""
+
+import os
+from collections.abc import Callable, Mapping
+
+from attrs import frozen
+
+from .._config import DEFAULT_SESSION_ID
+from ._caller import Caller, token_owner
+
+# Where ChatGPT, Codex (twice), VS Code and OpenCode put their conversation id in `_meta`.
+_CONVERSATION_PATHS = (
+    ("openai/session",),
+    ("threadId",),
+    ("x-codex-turn-metadata", "thread_id"),
+    ("vscode.conversationId",),
+    ("sessionID",),
+)
+_UNGUESSABLE = 16  # Characters. Two strangers could pick the same shorter id.
+
+
+@frozen(eq=False, repr=False)
+class Source:
+    """`pick` answers from the caller and their owner. The `<noun>_id` argument is the resolver's to read."""
+
+    name: str
+    pick: Callable[[Caller, str | None], str | None]
+
+    def __call__(self, caller: Caller) -> str | None:
+        return self.pick(caller, token_owner(caller))
+
+    def __repr__(self) -> str:
+        return f"by_{self.name}"
+
+
+def _conversation(caller: Caller, owner: str | None) -> str | None:
+    shortest = 1 if caller.local or owner else _UNGUESSABLE
+    for path in _CONVERSATION_PATHS if caller.meta else ():
+        found: object = caller.meta
+        for key in path:
+            found = found.get(key) if isinstance(found, Mapping) else None
+        if isinstance(found, str) and len(found.strip()) >= shortest:
+            return found
+    return None
+
+
+by_handle = Source("handle", lambda caller, owner: None)
+"""The `<noun>_id` argument, which must be a live handle."""
+
+by_name = Source("name", lambda caller, owner: DEFAULT_SESSION_ID if caller.local or owner else None)
+"""The `<noun>_id` argument as a name that a local or signed-in caller chooses."""
+
+by_conversation = Source("conversation", _conversation)
+"""The conversation id that a host puts in `_meta`."""
+
+by_transport = Source("transport", lambda caller, owner: caller.transport_id)
+"""A verified protocol session, which exists before protocol 2026-07-28."""
+
+by_project = Source("project", lambda caller, owner: os.curdir if caller.local else None)
+"""For a local caller, a session of this server's working directory. Leave it out behind a gateway."""
+
+by_user = Source("user", lambda caller, owner: "me" if owner else None)
+"""One session for each signed-in owner."""

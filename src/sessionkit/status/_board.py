@@ -1,0 +1,178 @@
+"""An application's status files: writing them, and finding the one that a reader should see."""
+
+from __future__ import annotations
+
+import os
+import stat
+import time
+from datetime import timedelta
+
+from .. import _arguments
+from .._system import _processes
+from .._system._files import (
+    AnyPath,
+    digest,
+    list_directory,
+    plain_name,
+    remove_file,
+    state_directory,
+    write_atomically,
+)
+from ._status import Status, from_json, stamped, to_json
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable, Iterator
+
+    from ._throttle import Throttle
+
+_KEPT_FOR = 7 * 24 * 3600
+_LARGEST = 2**20  # Bytes. Anything larger is not one of ours.
+_SAFE = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_-")  # No capitals: some file systems ignore case.
+_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10))}
+
+
+def _file_name(session_id: str) -> str:
+    is_safe = len(session_id) <= 100 and _SAFE.issuperset(session_id) and session_id not in _DEVICES
+    return f"{session_id}.json" if is_safe else f"+{digest(session_id)}.json"
+
+
+def _upwards(directory: AnyPath) -> Iterator[str]:
+    """A directory and those above it: as resolved, then as given."""
+    given = _arguments.path("cwd", directory)
+    for path in dict.fromkeys([os.path.realpath(given), os.path.abspath(given)]):
+        yield path
+        while path != (path := os.path.dirname(path)):
+            yield path
+
+
+def _read(path: str) -> Status | None:
+    try:
+        found = os.stat(path)
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:  # Opening a pipe would hang.
+            return None
+        with open(path, "rb") as file:
+            return from_json(file.read())
+    except OSError:
+        return None
+
+
+def _modified(path: str) -> float:
+    try:
+        return os.stat(path).st_mtime
+    except OSError:
+        return 0
+
+
+def _updated(status: Status) -> float:
+    return status.updated_at.timestamp() if status.updated_at else 0
+
+
+class StatusBoard:
+    """The status files of the application `app`. They are private to the user and go after seven days."""
+
+    def __init__(
+        self,
+        app: str,
+        *,
+        directory: AnyPath | None = None,
+        interval: _arguments.Duration = 1.0,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        plain_name("app", app)
+        if directory is None:
+            parent = os.environ.get("SESSIONKIT_STATUS_DIR")
+            directory = os.path.join(parent, app) if parent else os.path.join(state_directory(app), "status")
+        _arguments.function("clock", clock)
+        self._directory = os.path.abspath(os.path.expanduser(_arguments.path("directory", directory)))
+        self._interval, self._clock = _arguments.seconds("interval", interval), clock
+        self._tidied_at = float("-inf")
+        self._throttles: dict[None, Throttle] = {}  # Made on first use, and by one thread only.
+
+    def write(self, status: Status) -> None:
+        """Write a status now, with `updated_at` stamped if it is missing. Raises `OSError` if that fails."""
+        if not isinstance(status, Status):
+            raise TypeError(f"status must be a Status, not {type(status).__name__}.")
+        now = self._clock()
+        if abs(now - self._tidied_at) >= 3600:
+            self._tidied_at = now
+            self._tidy(now)
+        status = stamped(status, now)
+        paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
+        if status.project_root:
+            paths.append(self._project_path(os.path.abspath(status.project_root)))
+        content = to_json(status).encode()
+        for path in paths:
+            # The file's time lets readers skip old files unopened.
+            write_atomically(path, content, modified=max(_updated(status), 0))
+
+    def publish(self, status: Status) -> None:
+        """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""
+        if not self._throttles:
+            from ._throttle import Throttle
+
+            self._throttles.setdefault(None, Throttle(self.write, self._interval, self._clock))
+        self._throttles[None].offer(status)
+
+    def load(self, session_id: str | None = None) -> Status | None:
+        """Return that session's status, or the latest of any."""
+        self._catch_up()
+        if session_id is None:
+            return _read(self._path("current.json"))
+        return _read(self._path("sessions", _file_name(_arguments.text("session_id", session_id))))
+
+    def for_dir(self, cwd: AnyPath) -> Status | None:
+        """Return the latest status of the nearest project that encloses `cwd`."""
+        self._catch_up()
+        return next(filter(None, (_read(self._project_path(root)) for root in _upwards(cwd))), None)
+
+    def for_caller(
+        self, cwd: AnyPath, *, hosts: Iterable[int] | None = None, max_age: _arguments.Duration = timedelta(hours=12)
+    ) -> Status | None:
+        """Return the fresh status whose host is the nearest of `hosts` (default: this process's ancestors).
+
+        Where no fresh status records a host, return the project's latest. Never returns a neighbour's.
+        """
+        self._catch_up()
+        hosted = [status for status in self._fresh_around(cwd, max_age) if status.host_pid is not None]
+        if not hosted:
+            latest = self.for_dir(cwd)
+            return (
+                latest if latest and latest.host_pid is None and latest.is_fresh(max_age, now=self._clock()) else None
+            )
+        for pid in [each.pid for each in _processes.ancestors(os.getpid())] if hosts is None else hosts:
+            own = [
+                each for each in hosted if each.host_pid == pid and not _processes.is_another(pid, each.host_started)
+            ]
+            if own:
+                return max(own, key=_updated)
+        return None
+
+    def _fresh_around(self, cwd: AnyPath, max_age: _arguments.Duration) -> Iterator[Status]:
+        now, roots, sessions = self._clock(), set(_upwards(cwd)), self._path("sessions")
+        oldest = now - _arguments.seconds("max_age", max_age) - 2  # Some file systems keep times to two seconds.
+        for name in list_directory(sessions):
+            path = f"{sessions}{os.sep}{name}"
+            status = _read(path) if name.endswith(".json") and _modified(path) >= oldest else None
+            root = status.project_root if status and status.is_fresh(max_age, now=now) else None
+            if status and root and (root in roots or os.path.realpath(root) in roots):
+                yield status
+
+    def _path(self, *parts: str) -> str:
+        return os.path.join(self._directory, *parts)
+
+    def _project_path(self, root: str) -> str:
+        return self._path("projects", f"{digest(root, 16)}.json")
+
+    def _catch_up(self) -> None:
+        """A reader on the publishing board sees whatever is due."""
+        if self._throttles:
+            self._throttles[None].flush()
+
+    def _tidy(self, now: float) -> None:
+        for folder in ("sessions", "projects", ""):
+            for name in list_directory(self._path(folder)):
+                is_ours = name.endswith(".json") if folder else name == "current.json"
+                is_leftover = name.startswith(".") and name.endswith(".tmp")
+                if (is_ours or is_leftover) and now - _modified(path := self._path(folder, name)) > _KEPT_FOR:
+                    remove_file(path)
