@@ -1,0 +1,114 @@
+"""`make` builds stores on each backend, and `stores` in each mode too. Afterwards the invariants are checked."""
+
+import asyncio
+import inspect
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import redis_servers
+from support.modes import Awaited
+from support.places import MemoryPlace, RedisPlace, SQLitePlace
+from support.processes import Children
+
+from sessionkit import SessionConfig, SessionStore
+from sessionkit.testing import ManualClock
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
+        asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+        return True
+    return None
+
+
+def pytest_sessionfinish(session):
+    reporter = session.config.pluginmanager.get_plugin("terminalreporter")
+    if os.environ.get("SESSIONKIT_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture(autouse=True)
+def private_home(tmp_path_factory, monkeypatch):
+    home = tmp_path_factory.mktemp("state")
+    monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    monkeypatch.setenv("SESSIONKIT_STATUS_DIR", str(home / "status"))
+    return home
+
+
+@pytest.fixture(scope="session")
+def needs_redis():
+    pytest.importorskip("redis")
+    if redis_servers.PROGRAM is None:
+        pytest.skip(redis_servers.MISSING)
+
+
+@pytest.fixture(scope="session")
+def redis_server(needs_redis, tmp_path_factory):
+    with redis_servers.RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_cluster(needs_redis, tmp_path_factory):
+    with ExitStack() as stack:
+        yield redis_servers.start_cluster(tmp_path_factory.mktemp("cluster"), stack)
+
+
+@pytest.fixture(params=["memory", "sqlite", "redis", "cluster"])
+def place(request, tmp_path):
+    if request.param == "memory":
+        place = MemoryPlace()
+    elif request.param == "sqlite":
+        place = SQLitePlace(tmp_path / "sessions.db")
+    else:
+        is_cluster = request.param == "cluster"
+        place = RedisPlace(
+            request.getfixturevalue("redis_cluster" if is_cluster else "redis_server"), cluster=is_cluster
+        )
+    yield place
+    place.check()
+    if isinstance(place, RedisPlace):
+        place.remove()
+
+
+@pytest.fixture
+def clock():
+    return ManualClock()
+
+
+@pytest.fixture
+def make(place, clock):
+    """Build a store on the test's place. Bounds and the store's own arguments are both taken as keywords."""
+    with ExitStack() as stack:
+
+        def build(**options):
+            bounds = {name: options.pop(name) for name in list(options) if hasattr(SessionConfig, name)}
+            options = {"backend": place.backend(), "namespace": place.namespace, "clock": clock} | options
+            return stack.enter_context(SessionStore(SessionConfig(**bounds), **options))
+
+        yield build
+
+
+@pytest.fixture(params=["sync", "async"])
+def stores(request, make):
+    with asyncio.Runner() as runner:
+        yield make if request.param == "sync" else lambda **options: Awaited(make(**options), runner)
+
+
+@pytest.fixture
+def store(stores):
+    return stores()
+
+
+@pytest.fixture
+def children(tmp_path):
+    with Children(tmp_path) as started:
+        yield started

@@ -1,0 +1,72 @@
+"""Nothing that the library keeps may outlast its session."""
+
+import asyncio
+import gc
+import sys
+import threading
+from contextlib import suppress
+
+import psutil
+from support.processes import durable, single_server
+from support.waiting import until
+
+from sessionkit import SessionNotFound
+
+
+@single_server
+async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_path, private_home):
+    store = make(max_sessions=100)
+    open_things = set()
+
+    @store.live
+    def thing(session):
+        open_things.add(name := session.id)
+        yield name
+        open_things.remove(name)
+
+    async def visit(number):
+        view = store.for_owner(f"owner {number}")
+        with suppress(SessionNotFound), view.open("missing", create=False):
+            pass
+        with suppress(ZeroDivisionError), view.open(f"{number:05}") as session, session.lock(f"lock {number}"):
+            session.file(thing(session)).touch()
+            session.state["n"] = 1 / (number % 10)
+            session.record("q", "a")
+            if number % 10 == 1:
+                waiter = asyncio.create_task(view.open(session.id).__aenter__())
+                await asyncio.sleep(0)
+                waiter.cancel()
+                await asyncio.wait([waiter])
+
+    async def footprint(numbers):
+        for number in numbers:
+            await visit(number)
+        gc.collect()
+        files = sum(1 for root in (tmp_path, private_home) for _ in root.rglob("*"))
+        return (place.size(), files, len(open_things), psutil.Process().num_fds()), sys.getallocatedblocks()
+
+    early, early_blocks = await footprint(range(2000))
+    late, late_blocks = await footprint(range(2000, 10_000))
+    assert late[:3] == early[:3]
+    assert late[2] == 100
+    assert late[3] <= early[3] + 1  # The connection that renews leases is made on first use.
+    assert late_blocks - early_blocks < 2000  # One object for each session would be 8,000.
+
+
+@durable
+def test_descriptors_are_flat_after_500_threads_and_loops(make):
+    store, before = make(), set(threading.enumerate())
+
+    def work():
+        store.record("s", "q", "a")
+        asyncio.run(store.aio.record("s", "q", "a"))
+
+    work()
+    descriptors = psutil.Process().num_fds()
+    for _ in range(500):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+    assert psutil.Process().num_fds() <= descriptors
+    store.close()
+    assert until(lambda: set(threading.enumerate()) <= before)

@@ -1,0 +1,278 @@
+import asyncio
+import itertools
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+import psutil
+import pytest
+from support.processes import single_server
+from support.waiting import until
+
+from sessionkit import LimitExceeded, SessionError, SessionStore
+
+pytestmark = single_server
+
+
+class Factory:
+    """Numbers what it builds, and notes what is closed."""
+
+    def __init__(self, store, **limits):
+        self.closed, numbers = [], itertools.count()
+
+        @store.live(**limits)
+        def thing(session, argument=None):
+            number = next(numbers)
+            yield number
+            self.closed.append(number)
+
+        self.store, self.thing = store, thing
+
+    def get(self, session_id="s", *args, **kwargs):
+        with self.store.open(session_id) as session:
+            return self.thing(session, *args, **kwargs)
+
+
+def test_one_value_for_each_session_until_the_arguments_change(store):
+    factory = Factory(store)
+    assert [factory.get("a"), factory.get("b"), factory.get("a", None), factory.get("a", argument=None)] == [0, 1, 0, 0]
+    paths = ["x"]
+    assert (factory.get("a", paths), factory.get("a", ["x"]), factory.closed) == (2, 2, [0])
+    paths.append("y")
+    assert (factory.get("a", paths), factory.closed) == (3, [0, 2])
+
+
+def in_block(action):
+    def end(factory, other, clock):
+        with factory.store.open("s") as session:
+            action(factory, session)
+
+    return end
+
+
+def clear_elsewhere(factory, other, clock):
+    with other.open("s") as session:
+        session.clear()
+    factory.store.prune()
+
+
+ENDINGS = {
+    "replaced": in_block(lambda factory, session: factory.thing(session, "other")),
+    "set": in_block(lambda factory, session: factory.thing.set(session, "own")),
+    "dropped": in_block(lambda factory, session: factory.thing.drop(session)),
+    "cleared": in_block(lambda factory, session: session.clear()),
+    "deleted in a block": in_block(lambda factory, session: session.delete()),
+    "deleted": lambda factory, other, clock: factory.store.delete("s"),
+    "deleted elsewhere": lambda factory, other, clock: (other.delete("s"), factory.store.prune()),
+    "cleared elsewhere": clear_elsewhere,
+    "store closed": lambda factory, other, clock: factory.store.close(),
+}
+ENDINGS_WHEN_UNUSED = {
+    "idle": lambda factory, other, clock: (clock.advance(501), factory.store.prune()),
+    "over max_live": lambda factory, other, clock: (factory.get("a"), factory.get("b")),
+    "evicted": lambda factory, other, clock: [factory.store.record(each, "q", "a") for each in "abc"],
+    "expired": lambda factory, other, clock: (clock.advance(1001), factory.store.record("a", "q", "a")),
+}
+
+
+@pytest.mark.parametrize("ending", ENDINGS | ENDINGS_WHEN_UNUSED)
+def test_each_ending_closes_it_exactly_once(stores, clock, ending):
+    factory = Factory(stores(max_sessions=3, ttl=1000), max_live=2, idle=500)
+    factory.get()
+    (ENDINGS | ENDINGS_WHEN_UNUSED)[ending](factory, stores(), clock)
+    assert factory.closed == [0]
+    factory.store.close()
+    assert factory.closed.count(0) == 1
+
+
+@pytest.mark.parametrize("ending", ENDINGS)
+def test_no_ending_closes_it_under_a_block_that_uses_it(stores, clock, ending):
+    factory = Factory(stores())
+    with suppress(SessionError), factory.store.open("s", readonly=True) as session:
+        factory.thing(session)
+        ENDINGS[ending](factory, stores(), clock)
+        assert factory.closed == []
+    assert factory.closed == [0]
+
+
+def test_values_in_use_are_neither_idle_nor_displaced(stores, clock):
+    factory = Factory(stores(), max_live=1, idle=500)
+    with factory.store.open("a") as session:
+        factory.thing(session)
+        clock.advance(1000)
+        factory.store.prune()
+        with pytest.raises(LimitExceeded, match="in use"):
+            factory.get("b")
+    clock.advance(500)
+    assert (factory.get("a"), factory.closed) == (0, [])
+
+
+def test_max_live_closes_the_least_recently_used(store):
+    factory = Factory(store, max_live=2)
+    assert [factory.get(each) for each in "abac"] == [0, 1, 0, 2]
+    assert factory.closed == [1]
+
+
+def test_a_later_session_with_the_same_id_inherits_nothing(stores):
+    factory = Factory(stores())
+    factory.get()
+    stores().delete("s")
+    assert factory.get() == 1
+
+
+def test_peek_never_builds_and_set_is_never_closed_or_rolled_back(store):
+    factory = Factory(store)
+    with pytest.raises(ZeroDivisionError), store.open("s") as session:
+        assert factory.thing.peek(session) is None
+        factory.thing.set(session, "own", "path")
+        raise ZeroDivisionError
+    assert factory.get("s", "path") == "own"
+    assert (factory.get("s", "other"), factory.closed) == (0, [])
+
+
+def test_a_failed_build_caches_nothing_and_a_failing_closer_stops_no_other(store, caplog):
+    outcomes = iter([OSError("no file"), "built"])
+
+    @store.live
+    def fragile(session):
+        if isinstance(outcome := next(outcomes), OSError):
+            raise outcome
+        yield outcome
+        raise RuntimeError("cannot close")
+
+    factory = Factory(store)
+    with store.open("s") as session:
+        with pytest.raises(OSError, match="no file"):
+            fragile(session)
+        assert (fragile(session), factory.thing(session)) == ("built", 0)
+    assert store.delete("s")
+    assert factory.closed == [0]
+    assert "cannot close" in caplog.text
+
+
+def test_parallel_threads_build_once(make):
+    store, built, together = make(), [], threading.Barrier(8)
+
+    @store.live
+    def slow(session):
+        time.sleep(0.02)
+        built.append(object())
+        return built[-1]
+
+    def get(_):
+        with store.open("s", readonly=True) as session:
+            together.wait()
+            return slow(session)
+
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(get, range(8))) == built * 8
+
+
+@pytest.mark.parametrize("ending", ["delete", "thread", "close", "loop ends"])
+def test_an_async_one_is_built_once_and_closed_in_the_task_that_built_it(make, ending):
+    store, tasks = make(), []
+
+    @store.live
+    async def browser(session):
+        tasks.append(asyncio.current_task())
+        await asyncio.sleep(0)
+        yield "browser"
+        await asyncio.sleep(0)
+        tasks.append(asyncio.current_task())
+
+    async def get():
+        async with store.open("s", readonly=True) as session:
+            return await browser(session)
+
+    async def main():
+        assert await asyncio.gather(*(get() for _ in range(8))) == ["browser"] * 8
+        if ending != "loop ends":
+            ends = {"delete": lambda: store.aio.delete("s"), "thread": lambda: asyncio.to_thread(store.delete, "s")}
+            await ends.get(ending, store.aio.close)()
+            assert len(tasks) == 2
+
+    asyncio.run(main())
+    assert tasks == [tasks[0]] * 2
+
+
+async def test_a_cancelled_build_lets_the_next_caller_build(make):
+    store, started, calls = make(), asyncio.Event(), itertools.count()
+
+    @store.live
+    async def value(session):
+        if not next(calls):
+            started.set()
+            await asyncio.Event().wait()
+        return "built"
+
+    async def get():
+        async with store.open("s", readonly=True) as session:
+            return await value(session)
+
+    first = asyncio.create_task(get())
+    await started.wait()
+    second = asyncio.create_task(get())
+    first.cancel()
+    assert await second == "built"
+
+
+@pytest.mark.parametrize(("ttl", "idle"), [(0.05, 0), (0, 0.05)])
+def test_an_idle_server_closes_it_without_a_call(make, clock, ttl, idle):
+    factory = Factory(make(ttl=ttl), idle=idle)
+    factory.get()
+    clock.advance(1)
+    assert until(lambda: factory.closed) == [0]
+
+
+def test_a_session_of_another_store_is_refused(make):
+    with SessionStore().open("s") as session, pytest.raises(SessionError, match="another store"):
+        Factory(make()).thing(session)
+
+
+def test_no_child_process_is_left_running(place, children):
+    def server(store):
+        import subprocess
+        import sys
+
+        @store.live(max_live=3)
+        def browser(session):
+            process = subprocess.Popen(
+                [sys.executable, "-c", "import time; time.sleep(100)"], stdout=subprocess.DEVNULL
+            )
+            print(process.pid)
+            yield process
+            process.kill()
+            process.wait()
+
+        for number in range(6):
+            with store.open(str(number)) as session:
+                browser(session)
+        store.delete("5")
+
+    pids = [int(line) for line in children.with_store(place, server, max_sessions=4).finish().split()]
+    assert (len(pids), list(filter(psutil.pid_exists, pids))) == (6, [])
+
+
+def test_a_forked_child_leaves_its_parents_objects_alone(place, children):
+    def server(store):
+        import os
+        import sys
+
+        @store.live
+        def browser(session):
+            try:
+                yield os.getpid()
+            finally:
+                print("closed")
+
+        with store.open("s") as session:
+            browser(session)
+        if os.fork() == 0:
+            with store.open("s") as session:
+                print(browser.peek(session))
+            sys.exit()
+        os.wait()
+        print("parent")
+
+    assert children.with_store(place, server).finish().split() == ["None", "parent", "closed"]

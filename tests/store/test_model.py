@@ -1,0 +1,167 @@
+"""Random calls, compared with a model that is too simple to be wrong."""
+
+import itertools
+from collections import Counter
+from contextlib import ExitStack
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
+
+from sessionkit import SessionNotFound, Stats
+from sessionkit.testing import ManualClock
+
+keys = st.tuples(st.sampled_from([None, "ann", "bob"]), st.sampled_from("abc"))
+texts = st.text("xé", max_size=4)
+small = st.integers(0, 3)
+
+
+class Model:
+    def __init__(self, clock, max_sessions, max_sessions_per_owner, max_turns_per_session, max_history_chars, ttl):
+        self.clock, self.ttl, self.cap, self.owner_cap = clock, ttl, max_sessions, max_sessions_per_owner
+        self.max_turns, self.max_chars = max_turns_per_session, max_history_chars
+        self.sessions, self.endings, self.totals = {}, {}, Counter()
+
+    def expired(self):
+        now = self.clock()
+        return [key for key, each in self.sessions.items() if 0 < self.ttl < now - each.active and not each.pins]
+
+    def end(self, key, reason):
+        del self.sessions[key]
+        self.endings[key] = reason
+        self.totals[reason] += 1
+
+    def find(self, key, create):
+        if key in self.expired():
+            self.end(key, "expired")
+        if create and key not in self.sessions:
+            self.sessions[key] = SimpleNamespace(active=self.clock(), turns=[], numbers=itertools.count(), n=0, pins=0)
+            self.totals["created"] += 1
+        return self.sessions.get(key)
+
+    def written(self, key):
+        session = self.sessions[key] = self.sessions.pop(key)
+        session.active = max(session.active, self.clock())
+        for each in self.expired():
+            self.end(each, "expired")
+        while 0 < self.max_turns < len(session.turns) or 0 < self.max_chars < sum(len(q) for _, q in session.turns):
+            session.turns.pop(0)
+        for cap, owners in ((self.owner_cap if key[0] else 0, [key[0]]), (self.cap, [None, "ann", "bob"])):
+            group = [each for each in self.sessions if each[0] in owners]
+            free = [each for each in group if each != key and not self.sessions[each].pins]
+            for each in free[: max(len(group) - cap, 0) if cap else 0]:
+                self.end(each, "evicted")
+
+
+def test_the_store_behaves_like_the_model(stores, place):
+    runs = itertools.count()
+
+    class Machine(RuleBasedStateMachine):
+        @initialize(
+            cap=small, owner_cap=small, turns=small, chars=st.sampled_from([0, 6]), ttl=st.sampled_from([0, 10])
+        )
+        def start(self, cap, owner_cap, turns, chars, ttl):
+            bounds = {"max_sessions": cap, "max_sessions_per_owner": owner_cap, "max_turns_per_session": turns}
+            bounds |= {"max_history_chars": chars, "ttl": ttl}
+            self.clock, self.readers = ManualClock(), []
+            self.store = stores(clock=self.clock, namespace=f"{place.namespace}/{next(runs)}", **bounds)
+            self.model = Model(self.clock, **bounds)
+
+        def teardown(self):
+            if hasattr(self, "store"):
+                while self.readers:
+                    self.unpin()
+                self.store.close()
+
+        @rule(seconds=st.sampled_from([-7, 1, 5, 10, 11]))
+        def advance(self, seconds):
+            self.clock.advance(seconds)
+
+        @rule(key=keys, text=texts)
+        def record(self, key, text):
+            session = self.model.find(key, True)
+            session.turns.append((next(session.numbers), text))
+            self.model.written(key)
+            assert self.store.for_owner(key[0]).record(key[1], text, "") == (len(session.turns) - 1, len(session.turns))
+
+        @rule(key=keys, text=texts, create=st.booleans(), ending=st.sampled_from(["commit", "fail", "clear", "delete"]))
+        def block(self, key, text, create, ending):
+            opening = self.store.for_owner(key[0]).open(key[1], create=create)
+            if (expected := self.model.find(key, create)) is None:
+                with pytest.raises(SessionNotFound) as caught, opening:
+                    pass
+                assert caught.value.reason == self.model.endings.get(key, "unknown")
+                return
+            if expected.pins and ending == "delete":
+                ending = "commit"
+            self.model.written(key)
+            with pytest.raises(OSError) if ending == "fail" else ExitStack(), opening as session:
+                if ending == "fail":
+                    session.state["n"] = -1
+                    raise OSError
+                if ending == "clear":
+                    session.clear()
+                    expected.turns, expected.n = [], 0
+                session.state["n"] = session.state.get("n", 0) + 1
+                session.record(text, "")
+                expected.n += 1
+                expected.turns.append((next(expected.numbers), text))
+                if ending == "delete":
+                    session.delete()
+            self.model.end(key, "deleted") if ending == "delete" else self.model.written(key)
+
+        @rule(key=keys)
+        def pin(self, key):
+            stack = ExitStack()
+            stack.enter_context(self.store.for_owner(key[0]).open(key[1], readonly=True))
+            self.readers.append((key, stack))
+            self.model.find(key, True).pins += 1
+            self.model.written(key)
+
+        @precondition(lambda self: self.readers)
+        @rule()
+        def unpin(self):
+            key, stack = self.readers.pop(0)
+            stack.close()
+            self.model.sessions[key].pins -= 1
+            self.model.written(key)
+
+        @rule(key=keys)
+        def delete(self, key):
+            session = self.model.find(key, False)
+            if not (session and session.pins):
+                assert self.store.for_owner(key[0]).delete(key[1]) == bool(session)
+                if session:
+                    self.model.end(key, "deleted")
+
+        @rule()
+        def prune(self):
+            expired = self.model.expired()
+            assert self.store.prune() == len(expired)
+            for key in expired:
+                self.model.end(key, "expired")
+
+        @invariant()
+        def agree(self):
+            model, expired = self.model, self.model.expired()
+            live = [key for key in reversed(model.sessions) if key not in expired]
+            assert [(each.owner, each.session_id) for each in self.store.list_sessions()] == live
+            totals = {name: model.totals[name] for name in ("created", "evicted", "deleted")}
+            assert self.store.stats() == Stats(
+                sessions=len(live), expired=model.totals["expired"] + len(expired), **totals
+            )
+            for key in live:
+                found, expected = self.store.for_owner(key[0]).snapshot(key[1]), model.sessions[key]
+                assert [(turn.number, turn.question) for turn in found.turns] == expected.turns
+                assert (found.state.get("n", 0), found.last_active.timestamp()) == (expected.n, expected.active)
+
+    run_state_machine_as_test(Machine, settings=settings(max_examples=30, stateful_step_count=30))

@@ -1,0 +1,93 @@
+import stat
+from pathlib import Path
+
+import pytest
+from support.processes import single_server
+from support.waiting import until
+
+from sessionkit import SessionError
+
+pytestmark = single_server
+
+
+def upload(store, session_id="s"):
+    with store.open(session_id) as session:
+        path = session.file("data/a.csv")
+        path.write_text("1")
+        return session.workspace
+
+
+def test_every_id_and_owner_gets_its_own_private_place_inside_the_root(stores, tmp_path):
+    store = stores(workspace_root=tmp_path / "root")
+    ids = ["a:b", "a_b", "A_B", "../x", "*", "CON", "/", ".", "\0", "x" * 512]
+    places = {upload(store.for_owner(owner), each) for each in ids for owner in (None, "../ann")}
+    assert len({str(each).lower() for each in places}) == 20
+    assert all(each.is_relative_to(tmp_path / "root") and stat.S_IMODE(each.stat().st_mode) == 0o700 for each in places)
+
+
+@pytest.mark.parametrize("name", ["", ".", "..", "../x", "a/../../x", "..\\x", "/etc/x", "a\0", "link/x", "x" * 300])
+def test_a_name_that_leaves_the_workspace_is_refused(make, tmp_path, name):
+    with make().open("s") as session:
+        (session.workspace / "link").symlink_to(tmp_path)
+        with pytest.raises(SessionError, match="inside the workspace"):
+            session.file(name)
+
+
+def test_a_workspace_survives_clear_and_rollback_but_is_not_inherited(stores):
+    store = stores()
+    workspace = upload(store)
+    with store.open("s") as session:
+        session.clear()
+    with pytest.raises(ZeroDivisionError), store.open("s") as session:
+        session.file("b").touch()
+        raise ZeroDivisionError
+    assert sorted(each.name for each in workspace.iterdir()) == ["b", "data"]
+    store.delete("s")
+    with store.open("s") as session:
+        assert list(session.workspace.iterdir()) == []
+
+
+@pytest.mark.parametrize("ending", ["deleted", "evicted", "expired"])
+def test_it_goes_with_its_session_after_on_end_has_seen_it(stores, clock, tmp_path, ending):
+    seen = []
+    store = stores(max_sessions=1, ttl=1000, on_end=lambda ended: seen.append((ended.reason, workspace.exists())))
+    workspace, outside = upload(store), tmp_path / "outside" / "keep"
+    outside.mkdir(parents=True)
+    (workspace / "link").symlink_to(outside.parent)
+    (workspace / "data").chmod(0o500)
+    clock.advance(1001 if ending == "expired" else 0)
+    store.delete("s") if ending == "deleted" else store.record("other", "q", "a")
+    assert (seen, workspace.exists(), outside.exists()) == ([(ending, True)], False, True)
+
+
+def test_an_idle_server_removes_it_without_a_call(make, clock):
+    workspace = upload(make(ttl=0.05))
+    clock.advance(1)
+    assert until(lambda: not workspace.exists())
+
+
+def test_stores_that_share_a_root_leave_each_other_alone(make, place, tmp_path):
+    root = tmp_path / "root"
+    stores = [make(workspace_root=root), make(workspace_root=root, namespace=f"{place.namespace}2")]
+    stores += [make(workspace_root=root, backend=backend) for backend in (None, tmp_path / "other.db")]
+    workspaces = {upload(store) for store in stores}
+    assert [store.prune() for store in stores] == [0] * 4
+    assert [each.exists() for each in workspaces] == [True] * 4
+
+
+def test_what_a_killed_process_left_is_removed_and_a_live_sessions_never_is(make, place, children, tmp_path):
+    def server(store):
+        with store.open("ended") as session:
+            print(session.workspace)
+        input()
+
+    root = tmp_path / "root"
+    child = children.with_store(place, server, options=f"workspace_root={str(root)!r}")
+    left, store = Path(child.hear()), make(workspace_root=root)
+    kept = upload(store)
+    store.prune()
+    assert left.exists()
+    child.die()
+    make(workspace_root=tmp_path / "another host").delete("ended")
+    store.prune()
+    assert (left.exists(), kept.exists()) == (False, True)

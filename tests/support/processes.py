@@ -1,0 +1,71 @@
+"""Child processes that are ended with the test."""
+
+import inspect
+import os
+import subprocess
+import sys
+import textwrap
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def on(*backends):
+    """Run a test on these backends only."""
+    return pytest.mark.parametrize("place", backends, indirect=True)
+
+
+durable = on("sqlite", "redis")
+single_server = on("memory", "sqlite", "redis")
+
+
+class Child(subprocess.Popen):
+    def hear(self):
+        line = self.stdout.readline()
+        assert line, f"The child ended with {self.wait()}."
+        return line.rstrip("\n")
+
+    def tell(self, line=""):
+        self.stdin.write(f"{line}\n")
+        self.stdin.flush()
+
+    def finish(self):
+        output, _ = self.communicate(timeout=120)
+        assert self.returncode == 0
+        return output
+
+    def die(self):
+        self.kill()
+        self.wait()
+
+
+class Children(ExitStack):
+    def __init__(self, directory):
+        super().__init__()
+        self.directory = directory
+
+    def command(self, *command, cwd=None, env=None, **options):
+        environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(ROOT / "tests")} | (env or {})
+        streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
+        child = Child(command, cwd=cwd or self.directory, env=environment, text=True, **streams)
+        self.enter_context(child)
+        self.callback(child.kill)
+        return child
+
+    def run(self, function, *arguments, prelude="", **options):
+        """Run a function's source in a new interpreter. It must import what it needs."""
+        source = textwrap.dedent(inspect.getsource(function))
+        call = f"{function.__name__}({'store, ' if prelude else ''}*{arguments!r})"
+        return self.command(sys.executable, "-c", f"{prelude}\n{source}\n{call}", **options)
+
+    def with_store(self, place, function, *arguments, lease=15, options="", **bounds):
+        """Like `run`, with a store on the test's place as the first argument."""
+        backend = f"RedisBackend({place.url!r}, lease={lease})" if "redis:" in place.url else repr(place.url)
+        prelude = (
+            "from sessionkit import *\nfrom sessionkit.backends import *\n"
+            f"store = SessionStore(SessionConfig(**{bounds!r}), backend={backend}, namespace={place.namespace!r}, {options})"
+        )
+        return self.run(function, *arguments, prelude=prelude)
