@@ -1,0 +1,214 @@
+"""Who gets which session, with plain `Caller` values."""
+
+import inspect
+from types import SimpleNamespace
+
+import pytest
+from support.toy import LOCAL, STRANGER, Refused, Shop, ToyAdapter, signed_in
+
+from sessionkit import InvalidSessionId, SessionConfig, SessionNotFound, SessionStore
+from sessionkit.adapters import (
+    Caller,
+    by_conversation,
+    by_handle,
+    by_name,
+    by_project,
+    by_transport,
+    by_user,
+    token_owner,
+)
+
+LONG = "0123456789abcdef"
+ANN, BOB = signed_in("ann"), signed_in("bob")
+
+
+@pytest.fixture
+def shop(clock):
+    return Shop(SessionStore(SessionConfig(max_sessions=3, ttl=60), clock=clock))
+
+
+async def counts(shop, *callers, **arguments):
+    return [await shop("add", caller, **arguments) for caller in callers]
+
+
+async def refusal(shop, tool, caller, **arguments):
+    before = shop.store.stats().created
+    with pytest.raises(Refused) as caught:
+        await shop(tool, caller, **arguments)
+    assert shop.store.stats().created == before
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("spelling", ["{}", " {}\n", '"{}"', "`{}`", "' {} '", "\u201c{}\u201d"])
+async def test_a_handle_is_forgiven_its_wrapping_and_case(shop, spelling):
+    handle = await shop.create(STRANGER)
+    await shop("add", STRANGER, session_id=spelling.format(handle.upper()))
+    assert shop.store.snapshot(handle).state == {"items": ["tea"]}
+
+
+@pytest.mark.parametrize("blank", [None, "", "  ", "null", "None", "UNDEFINED", '""', "'null'"])
+async def test_a_blank_handle_counts_as_not_given(shop, blank):
+    assert await counts(shop, LOCAL, LOCAL, session_id=blank) == [1, 2]
+    assert "Call create_session" in await refusal(shop, "add", STRANGER, session_id=blank)
+
+
+@pytest.mark.parametrize("tool", ["add", "end_session"])
+async def test_any_other_text_than_a_live_handle_says_what_happened_and_what_to_call(shop, clock, tool):
+    evicted, expired, ended, _ = [await shop.create(LOCAL) for _ in range(4)]
+    assert await shop("end_session", LOCAL, session_id=ended) == {"ended": True}
+    clock.advance(61)
+    shop.store.record("default", "q", "a")
+    cases = {evicted: "evicted", expired: "expired", ended: "deleted", "ses_" + LONG * 2: "unknown"}
+    for text, complaint in (cases | dict.fromkeys([expired[:-3], "default", "@user:me"], "cut off or made up")).items():
+        told = await refusal(shop, tool, LOCAL, session_id=text)
+        assert complaint in told and "Call create_session" in told
+    assert "must be text" in await refusal(shop, tool, LOCAL, session_id=7)
+
+
+async def test_a_caller_who_forgets_their_handle_is_asked_for_it(shop):
+    forgetful, other = Caller(transport_id="a"), Caller(transport_id="b")
+    handles = [await shop.create(forgetful) for _ in range(2)]
+    assert await shop("add", other) == 1
+    for handle in handles:
+        for tool in ("add", "end_session"):
+            assert "Pass the session_id" in await refusal(shop, tool, forgetful)
+        await shop("end_session", forgetful, session_id=handle)
+    assert await shop("add", forgetful) == 1
+
+
+async def test_the_callers_who_made_handles_are_remembered_within_a_bound(shop):
+    for number in range(1100):
+        await shop.create(Caller(transport_id=str(number)))
+    assert len(shop.sessions._resolver.makers.handles) == 1000
+
+
+@pytest.mark.parametrize(
+    "meta",
+    [
+        {"openai/session": LONG},
+        {"threadId": LONG},
+        {"x-codex-turn-metadata": {"thread_id": LONG}},
+        {"vscode.conversationId": LONG},
+        {"sessionID": LONG * 100},
+    ],
+)
+async def test_a_conversation_keeps_its_session_across_connections(shop, meta):
+    callers = [Caller(meta=meta, transport_id=each) for each in "ab"]
+    assert await counts(shop, *callers, Caller(meta={"sessionID": LONG * 100 + "!"})) == [1, 2, 1]
+
+
+@pytest.mark.parametrize("claim", [LONG[:-1], " " * 20, 10**20, {"id": LONG}, None])
+async def test_a_guessable_conversation_id_does_not_identify_a_stranger(shop, claim):
+    assert "Call create_session" in await refusal(shop, "add", Caller(meta={"threadId": claim}))
+
+
+async def test_a_short_conversation_id_is_enough_when_local_or_signed_in(shop):
+    meta = {"threadId": "1"}
+    callers = [Caller(local=True, meta=meta), signed_in("ann", meta=meta), signed_in("bob", meta=meta)]
+    assert await counts(shop, *callers, *callers) == [1, 1, 1, 2, 2, 2]
+
+
+async def test_the_first_source_that_answers_wins_and_sources_never_collide():
+    def custom(caller):
+        return caller.headers.get("x-id")
+
+    sources = (
+        by_handle,
+        by_conversation,
+        by_transport,
+        custom,
+        lambda caller: caller.meta.get("a"),
+        by_user,
+        by_project,
+    )
+    shop = Shop(SessionStore(), identify=(*sources, lambda caller: caller.meta.get("b")))
+    callers = [
+        Caller(meta={"threadId": LONG}, transport_id=LONG, local=True),
+        Caller(transport_id=LONG, headers={"x-id": LONG}),
+        Caller(headers={"X-Id": LONG}, local=True),
+        Caller(meta={"a": LONG}),
+        Caller(meta={"b": LONG}),
+        ANN,
+        BOB,
+        LOCAL,
+    ]
+    assert await counts(shop, *callers * 2) == [1] * 8 + [2] * 8
+    assert all(each.session_id.startswith("@") for each in shop.store.list_sessions())
+    assert "create_session" in await refusal(shop, "add", Caller(headers={"x-id": ""}))
+
+
+async def test_another_user_can_neither_use_nor_end_nor_list_a_session(shop):
+    handle = await shop.create(ANN)
+    for other in (BOB, signed_in("ann", "https://other.example"), STRANGER, LOCAL):
+        for tool in ("add", "end_session"):
+            unknown = await refusal(shop, tool, other, session_id="ses_" + LONG * 2)
+            assert await refusal(shop, tool, other, session_id=handle) == unknown
+    await shop("add", signed_in("ann", transport_id="a"))
+    assert await shop("list_sessions", ANN) == {"session_ids": [handle]}
+    assert await shop("list_sessions", BOB) == {"session_ids": []}
+    for anonymous in (STRANGER, LOCAL):
+        assert "signed-in" in await refusal(shop, "list_sessions", anonymous)
+
+
+def test_the_owner_is_issuer_and_subject_and_never_a_claim_of_the_client():
+    def owner(**token):
+        return token_owner(Caller(token=SimpleNamespace(**{"token": "t1", "client_id": "app"} | token)))
+
+    assert token_owner(ANN) == owner(claims={"iss": "https://id.example", "sub": "ann"}) == "https://id.example|ann"
+    assert token_owner(signed_in("b|c", "a")) != token_owner(signed_in("c", "a|b"))
+    assert owner(token="hunter2") not in (owner(), None) and "hunter2" not in owner(token="hunter2")
+    assert token_owner(Caller(headers={"authorization": "Bearer ann"}, meta={"sub": "ann"})) is None
+    assert "secret" not in repr(signed_in("ann", headers={"authorization": "secret"}))
+
+
+async def test_an_owner_function_of_ones_own():
+    shop = Shop(SessionStore(), identify=[by_user], owner=lambda caller: caller.headers.get("x-user"))
+    callers = [Caller(headers={"x-user": "u" * 600 + each}) for each in "aba"]
+    assert await counts(shop, *callers) == [1, 1, 2]
+    assert "Sign in" in await refusal(shop, "add", ANN)
+
+
+async def test_names_are_for_local_and_signed_in_callers():
+    shop = Shop(SessionStore(), identify=(by_name, by_transport))
+    assert await counts(shop, ANN, BOB, LOCAL, ANN, session_id="Work") == [1, 1, 1, 2]
+    assert await counts(shop, LOCAL, session_id="null") + await counts(shop, LOCAL, session_id="default") == [1, 2]
+    assert await shop("add", Caller(transport_id="a")) == 1
+    assert "signed-in" in await refusal(shop, "add", Caller(transport_id="a"), session_id="Work")
+    assert "@" in await refusal(shop, "add", LOCAL, session_id="@transport:a")
+    assert "512" in await refusal(shop, "add", LOCAL, session_id="x" * 513)
+    assert set(shop.tools) == {"add", "end_session"}
+
+
+async def test_without_handles_or_names_there_is_no_argument():
+    shop = Shop(SessionStore(), identify=[by_project])
+    assert "session_id" not in inspect.signature(shop.tools["add"]).parameters
+    await shop("add", LOCAL)
+    assert [await shop("end_session", LOCAL) for _ in range(2)] == [{"ended": True}, {"ended": False}]
+    with pytest.raises(InvalidSessionId), shop.sessions.open(LOCAL, "x"):
+        pass
+
+
+async def test_open_is_the_same_block_for_a_caller(shop):
+    handle = await shop.create(ANN)
+    with shop.sessions.open(ANN, handle) as session:
+        session.state["items"] = ["jam"]
+    async with shop.sessions.open(ANN, handle, readonly=True) as session:
+        assert (session.owner, session.state) == (token_owner(ANN), {"items": ["jam"]})
+    with pytest.raises(SessionNotFound, match="create_session"), shop.sessions.open(BOB, handle):
+        pass
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"noun": "my cart"},
+        {"identify": ()},
+        {"identify": by_handle},
+        {"identify": (by_handle, by_name)},
+        {"owner": "ann"},
+        {"status": "shop"},
+    ],
+)
+def test_a_bad_adapter_setting_is_named(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        ToyAdapter(SessionStore(), **options)

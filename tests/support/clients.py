@@ -1,0 +1,95 @@
+"""The SDK's real client, in either version, and real servers for it."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+from contextlib import AsyncExitStack, asynccontextmanager
+
+import mcp
+from mcp.client.sse import sse_client
+from mcp.client.stdio import StdioServerParameters, stdio_client
+from mcp.client.streamable_http import streamable_http_client
+from mcp.shared._httpx_utils import create_mcp_http_client
+
+from support.processes import ROOT
+from support.shop import IS_NEWER
+from support.waiting import free_port, until
+
+MODERN = "2026-07-28"
+
+
+class ToolFailed(Exception):
+    pass
+
+
+class Connection:
+    def __init__(self, client):
+        self.client = client
+
+    async def __call__(self, tool, meta=None, **arguments):
+        result = (await self.client.call_tool(tool, arguments, meta=meta)).model_dump(by_alias=True)
+        text = result["content"][0]["text"] if result["content"] else "null"
+        if result["isError"]:
+            raise ToolFailed(text)
+        self.structured = result["structuredContent"]
+        try:
+            return json.loads(text)
+        except ValueError:
+            return text
+
+    async def create(self):
+        return (await self("create_session"))["session_id"]
+
+    async def tools(self):
+        return {tool.name: tool.model_dump(by_alias=True) for tool in (await self.client.list_tools()).tools}
+
+
+async def _agree(*_):
+    return mcp.types.ElicitResult(action="accept", content={})
+
+
+def stdio(*arguments, cwd=None, env=None):
+    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {})
+    return StdioServerParameters(command=sys.executable, args=list(map(str, arguments)), env=environment, cwd=cwd)
+
+
+@asynccontextmanager
+async def connect(target, *, mode="legacy", headers=None):
+    """`target` is a URL, the result of `stdio`, or a server object."""
+    async with AsyncExitStack() as stack:
+        if isinstance(target, StdioServerParameters):
+            target = stdio_client(target, errlog=sys.__stderr__)
+        elif isinstance(target, str) and target.endswith("/sse"):
+            target = sse_client(target, headers=headers)
+        elif isinstance(target, str):
+            http = await stack.enter_async_context(create_mcp_http_client(headers=headers))
+            target = streamable_http_client(target, http_client=http)
+        elif type(target).__module__.startswith("fastmcp"):
+            import fastmcp
+
+            client = await stack.enter_async_context(fastmcp.Client(target, **({"mode": mode} if IS_NEWER else {})))
+            yield Connection(client.session)
+            return
+        elif not IS_NEWER:
+            from mcp.shared.memory import create_connected_server_and_client_session
+
+            yield Connection(await stack.enter_async_context(create_connected_server_and_client_session(target)))
+            return
+        if IS_NEWER:
+            client = await stack.enter_async_context(mcp.Client(target, mode=mode, elicitation_callback=_agree))
+        else:
+            client = await stack.enter_async_context(mcp.ClientSession(*(await stack.enter_async_context(target))[:2]))
+            await client.initialize()
+        yield Connection(client)
+
+
+def serve(children, framework, transport, *options):
+    """Start the shop on a free loopback port and return its URL."""
+    port = free_port()
+    command = [sys.executable, "-m", "support.shop", framework, transport, "--port", str(port), *options]
+    server = children.command(*command, stdout=subprocess.DEVNULL)
+    until(lambda: server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError)
+    assert server.poll() is None
+    return f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"

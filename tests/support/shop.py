@@ -1,0 +1,243 @@
+"""The same tools on each framework: `python -m support.shop FRAMEWORK TRANSPORT [--port N] [--backend URL] ...`."""
+
+from __future__ import annotations
+
+import argparse
+import asyncio
+import logging
+import threading
+from importlib.util import find_spec
+from types import SimpleNamespace
+
+import anyio
+from attrs import Factory, define
+from mcp import types
+from pydantic import BaseModel
+
+from sessionkit import Session, SessionConfig, SessionError, SessionStore, current_session
+from sessionkit.status import StatusBoard
+
+IS_NEWER = find_spec("mcp.server.mcpserver") is not None
+
+
+@define
+class Cart:
+    items: list[str] = Factory(list)
+
+
+class Receipt(BaseModel):
+    items: list[str]
+    owner: str | None
+
+
+def new_server(framework, signs_in=False, stateless=False):
+    """Return a server with exception masking on, and its adapter class. Any bearer token is its user's name."""
+    if framework == "fastmcp":
+        from fastmcp import FastMCP
+        from fastmcp.server.auth import AccessToken, TokenVerifier
+
+        from sessionkit.adapters.fastmcp import SessionAdapter
+    else:
+        from mcp.server.auth.provider import AccessToken, TokenVerifier
+        from mcp.server.auth.settings import AuthSettings
+
+        from sessionkit.adapters.mcp import SessionAdapter
+
+    class Verifier(TokenVerifier):
+        async def verify_token(self, token):
+            return AccessToken(token=token, client_id="app", scopes=[], claims={"iss": "tests", "sub": token})
+
+    if framework == "fastmcp":
+        return FastMCP("shop", mask_error_details=True, auth=Verifier() if signs_in else None), SessionAdapter
+    auth = {"token_verifier": Verifier(), "auth": AuthSettings(issuer_url="http://127.0.0.1", resource_server_url=None)}
+    if IS_NEWER:
+        from mcp.server.mcpserver import MCPServer
+
+        return MCPServer("shop", **(auth if signs_in else {})), SessionAdapter
+    from mcp.server.fastmcp import FastMCP
+
+    return FastMCP("shop", stateless_http=stateless, **(auth if signs_in else {})), SessionAdapter
+
+
+def high_level(framework, store, status=None, **options):
+    global Context  # Where the frameworks look for the names in annotations.
+    server, adapter = new_server(framework, **options)
+    sessions, Context = adapter(store, status=status), adapter.context_type
+    sessions.install(server, tools=("create", "end", "list"))
+    gate = SimpleNamespace(entered=threading.Event(), opened=threading.Event())
+
+    @server.tool()
+    @sessions.inject
+    def add(item: str, session: Session[Cart]) -> int:
+        session.state.items.append(item)
+        return len(session.state.items)
+
+    @server.tool()
+    @sessions.inject
+    async def add_slowly(item: str, ctx: Context) -> int:
+        seen = list(current_session().state.items)
+        await ctx.report_progress(1, 2)
+        await asyncio.sleep(0.001)
+        current_session().state.items = [*seen, item]
+        return len(seen) + 1
+
+    @server.tool()
+    @sessions.inject(readonly=True)
+    def receipt(session: Session[Cart]) -> Receipt:
+        anyio.from_thread.run(anyio.sleep, 0)
+        return Receipt(items=session.state.items, owner=session.owner)
+
+    @server.tool()
+    @sessions.inject
+    def fail(politely: bool, session: Session[Cart]):
+        session.state.items.append("half done")
+        if not politely:
+            raise RuntimeError("Out of stock.")
+        if framework == "fastmcp":
+            from fastmcp.tools import ToolResult
+
+            return ToolResult(content="Out of stock.", is_error=True)
+        return types.CallToolResult(content=[types.TextContent(type="text", text="Out of stock.")], isError=True)
+
+    @server.tool()
+    @sessions.inject
+    def wait_at_gate(session: Session[Cart]) -> int:
+        gate.entered.set()
+        gate.opened.wait()
+        session.state.items.append("waited")
+        return len(session.state.items)
+
+    @server.tool()
+    async def work_gate(opened: bool) -> bool:
+        await asyncio.to_thread(gate.entered.wait)
+        if opened:
+            gate.opened.set()
+            gate.entered, gate.opened = threading.Event(), threading.Event()
+        return opened
+
+    @server.tool()
+    @sessions.inject
+    async def add_if_confirmed(item: str, session: Session[Cart], ctx: Context):
+        session.state.items.append(item)
+        if ctx.input_responses:
+            return len(session.state.items)
+        question = types.ElicitRequestFormParams(message="Sure?", requestedSchema={"type": "object", "properties": {}})
+        return types.InputRequiredResult(inputRequests={"sure": types.ElicitRequest(params=question)})
+
+    @server.tool()
+    @sessions.inject
+    def block(session: Session[Cart]) -> int:
+        session.alert("blocked")
+        return 0
+
+    @server.tool()
+    async def count_by_hand(handle: str, ctx: Context) -> int:
+        async with sessions.open(ctx, handle, readonly=True) as session:
+            return len(session.state.items)
+
+    @server.resource("cart://items/{handle}")
+    async def items(handle: str, ctx: Context) -> str:
+        async with sessions.open(ctx, handle, readonly=True) as session:
+            return ",".join(session.state.items)
+
+    @server.prompt()
+    async def review(handle: str, ctx: Context) -> str:
+        async with sessions.open(ctx, handle, readonly=True) as session:
+            return ",".join(session.state.items)
+
+    return server
+
+
+def low_level(store):
+    from mcp.server.lowlevel import Server
+
+    from sessionkit.adapters.mcp import SessionAdapter
+
+    sessions = SessionAdapter(store)
+
+    async def answer(ctx, name, arguments):
+        try:
+            if name == "create_session":
+                text, failed = f'{{"session_id": "{await store.aio.create()}"}}', False
+            else:
+                async with sessions.open(ctx, arguments.get("session_id")) as session:
+                    session.state.items.append(arguments["item"])
+                    text, failed = str(len(session.state.items)), False
+        except SessionError as error:
+            text, failed = str(error), True
+        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], isError=failed)
+
+    async def list_tools(*_):
+        tools = [
+            types.Tool(name=name, inputSchema={"type": "object"}) for name in ("add", "add_slowly", "create_session")
+        ]
+        return types.ListToolsResult(tools=tools)
+
+    if IS_NEWER:
+        return Server(
+            "shop", on_list_tools=list_tools, on_call_tool=lambda ctx, p: answer(ctx, p.name, p.arguments or {})
+        )
+    server = Server("shop")
+    server.list_tools()(list_tools)
+    server.call_tool()(lambda name, arguments: answer(server.request_context, name, arguments))
+    return server
+
+
+def build(framework, store, **options):
+    return low_level(store) if framework == "lowlevel" else high_level(framework, store, **options)
+
+
+def http_app(framework, server, transport):
+    stateless = transport == "stateless"
+    if framework == "fastmcp":
+        return server.http_app(transport="sse") if transport == "sse" else server.http_app(stateless_http=stateless)
+    if transport == "sse":
+        return server.sse_app()
+    if IS_NEWER or framework == "sdk":
+        return server.streamable_http_app(**({"stateless_http": stateless} if IS_NEWER else {}))
+    from mcp.server.fastmcp.server import StreamableHTTPASGIApp
+    from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+    from starlette.applications import Starlette
+    from starlette.routing import Route
+
+    manager = StreamableHTTPSessionManager(server, stateless=stateless)
+    return Starlette(routes=[Route("/mcp", StreamableHTTPASGIApp(manager))], lifespan=lambda _: manager.run())
+
+
+async def serve_low_level(server):
+    from mcp.server.stdio import stdio_server
+
+    async with stdio_server() as streams:
+        await server.run(*streams, server.create_initialization_options())
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name in ("framework", "transport", "--port", "--backend", "--front", "--status"):
+        parser.add_argument(name)
+    parser.add_argument("--namespace", default="default")
+    parser.add_argument("--signs-in", action="store_true")
+    given = parser.parse_args()
+    logging.disable(logging.WARNING)
+    store = SessionStore(SessionConfig(), state=Cart, backend=given.backend, namespace=given.namespace)
+    options = {"signs_in": given.signs_in, "stateless": given.transport == "stateless"}
+    server = build(given.framework, store, status=given.status and StatusBoard(given.status), **options)
+    if given.front == "proxy":
+        from fastmcp.server import create_proxy
+
+        server = create_proxy(server)
+    elif given.front == "mount":
+        server, inner = new_server("fastmcp")[0], server
+        server.mount(inner)
+    if given.port:
+        import uvicorn
+
+        uvicorn.run(http_app(given.framework, server, given.transport), host="127.0.0.1", port=int(given.port))
+    elif given.framework == "lowlevel":
+        asyncio.run(serve_low_level(server))
+    else:
+        server.run(**({"show_banner": False} if given.framework == "fastmcp" else {}))
+
+
+if __name__ == "__main__":
+    main()
