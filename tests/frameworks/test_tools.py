@@ -122,10 +122,10 @@ async def test_a_cancelled_call_rolls_back_and_the_server_lives_on(connection):
         handle = await call.create()
         request_id = None if IS_NEWER else call.client._request_id
         waiting = asyncio.create_task(call("wait_at_gate", session_id=handle))
+        await asyncio.sleep(0)
         await call("work_gate", opened=False)
-        if IS_NEWER:
-            waiting.cancel()
-        else:  # This client sends nothing when its caller gives up.
+        waiting.cancel()
+        if not IS_NEWER:  # This client sends nothing when its caller gives up.
             notice = types.CancelledNotification(params=types.CancelledNotificationParams(requestId=request_id))
             await call.client.send_notification(types.ClientNotification(notice))
         with suppress(BaseException):

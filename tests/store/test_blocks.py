@@ -296,8 +296,14 @@ def test_a_snapshot_is_json_ready_and_the_same_in_any_zone(make, monkeypatch, zo
     time.tzset()
     at = "2026-01-01T00:00:00+00:00"
     assert found == {
-        **{"session_id": "s", "owner": None, "created_at": at, "last_active": at, "turn_count": 1},
+        "session_id": "s",
+        "owner": None,
+        "created_at": at,
+        "last_active": at,
+        "turn_count": 1,
         "turns": [{"number": 0, "question": "tea", "answer": "", "at": at}],
         "changes": [{"tool": "add", "summary": "tea", "at": at}],
-        **{"counters": {}, "alerts": {}, "state": {"items": ["tea"]}},
+        "counters": {},
+        "alerts": {},
+        "state": {"items": ["tea"]},
     }

@@ -90,6 +90,8 @@ def serve(children, framework, transport, *options):
     port = free_port()
     command = [sys.executable, "-m", "support.shop", framework, transport, "--port", str(port), *options]
     server = children.command(*command, stdout=subprocess.DEVNULL)
-    until(lambda: server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError)
+    until(
+        lambda: server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError
+    )
     assert server.poll() is None
     return f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"

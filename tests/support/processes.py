@@ -66,6 +66,16 @@ class Children(ExitStack):
         backend = f"RedisBackend({place.url!r}, lease={lease})" if "redis:" in place.url else repr(place.url)
         prelude = (
             "from sessionkit import *\nfrom sessionkit.backends import *\n"
-            f"store = SessionStore(SessionConfig(**{bounds!r}), backend={backend}, namespace={place.namespace!r}, {options})"
+            f"config = SessionConfig(**{bounds!r})\n"
+            f"store = SessionStore(config, backend={backend}, namespace={place.namespace!r}, {options})"
         )
         return self.run(function, *arguments, prelude=prelude)
+
+
+COMMAND = (sys.executable, "-m", "sessionkit")
+
+
+def sessionkit(*arguments, stdin=b"", **options):
+    """Run the command line. Return its exit code, stdout and stderr."""
+    done = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=60, **options)
+    return done.returncode, done.stdout.decode(), done.stderr.decode()

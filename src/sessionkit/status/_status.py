@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import json
+import os
 import time
 from datetime import UTC, datetime, timedelta
 
@@ -43,6 +44,13 @@ def _read_time(stored: Any) -> datetime | None:
         value = datetime.fromisoformat(stored)
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, TypeError, OverflowError):
+        return None
+
+
+def _read_path(stored: Any) -> str | None:
+    try:
+        return stored if stored and b"\0" not in os.fsencode(stored) else None
+    except (TypeError, UnicodeError):
         return None
 
 
@@ -135,14 +143,14 @@ def from_json(content: bytes) -> Status | None:
         root, pid, started, schema = map(stored.get, ("project_root", "host_pid", "host_started", "schema"))
         return Status(
             session_id=stored["session_id"],
-            project_root=root if isinstance(root, str) and root and "\0" not in root else None,
+            project_root=_read_path(root),
             started_at=_read_time(stored.get("started_at")),
             updated_at=_read_time(stored.get("updated_at")),
             counters=_read_amounts(stored.get("counters")),
             alerts=_read_amounts(stored.get("alerts")),
             host_pid=pid,  # An unreadable host is damage: dropping it would show these numbers to everybody.
             host_started=started if _is_number(started) else None,
-            schema=schema if type(schema) is int else 1,
+            schema=schema if type(schema) is int and schema >= 0 else 1,
         )
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
         return None

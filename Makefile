@@ -1,0 +1,37 @@
+# Each target builds the virtual environment that it needs.
+PYTHON ?= python3
+VENV ?= .venv
+PYTEST = -m pytest -q -rs -n auto --maxprocesses 4
+
+.PHONY: demo test test-older lint bench
+
+demo: $(VENV)-demo/ready
+	@$(VENV)-demo/bin/python examples/demo.py
+
+test: $(VENV)/ready
+	$(VENV)/bin/python $(PYTEST)
+
+# The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
+test-older: $(VENV)-older/ready
+	$(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
+
+lint: $(VENV)/ready
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/mypy
+
+bench: $(VENV)-bench/ready
+	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
+
+$(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
+$(VENV)/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group newer --group lint
+$(VENV)-older/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group older
+$(VENV)-bench/ready: PACKAGES = -e '.[redis,mcp]' --group bench
+
+%/ready: pyproject.toml
+	@echo "Setting up $* ..."
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Needs Python 3.11 or later: make PYTHON=...")'
+	@$(PYTHON) -m venv $*
+	@$*/bin/python -m pip install -q --disable-pip-version-check 'pip>=25.1'
+	@$*/bin/python -m pip install -q --disable-pip-version-check $(PACKAGES)
+	@touch $@

@@ -1,0 +1,105 @@
+import json
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+from support.processes import on, sessionkit
+from support.waiting import free_port
+
+from sessionkit._cli import main
+
+everywhere = on("sqlite", "redis", "cluster")
+
+
+@pytest.fixture
+def run(place, capsys):
+    def run(*arguments, code=0):
+        where = ["--backend", place.url, "--namespace", place.namespace, *["--cluster"] * getattr(place, "cluster", 0)]
+        assert main([arguments[0], *where, *arguments[1:]]) == code
+        output, errors = capsys.readouterr()
+        assert (errors.count("\n"), bool(output)) == ((1, False) if code else (0, True))
+        return json.loads(output) if "--json" in arguments else output or errors
+
+    return run
+
+
+@pytest.fixture
+def server(make, clock):
+    clock.advance(time.time() - clock() - 2 * 86400 - 10)
+    store = make(ttl=3 * 86400, migrations=[dict])
+    with store.open("old") as session:
+        session.state["items"] = ["tea"]
+        session.record("Why?", "Because.\x1b[2J")
+        session.record_change("add", "tea")
+        session.count(tool_calls=2)
+    clock.advance(2 * 86400 - 300)
+    store.for_owner("ann").record("新\0\ud800", "q", "a")
+    return store
+
+
+@everywhere
+def test_looking_at_a_store_that_is_in_use(server, run):
+    assert run("list").splitlines() == [
+        "ID            OWNER  TURNS  CREATED  LAST ACTIVE",
+        "新\\x00\\ud800  ann    1      5m ago   5m ago",
+        "old           -      1      2d ago   2d ago",
+    ]
+    with server.open("old") as session:
+        session.state["uncommitted"] = True
+        assert run("show", "old", "--json") == server.snapshot("old").to_dict()
+        shown = run("show", "old")
+    assert all(part in shown for part in ('"tea"', "tool_calls  2", "Q: Why?", "Because.\\x1b[2J", "2d ago  add  tea"))
+    assert [each["session_id"] for each in run("list", "--owner", "ann", "--json")] == ["新\0\ud800"]
+    assert run("stats", "--json") == {"sessions": 2, "created": 2, "expired": 0, "evicted": 0, "deleted": 0}
+    assert run("stats").splitlines()[:2] == ["sessions  2", "created   2"]
+
+
+@everywhere
+def test_delete_and_prune_apply_only_the_recorded_bounds(server, make, run):
+    assert run("prune") == "Removed 0 expired sessions.\n"
+    assert "--owner 'ann'" in run("delete", "新\0\ud800", code=1)
+    assert run("delete", "新\0\ud800", "--owner", "ann", "--json") == {"deleted": True}
+    assert [each.session_id for each in server.list_sessions()] == ["old"]
+    make(ttl=3600).stats()
+    assert run("stats", "--json")["sessions"] == 1  # That store has not written.
+    make(ttl=3600, clock=lambda: 0).record("ancient", "q", "a")
+    assert run("prune", "--json") == {"pruned": 2}
+
+
+@on("sqlite")
+def test_looking_changes_nothing(make, place, run):
+    make(ttl=1).record("expired", "q", "a")
+
+    def dump():
+        with closing(sqlite3.connect(place.path)) as connection:
+            return list(connection.iterdump())
+
+    before = dump()
+    assert (run("list"), run("stats", "--json")["expired"]) == ("No sessions.\n", 1)
+    assert "No such session" in run("show", "expired", code=1)
+    assert dump() == before
+
+
+@everywhere
+def test_a_wrong_namespace_is_named_and_not_created(server, place, run):
+    for command in (["prune"], ["delete", "old"], ["list"]):
+        assert "no namespace 'typo'" in run(*command, "--namespace", "typo", code=1)
+
+
+@pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("sqlite:///typo.db", "no database at"),
+        ("sqlite:///notes.txt", "not a SQLite database"),
+        ("typo.db", "backend must be"),
+        ("memory://", "memory"),
+        ("postgres://:hunter2@127.0.0.1", "backend must be"),
+        ("redis://:hunter2@127.0.0.1:{port}", "Redis"),
+    ],
+)
+def test_a_wrong_url_gives_one_line_and_creates_nothing(tmp_path, url, cause):
+    (tmp_path / "notes.txt").write_text("my notes\n" * 20)
+    code, output, errors = sessionkit("prune", "--backend", url.format(port=free_port()), cwd=tmp_path)
+    assert (code, output, errors.count("\n"), cause in errors, "hunter2" in errors) == (1, "", 1, True, False)
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
