@@ -21,7 +21,7 @@ lint: $(VENV)/ready
 	$(VENV)/bin/mypy
 
 bench: $(VENV)-bench/ready
-	$(VENV)-bench/bin/python -m benchmarks $(ARGS)
+	PYTHONPATH=tests $(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group newer --group lint
