@@ -11,7 +11,7 @@ from cattrs import Converter, transform_error
 from .. import _arguments
 from .._errors import LimitExceeded, StateError
 from ._compare import blame, same, share_a_part
-from ._converter import default_converter, make_converter
+from ._converter import make_converter
 from ._plain import Check, compile_check
 from ._shapes import is_model, is_record
 
@@ -57,7 +57,8 @@ class Codec:
         self._is_dict = self._class is dict
         self._hint: Any = dict[str, Any] if self._is_dict else state
         self._has_own_hooks = converter is not None and not self._is_dict
-        self._converter = make_converter(converter) if self._has_own_hooks else default_converter()
+        self._given = converter if self._has_own_hooks else None
+        self._converter = make_converter(self._given, detailed=False)
         self._max_bytes = max_bytes
 
     # Built on first use, when the forward references of a state class can be resolved.
@@ -115,7 +116,14 @@ class Codec:
             state = self._converter.structure(data, self._hint)
             return deepcopy(state) if self._shares_defaults else state
         except Exception as error:
-            raise _unreadable("; ".join(transform_error(error, "state", _describe)[:3])) from error
+            raise _unreadable(self._explain(data)) from error
+
+    def _explain(self, data: Any) -> str:
+        try:
+            make_converter(self._given, detailed=True).structure(data, self._hint)
+        except Exception as error:
+            return "; ".join(transform_error(error, "state", _describe)[:3])
+        return "it does not fit the state class"
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
         """The state and its JSON, for a snapshot."""

@@ -83,6 +83,11 @@ def _add_collections(converter: Converter) -> None:
 
         return read_checked
 
+    def write_list(hint: Any) -> Hook:
+        # Found on first use, because a class may hold a list of its own kind. cattrs' own hook is slower.
+        item_hook = cache(lambda: converter.get_unstructure_hook(next(iter(get_args(hint)), Any)))
+        return lambda items: list(map(item_hook(), items))
+
     def is_list(hint: Any) -> bool:
         return get_origin(hint) is list
 
@@ -102,6 +107,7 @@ def _add_collections(converter: Converter) -> None:
         return {read_key(key): converter.structure(value, value_type) for key, value in stored.items()}
 
     converter.register_structure_hook_factory(is_list, read_list)
+    converter.register_unstructure_hook_factory(is_list, write_list)
     converter.register_structure_hook_func(has_scalar_keys, read_mapping)
 
 
@@ -125,11 +131,14 @@ def _add_classes(converter: Converter, is_ours: Callable[[Any], bool]) -> None:
     )
 
 
-def make_converter(given: Converter | None) -> Converter:
-    """Add our forms to a copy of the author's converter, wherever it has no hook of its own."""
+def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
+    """Add our forms to a copy of the author's converter, wherever it has no hook of its own.
+
+    A `detailed` one names the field that it cannot read, and is slower.
+    """
     untouched = Converter()
     base = given or untouched
-    converter = base.copy(unstruct_collection_overrides={abc.Set: list, deque: list}, detailed_validation=True)
+    converter = base.copy(unstruct_collection_overrides={abc.Set: list, deque: list}, detailed_validation=detailed)
 
     def is_ours(kind: Any) -> bool:
         return bool(base.get_unstructure_hook(kind) == untouched.get_unstructure_hook(kind))
@@ -143,8 +152,3 @@ def make_converter(given: Converter | None) -> Converter:
     _add_collections(converter)
     _add_classes(converter, is_ours)
     return converter
-
-
-@cache
-def default_converter() -> Converter:
-    return make_converter(None)

@@ -13,9 +13,10 @@ import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine
-from concurrent.futures import Executor
 from contextlib import nullcontext
 from typing import Any, Generic, Protocol, Self, TypeVar
+
+from .._system._workers import Workers
 
 T = TypeVar("T")
 
@@ -90,7 +91,7 @@ class Driver:
         """Wait, even if cancelled."""
         await signal.wait(timeout)
 
-    async def call(self, workers: Executor | None, function: Callable[..., T], *arguments: Any) -> T:
+    async def call(self, workers: Workers | None, function: Callable[..., T], *arguments: Any) -> T:
         """Run a function that may block, to its end. Without `workers`, an async caller gets it a new thread."""
         return function(*arguments)
 
@@ -121,7 +122,7 @@ class Awaiting(Driver):
             except asyncio.CancelledError as cancelled:
                 self.cancelled, anyio = cancelled, sys.modules.get("anyio")
 
-    async def call(self, workers: Executor | None, function: Callable[..., T], *arguments: Any) -> T:
+    async def call(self, workers: Workers | None, function: Callable[..., T], *arguments: Any) -> T:
         done = _LoopSignal()
         results: list[T] = []
         errors: list[BaseException] = []
@@ -131,16 +132,20 @@ class Awaiting(Driver):
                 results.append(function(*arguments))
             except BaseException as error:
                 errors.append(error)
+
+        def work_alone() -> None:
+            work()
             done.set()
 
         try:
             if workers:
-                workers.submit(work)
+                workers.submit(work, done.set)
             else:
-                threading.Thread(target=work, name="sessionkit-call").start()
+                threading.Thread(target=work_alone, name="sessionkit-call").start()
         except RuntimeError:  # The store or the interpreter is shutting down.
             work()
-        await self.outlast(done)
+        else:
+            await self.outlast(done)
         if errors:
             raise errors.pop()
         return results[0]

@@ -1,6 +1,5 @@
 """Reads a `Caller` from the official SDK's request context, on which FastMCP builds too."""
 
-from collections.abc import Mapping
 from typing import Any
 
 from ._caller import Caller
@@ -22,7 +21,7 @@ def _transport_id(context: Any) -> str | None:
 def caller_from(context: Any, *, may_be_local: bool = True, token: Any = None) -> Caller:
     """`context` is None outside a request. `may_be_local` and `token` apply where there is no HTTP request."""
     meta = None if context is None else context.meta
-    meta = (meta if isinstance(meta, Mapping) else getattr(meta, "model_extra", None)) or {}
+    meta = (meta if isinstance(meta, dict) else getattr(meta, "model_extra", None)) or {}
     if context is None or context.request is None:
         return Caller(local=may_be_local, meta=meta, token=token)
     return Caller(

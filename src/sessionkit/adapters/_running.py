@@ -44,11 +44,10 @@ async def notice_cancellation() -> None:
 
 async def run_in_thread(tool: Callable[..., Any], arguments: dict[str, Any], hold: Hold) -> Any:
     """Run a `def` tool. If cancelled, wait for its thread first: it could change the state after the release."""
-    io, start = Awaiting(), threading.Lock()
-    finished = io.signal()
+    running = threading.Lock()
 
     def work() -> Any:
-        if not start.acquire(blocking=False):
+        if not running.acquire(blocking=False):  # Cancelled before it began.
             return None
         hold.guest = threading.get_ident()
         try:
@@ -57,15 +56,14 @@ async def run_in_thread(tool: Callable[..., Any], arguments: dict[str, Any], hol
             raise RuntimeError("The tool raised StopIteration.") from error
         finally:
             hold.guest = None
-            finished.set()
+            running.release()
 
     # In anyio's threads the tool can use `anyio.from_thread`, as it could without us.
     anyio = sys.modules.get("anyio")
     try:
         result = await (anyio.to_thread.run_sync(work) if anyio else asyncio.to_thread(work))
     except asyncio.CancelledError:
-        if not start.acquire(blocking=False):
-            await io.outlast(finished)
+        await Awaiting().call(None, running.acquire)
         raise
     await notice_cancellation()
     return await result if inspect.isawaitable(result) else result

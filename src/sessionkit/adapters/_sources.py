@@ -9,13 +9,8 @@ from .._config import DEFAULT_SESSION_ID
 from ._caller import Caller, token_owner
 
 # Where ChatGPT, Codex (twice), VS Code and OpenCode put their conversation id in `_meta`.
-_CONVERSATION_PATHS = (
-    ("openai/session",),
-    ("threadId",),
-    ("x-codex-turn-metadata", "thread_id"),
-    ("vscode.conversationId",),
-    ("sessionID",),
-)
+_CODEX_TURN = "x-codex-turn-metadata"
+_CONVERSATION_KEYS = ("openai/session", "threadId", _CODEX_TURN, "vscode.conversationId", "sessionID")
 _UNGUESSABLE = 16  # Characters. Two strangers could pick the same shorter id.
 
 
@@ -35,10 +30,10 @@ class Source:
 
 def _conversation(caller: Caller, owner: str | None) -> str | None:
     shortest = 1 if caller.local or owner else _UNGUESSABLE
-    for path in _CONVERSATION_PATHS if caller.meta else ():
-        found: object = caller.meta
-        for key in path:
-            found = found.get(key) if isinstance(found, Mapping) else None
+    for key in filter(caller.meta.__contains__, _CONVERSATION_KEYS):
+        found = caller.meta[key]
+        if key == _CODEX_TURN:
+            found = found.get("thread_id") if isinstance(found, Mapping) else None
         if isinstance(found, str) and len(found.strip()) >= shortest:
             return found
     return None

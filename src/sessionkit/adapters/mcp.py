@@ -42,7 +42,7 @@ class SessionAdapter(BaseAdapter[S]):
         server.add_tool(function)
 
     def _request_context(self, ctx: Any) -> Any:
-        if isinstance(ctx, self.context_type):
+        if self.context_type in type(ctx).__mro__:  # pydantic's isinstance is slow.
             try:
                 return ctx.request_context
             except ValueError:  # Outside a request, as in `server.call_tool()`.

@@ -10,7 +10,6 @@ Times are whole microseconds since the epoch, from the store's clock, so that ev
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -18,6 +17,7 @@ from attrs import define
 
 from .._errors import BackendError, Reason, StateError
 from .._system._forking import ForkAware
+from .._system._workers import Workers
 
 T = TypeVar("T")
 
@@ -189,7 +189,7 @@ class Backend(ForkAware, ABC):
 
     def _start_afresh(self) -> None:
         self._holder = os.urandom(8).hex()
-        self._workers = ThreadPoolExecutor(self._worker_count, "sessionkit") if self._worker_count else None
+        self._workers = Workers(self._worker_count) if self._worker_count else None
 
     def _attach(self, name: str, bounds: Bounds) -> Namespace:
         namespace = self._namespace(name, bounds)
@@ -201,7 +201,7 @@ class Backend(ForkAware, ABC):
         if not self._users:
             self._disconnect()
             if self._workers:
-                self._workers.shutdown(wait=False)
+                self._workers.stop()
             self._start_afresh()
 
     def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:

@@ -1,13 +1,13 @@
-"""Sessions in Redis or Valkey: the connections, and what their failures mean."""
+"""Sessions in Redis or Valkey: the settings, and what a failure means."""
 
 import math
 import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from datetime import timedelta
-from functools import cache
+from functools import cache, partial
 from hashlib import sha1
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -25,11 +25,11 @@ _REFUSED = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_
 
 
 @cache
-def _script(step: str) -> tuple[str, bytes]:
+def _script(step: str) -> tuple[bytes, bytes]:
     source = b"\n".join(
         Path(__file__).with_name("_lua").joinpath(f"{name}.lua").read_bytes() for name in ("rules", step)
     )
-    return sha1(source, usedforsecurity=False).hexdigest(), source
+    return sha1(source, usedforsecurity=False).hexdigest().encode(), source
 
 
 def _describe(url: str) -> tuple[str, dict[str, Any]]:
@@ -74,21 +74,24 @@ class RedisBackend(Backend):
             if options.get(name):
                 raise ValueError(f"{name} cannot be set: sessionkit decodes replies itself and never repeats a write.")
         self._worker_count = int(options.get("max_connections") or 16)
-        self._url, self._cluster, self._password = url, cluster, options.get("password")
-        self._options = {**_DEFAULTS, **client_options, "max_connections": self._worker_count}
+        self._password = options.get("password")
         try:
-            import redis
+            from . import _redis_link
         except ImportError as error:
             raise BackendError("The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra.") from error
-        self._redis: Any = redis
-        if not cluster:  # Connects to nothing, and shows a misspelled option now.
-            self._new_client().connection_pool.make_connection()
+        self._redis: Any = import_module("redis")
+        self._errors = _redis_link.ERRORS
+        # Renewing a lease is not among the calls that `max_connections` limits, so a busy store cannot lose one.
+        unlimited = {**_DEFAULTS, **client_options, "max_connections": 2**31}
+        self._new_link: Callable[[], Any] = partial(
+            _redis_link.ClusterLink if cluster else _redis_link.Link, url, unlimited
+        )
         super().__init__()
         forks.add(self)
 
     def _start_afresh(self) -> None:
         super()._start_afresh()
-        self._clients: dict[str, Any] = {}
+        self._link = self._new_link()
         self._connections = threading.BoundedSemaphore(self._worker_count)
         self._outage = (-math.inf, "")
 
@@ -96,9 +99,7 @@ class RedisBackend(Backend):
         return RedisNamespace(self, name, bounds)
 
     def _disconnect(self) -> None:
-        for client in list(self._clients.values()):
-            with suppress(Exception):
-                client.close()
+        self._link.close()
 
     def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         with self._connections:
@@ -108,24 +109,14 @@ class RedisBackend(Backend):
                 raise BackendError(message)
             return step(*arguments)
 
-    def _new_client(self) -> Any:
-        from redis.backoff import NoBackoff
-        from redis.retry import Retry
-
-        kind = self._redis.RedisCluster if self._cluster else self._redis.Redis
-        return kind.from_url(self._url, **{**self._options, "retry": Retry(NoBackoff(), 0)})
-
     def _run(self, step: str, key: bytes, *arguments: bytes) -> Any:
         digest, source = _script(step)
-        # Leases are renewed on a connection of their own, so that a busy pool cannot make them lapse.
-        purpose = "leases" if step == "renew" else "calls"
         try:
-            client = self._clients.get(purpose) or self._clients.setdefault(purpose, self._new_client())
             try:
-                return client.evalsha(digest, 1, key, *arguments)
+                return self._link.send(b"EVALSHA", digest, b"1", key, *arguments)
             except self._redis.exceptions.NoScriptError:  # Nothing ran, so this is no repeat.
-                return client.eval(source, 1, key, *arguments)
-        except (self._redis.RedisError, self._redis.exceptions.RedisClusterException, OSError) as error:
+                return self._link.send(b"EVAL", source, b"1", key, *arguments)
+        except self._errors as error:
             failure = error
         # Raised out here, so that an error that quotes the password is not even the context.
         is_safe = not (self._password and str(self._password) in str(failure))

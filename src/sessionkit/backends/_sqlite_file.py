@@ -37,7 +37,8 @@ def connect(path: Path, *, fsync: bool) -> sqlite3.Connection:
         _use_wal(path, connection)
         connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
         connection.execute(f"PRAGMA fullfsync = {fsync}")
-        connection.execute("PRAGMA journal_size_limit = 16777216")
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")  # Pages: 16 MB. Each checkpoint flushes the disk.
+        connection.execute("PRAGMA journal_size_limit = 33554432")
     except BaseException:
         connection.close()
         raise
@@ -76,6 +77,7 @@ def _create(path: Path, draft: Path) -> None:
     write_atomically(draft, b"")  # SQLite gives its side files the mode of this one.
     schema = Path(__file__).with_name("_schema.sql").read_text("utf-8")
     with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        connection.execute("PRAGMA page_size = 2048")  # A step changes a few bytes on each of several pages.
         connection.executescript(
             f"BEGIN; PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT}; {schema} COMMIT;"
         )

@@ -22,26 +22,26 @@ _NAMESPACE = """
         (SELECT min(last_active) FROM sessions WHERE namespace = namespaces.id)
     FROM namespaces WHERE name = ?"""
 _ROWS = """
-    SELECT owner, name, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, id, tallies
+    SELECT owner, name, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears,
+        id, sequence, tallies
     FROM sessions"""
 _GET = f"{_ROWS} WHERE namespace = ? AND owner = ? AND name = ?"
 _SAVE = """
     UPDATE sessions SET claims = ?, next_turn = ?, turn_count = ?, chars = ?, clears = ?, tallies = ?,
         last_active = ?, sequence = ? WHERE id = ?"""
+_SAVE_IN_PLACE = _SAVE.replace(", sequence = ?", "")  # Naming the column would rewrite its indexes.
 
 
-@define(eq=False, kw_only=True)
+@define(eq=False)
 class _Row(Row):
-    id: int
+    id: int = 0
+    sequence: int = 0
     tallies: bytes | None = None
 
 
 def _row(columns: Any) -> _Row:
-    owner, name, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, rowid, tallies = columns
-    key, claims = (to_text(owner), to_text(name)), tuple(claims.split())
-    return _Row(
-        key, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears, id=rowid, tallies=tallies
-    )
+    owner, name, uid, created_at, last_active, claims, *rest = columns
+    return _Row((to_text(owner), to_text(name)), uid, created_at, last_active, tuple(claims.split()), *rest)
 
 
 def _entries(part: str, rows: list[Any]) -> list[Entry]:
@@ -129,21 +129,25 @@ class SQLiteTable(Table[_Row]):
 
     def insert(self, key: Key, now: int) -> _Row:
         uid = new_uid()
+        self._sequence += 1
         cursor = self._run(
             "INSERT INTO sessions (namespace, owner, name, uid, sequence, created_at, last_active)"
             " VALUES (?, ?, ?, ?, ?, ?, ?)",
-            (self._id, to_bytes(key[0]), to_bytes(key[1]), uid, self._sequence + 1, now, now),
+            (self._id, to_bytes(key[0]), to_bytes(key[1]), uid, self._sequence, now, now),
         )
         self.sessions += 1
-        return _Row(key, uid, now, now, id=cursor.lastrowid or 0)
+        return _Row(key, uid, now, now, id=cursor.lastrowid or 0, sequence=self._sequence)
 
     def save(self, row: _Row, active_at: int | None) -> None:
         claims = " ".join(row.claims)
         if active_at is None:
             self._run("UPDATE sessions SET claims = ? WHERE id = ?", (claims, row.id))
             return
-        counts = (row.next_turn, row.turn_count, row.chars, row.clears)
-        self._run(_SAVE, (claims, *counts, row.tallies, active_at, self._sequence + 1, row.id))
+        values = (claims, row.next_turn, row.turn_count, row.chars, row.clears, row.tallies, active_at)
+        if row.sequence == self._sequence:
+            self._run(_SAVE_IN_PLACE, (*values, row.id))
+        else:
+            self._run(_SAVE, (*values, self._sequence + 1, row.id))
 
     def remove(self, row: _Row, reason: Reason, endings: int) -> None:
         self._run("DELETE FROM sessions WHERE id = ?", (row.id,))
