@@ -41,7 +41,7 @@ def overwrite(path, position):
         (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 2")), "format 2"),
         (lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 2")), "format 2"),
         (lambda path: (populate(path), os.truncate(path, 20_000)), "damaged"),
-        (lambda path: overwrite(path, 4096 * 20), "damaged"),
+        (lambda path: overwrite(path, 40960), "damaged"),
     ],
 )
 def test_a_file_that_is_not_a_sound_one_of_ours_is_refused_untouched(tmp_path, spoil, complaint):
