@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST = -m pytest -q -rs -n auto --maxprocesses 4
 
-.PHONY: demo test test-older lint bench
+.PHONY: demo test test-older test-lowest lint bench
 
 demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
@@ -14,6 +14,10 @@ test: $(VENV)/ready
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
 test-older: $(VENV)-older/ready
 	$(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
+
+# The lowest versions that pyproject.toml declares, and no MCP package.
+test-lowest: $(VENV)-lowest/ready
+	$(VENV)-lowest/bin/python $(PYTEST) tests/store tests/storage tests/adapters tests/status tests/project/test_formats.py
 
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
@@ -26,6 +30,7 @@ bench: $(VENV)-bench/ready
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group newer --group lint
 $(VENV)-older/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group older
+$(VENV)-lowest/ready: PACKAGES = -e '.[redis]' --group test $(shell sed -nE 's/.*"(attrs|cattrs|filelock|platformdirs|redis)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
 $(VENV)-bench/ready: PACKAGES = -e '.[redis,mcp]' --group bench
 
 %/ready: pyproject.toml
