@@ -50,3 +50,9 @@ def path(name: str, value: object) -> str:
 def function(name: str, value: object) -> None:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}.")
+
+
+def clock(value: object) -> None:
+    now = value() if callable(value) else None
+    if not (isinstance(now, int | float) and abs(now) < 9e9):  # Beyond that, a double loses microseconds.
+        raise TypeError("clock must be a function that returns seconds since the epoch, like time.time.")

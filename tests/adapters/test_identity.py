@@ -65,15 +65,21 @@ async def test_any_other_text_than_a_live_handle_says_what_happened_and_what_to_
     assert "must be text" in await refusal(shop, tool, LOCAL, session_id=7)
 
 
-async def test_a_caller_who_forgets_their_handle_is_asked_for_it(shop):
+async def test_a_caller_who_forgets_their_handle_is_asked_for_it():
+    shop = Shop(SessionStore())
     forgetful, other = Caller(transport_id="a"), Caller(transport_id="b")
+    with shop.sessions.open(forgetful):  # A look before the handle was made leaves an empty session.
+        pass
     handles = [await shop.create(forgetful) for _ in range(2)]
     assert await shop("add", other) == 1
+    shop = Shop(shop.store)
     for handle in handles:
         for tool in ("add", "end_session"):
             assert "Pass the session_id" in await refusal(shop, tool, forgetful)
         await shop("end_session", forgetful, session_id=handle)
     assert await shop("add", forgetful) == 1
+    await shop.create(forgetful)
+    assert await shop("add", forgetful) == 2
 
 
 async def test_the_callers_who_made_handles_are_remembered_within_a_bound(shop):

@@ -25,6 +25,14 @@ def only_session(shop):
     return shop.store.snapshot(info.session_id)
 
 
+async def in_a_task_group():
+    async def load():
+        require(None, "Call load first.")
+
+    async with asyncio.TaskGroup() as group:
+        group.create_task(load())
+
+
 class CallToolResult:
     is_error = True
 
@@ -72,6 +80,8 @@ def unresolved(value: Missing): ...  # noqa: F821
         (async_generator, "generator"),
         (clashing, "session_id"),
         (twice, "Keep one"),
+        (functools.wraps(generator)(lambda: generator()), "generator"),
+        (lambda item, /: None, "positional-only"),
         (unresolved, "value"),
         (True, "takes a function"),
     ],
@@ -107,6 +117,7 @@ async def test_methods_and_wrapped_tools_run_inside_the_block(shop):
         (lambda: 1 / 0, ZeroDivisionError, 1),
         (lambda: next(iter(())), RuntimeError, 1),
         (lambda: require(None, "Call load first."), Refused, 1),
+        (in_a_task_group, Refused, 1),
         (lambda: current_session().state.update(live=object()), Refused, 1),
         (CallToolResult, None, 1),
         (InputRequiredResult, None, 0),
@@ -210,3 +221,14 @@ async def test_the_end_tool_works_on_damaged_state(make, place):
 )
 def test_the_create_tool_states_the_idle_time(ttl, words):
     assert words in Shop(SessionStore(SessionConfig(ttl=ttl))).tools["create_session"].__doc__
+
+
+def lookup(table: dict, key: Caller | None, mode: CallToolResult):
+    """Words for the model."""
+
+
+def test_a_partial_keeps_its_name_and_annotations_mean_what_they_meant_where_written(shop):
+    CallToolResult = int
+    injected = shop.sessions.inject(functools.partial(lookup, {}))
+    assert (injected.__name__, injected.__doc__) == ("lookup", "Words for the model.")
+    assert injected.__annotations__["mode"] not in (CallToolResult, "CallToolResult")

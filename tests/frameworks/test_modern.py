@@ -1,10 +1,13 @@
 """What only SDK 2 and FastMCP 4 can do."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Annotated, Any
 
 import fastmcp
+import fastmcp.dependencies
 import pytest
 from fastmcp_tasks import TasksExtension
+from mcp.server.mcpserver import Resolve
 from pydantic import BaseModel, Field
 from support import shop
 from support.clients import MODERN, connect, stdio
@@ -36,6 +39,8 @@ async def test_a_background_task_on_no_transport_is_not_local():
 
 
 class Order(BaseModel):
+    total: float = 0
+    note: Any = None
     placed: datetime | None = None
     quantities: dict[int, int] = Field(default_factory=dict, alias="q")
 
@@ -45,4 +50,24 @@ def test_state_can_be_a_pydantic_model():
     handle = store.create(order)
     with pytest.raises(StateError, match=r"state\.placed"), store.open(handle) as session:
         session.state.placed = "soon"
+    with pytest.raises(StateError, match=r"state\.note"), store.open(handle) as session:
+        session.state.note = order.placed
     assert store.snapshot(handle).state == order
+
+
+@pytest.mark.parametrize("framework", ["sdk", "fastmcp"])
+async def test_parameters_that_the_framework_fills_pass_through(framework):
+    server, adapter = shop.new_server(framework)
+
+    def resolved(session: Session, rate: Annotated[int, Resolve(lambda: 7)]) -> int:
+        return rate + session.is_new
+
+    def dependent(session: Session, rate: int = fastmcp.dependencies.Depends(lambda: 7)) -> int:
+        return rate + session.is_new
+
+    server.tool(name="price")(adapter(SessionStore()).inject(resolved if framework == "sdk" else dependent))
+    async with connect(server, mode=MODERN) as call:
+        assert (list((await call.tools())["price"]["inputSchema"]["properties"]), await call("price")) == (
+            ["session_id"],
+            8,
+        )

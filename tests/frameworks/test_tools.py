@@ -162,3 +162,11 @@ def test_the_wrong_server_or_context_is_refused(framework, other):
             sessions.install(server)
     with pytest.raises(TypeError, match="ctx"):
         sessions.open(None)
+
+
+async def test_a_direct_call_is_local_only_until_the_server_speaks_http():
+    server = shop.build("sdk", SessionStore(state=Cart))
+    assert await server.call_tool("add", {"item": "tea"})
+    server.streamable_http_app()
+    with pytest.raises(Exception, match="Call create_session"):
+        await server.call_tool("add", {"item": "tea"})

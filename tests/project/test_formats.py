@@ -95,6 +95,7 @@ def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(m
 
     load_sample(place)
     store = make(state=Everything, migrations=[dict], workspace_root=tmp_path)
+    store.delete("held when killed")
     with store.for_owner("ann").open(ODD) as session:
         origin_and_uid = session.workspace.relative_to(tmp_path).parts
     stored = (SAMPLES / ("sessions.db" if place.url.startswith("sqlite") else "redis.json")).read_bytes()

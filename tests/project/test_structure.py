@@ -65,8 +65,9 @@ print(*sys.modules)
 
 def signature(function):
     found = inspect.signature(function)
-    bare = [each.replace(annotation=each.empty) for each in found.parameters.values()]
-    text = str(inspect.Signature(bare)).replace("self, ", "").replace("(self)", "()")
+    text = str(
+        inspect.Signature([p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"])
+    )
     return re.sub(r"<(?:built-in )?function (\w+).*?>", r"\1", text)
 
 
@@ -88,7 +89,8 @@ def members(title, cls):
     for name, member in inspect.getmembers(cls):
         if not name.startswith("_"):
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
-            yield f"{title}.{name}{signature(member) if is_method else ''}{' async' * inspect.iscoroutinefunction(member)}"
+            kind = " async" if inspect.iscoroutinefunction(member) else ""
+            yield f"{title}.{name}{signature(member) if is_method else ''}{kind}"
 
 
 def test_the_public_names_and_signatures_are_pinned():

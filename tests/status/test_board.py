@@ -237,10 +237,24 @@ async def test_the_adapter_publishes_no_handle_and_a_place_only_for_local_caller
     handle = await shop.create(LOCAL)
     await shop("add", LOCAL, session_id=handle)
     assert (board.load().project_root, board.load().counters) == (os.getcwd(), {"tool_calls": 1})
-    await shop("end_session", LOCAL, session_id=handle)
-    assert board.load().counters == {}
+    ended = await shop.create(LOCAL)
+    async with shop.sessions.open(LOCAL, ended, readonly=True):
+        await shop("end_session", LOCAL, session_id=ended)
+    assert board.for_caller(".", hosts=[_processes.host().pid]).counters == {"tool_calls": 1}
     for user in ("ann", "bob"):
         await shop("add", signed_in(user))
         assert (board.load().project_root, board.load().host_pid) == (None, None)
     assert len(list(directory.glob("sessions/*"))) == 3
     assert not any(handle[4:] in path.name + path.read_text() for path in directory.rglob("*.json"))
+
+
+@pytest.mark.parametrize(
+    ("command", "expected"),
+    [
+        *((each, True) for each in (["-bash"], ["/bin/uv", "run"], ["uvx"], ["npm exec x"], ["node", "/bin/npx"])),
+        *((each, True) for each in (["python3", "-u", "-m", "fastmcp"], ["node", "npx-cli.js"], ["CMD.EXE"])),
+        *((each, False) for each in (["claude"], ["node", "mcp.js"], ["python", "mcp.py"], ["python"], [])),
+    ],
+)
+def test_launchers_are_told_from_agents(command, expected):
+    assert _processes._is_launcher(command) is expected

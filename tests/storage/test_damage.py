@@ -1,11 +1,10 @@
 import pytest
-from support.processes import durable
+from support.processes import durable, on
 
 from sessionkit import StateError
 
-pytestmark = durable
 
-
+@durable
 @pytest.mark.parametrize("content", [b"", b'{"version":0,"sta', b"\xff\xfe", b"[]", b'{"version":0,"state":7}'])
 def test_damaged_state_harms_no_other_session_and_can_be_deleted(stores, place, content):
     store = stores()
@@ -21,6 +20,7 @@ def test_damaged_state_harms_no_other_session_and_can_be_deleted(stores, place, 
     assert store.delete("bad")
 
 
+@durable
 def test_a_damaged_turn_is_reported_not_skipped_and_can_be_evicted(stores, place):
     store = stores(max_sessions=1)
     store.record("bad", "q", "a")
@@ -29,3 +29,18 @@ def test_a_damaged_turn_is_reported_not_skipped_and_can_be_evicted(stores, place
         store.history("bad")
     store.record("good", "q", "a")
     assert store.stats().evicted == 1
+
+
+@on("sqlite")
+@pytest.mark.parametrize(
+    "damage",
+    ["chars = 99999999", "name = x'ff'", "claims = x'ff'", "last_active = 'soon'", "turn_count = 5", "uid = x'ff'"],
+)
+def test_a_damaged_row_fails_no_listing_and_no_write(make, place, damage):
+    store = make(max_sessions=1, max_turns_per_session=2)
+    store.record("bad", "q", "a")
+    place.sql(f"UPDATE sessions SET {damage}")
+    assert store.session_count() == len(store.list_sessions())
+    assert store.record("bad", "q", "a")[1] >= 1
+    store.record("good", "q", "a")
+    assert [each.session_id for each in store.list_sessions()] == ["good"]

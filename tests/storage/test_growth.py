@@ -7,7 +7,7 @@ import threading
 from contextlib import suppress
 
 import psutil
-from support.processes import durable, single_server
+from support.processes import durable, on, single_server
 from support.waiting import until
 
 from sessionkit import SessionNotFound
@@ -70,3 +70,35 @@ def test_descriptors_are_flat_after_500_threads_and_loops(make):
     assert psutil.Process().num_fds() <= descriptors
     store.close()
     assert until(lambda: set(threading.enumerate()) <= before)
+
+
+@on("sqlite", "redis")
+def test_no_call_does_more_work_in_a_larger_store(make, place):
+    """Work is counted in SQLite's instructions or in Redis commands, so this does not depend on timing."""
+
+    def work(sessions, turns):
+        store = make(
+            max_sessions=sessions,
+            max_turns_per_session=turns,
+            max_sessions_per_owner=0,
+            namespace=f"{place.namespace}{turns}",
+        )
+        view, steps = store.for_owner("ann"), []
+        for number in range(sessions):
+            view.record(str(number), "q", "a")
+        with view.open("s") as session:
+            for _ in range(turns):
+                session.record("q", "a")
+        if "redis" in place.url:
+            place.client.config_resetstat()
+        else:
+            store._core.steps.backend._connection.set_progress_handler(lambda: steps.append(1), 1)
+        with view.open("s") as session:
+            session.state["n"] = len(session.recent_history(5))
+        view.record("s", "q", "a")
+        view.record("evicts", "q", "a")
+        assert store.stats().sessions == view.session_count() == sessions
+        assert len(store.list_sessions(limit=5) + view.list_sessions(limit=5)) == 10
+        return len(steps) or place.client.info("stats")["total_commands_processed"]
+
+    assert work(500, 500) <= 1.1 * work(20, 20)

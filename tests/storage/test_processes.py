@@ -173,3 +173,23 @@ def test_a_store_used_before_a_fork_works_on_both_sides(place, children):
 def test_one_store_serves_successive_event_loops(make):
     store = make()
     assert [asyncio.run(store.aio.record("s", "q", "a"))[1] for _ in range(3)] == [1, 2, 3]
+
+
+@durable
+def test_processes_that_race_to_prune_tell_each_ending_once(make, place, children):
+    def prune(store):
+        print("ready")
+        input()
+        store.prune()
+
+    store = make()
+    for number in range(500):
+        store.record(str(number), "q", "a")
+    racers = [
+        children.with_store(place, prune, options="on_end=lambda ended: print(ended.session_id), clock=lambda: 4e9")
+        for _ in range(3)
+    ]
+    assert [racer.hear() for racer in racers] == ["ready"] * 3
+    for racer in racers:
+        racer.tell()
+    assert sorted(int(each) for racer in racers for each in racer.finish().split()) == list(range(500))

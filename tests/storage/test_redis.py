@@ -1,12 +1,13 @@
 import asyncio
 import logging
 import signal
+import subprocess
 import traceback
 
 import pytest
 from support.processes import on
 from support.redis_servers import RedisServer
-from support.waiting import until
+from support.waiting import free_port, until
 
 from sessionkit import BackendError, SessionStore, StateError
 from sessionkit.backends import RedisBackend
@@ -100,6 +101,7 @@ def test_a_unix_socket(needs_redis, tmp_path_factory):
         ({"url": f"redis://:{PASSWORD}/x@127.0.0.1"}, "Percent-encode"),
         ({"url": f"redis://:{PASSWORD}"}, "url"),
         ({"lease": 0}, "lease"),
+        ({"max_connections": -1}, "max_connections"),
         ({"retry_on_timeout": True}, "retry_on_timeout"),
         ({"sokcet_timeout": 1}, "sokcet_timeout"),
     ],
@@ -172,3 +174,26 @@ def test_a_record_is_one_round_trip_and_an_update_two(server):
             call()
             assert trips() - before == expected
     assert until(lambda: len(server.client.client_list()) == 1)
+
+
+async def test_tls(needs_redis, tmp_path):
+    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
+    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
+    request = [
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        "-keyout",
+        key,
+        "-out",
+        certificate,
+        *subject,
+    ]
+    subprocess.run(request, check=True, capture_output=True)
+    tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    with RedisServer(tmp_path, *tls):
+        async with SessionStore(backend=f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}") as store:
+            assert [await store.aio.record("s", "q", "a") for _ in range(2)] == [(0, 1), (1, 2)]

@@ -1,4 +1,5 @@
 import math
+import time
 from datetime import datetime, timedelta
 
 import attrs
@@ -47,6 +48,8 @@ async def on_end(ended):
         ("on_end", on_end),
         ("workspace_root", 1),
         ("clock", 1.0),
+        ("clock", datetime.now),
+        ("clock", time.time_ns),
     ],
 )
 def test_a_bad_store_argument_is_named(name, value):

@@ -144,7 +144,9 @@ def test_edit_works_on_the_latest_commit_and_updates_the_outer_state(store):
             fill(other, "tea")
         with pytest.raises(ZeroDivisionError), outer.edit() as inner:
             fill(inner, "rolled back")
+            inner.count(tries=1)
             raise ZeroDivisionError
+        assert outer.counters == {"tries": 1}
         with outer.edit() as inner:
             fill(inner, "jam")
         assert outer.state == {"items": ["tea", "jam"]}

@@ -3,7 +3,8 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 
 import psutil
 import pytest
@@ -276,3 +277,60 @@ def test_a_forked_child_leaves_its_parents_objects_alone(place, children):
         print("parent")
 
     assert children.with_store(place, server).finish().split() == ["None", "parent", "closed"]
+
+
+@pytest.mark.parametrize("ending", ["deleted", "deleted in its block", "expired and opened again"])
+def test_objects_close_in_reverse_before_their_workspace_goes_and_a_successor_starts(stores, clock, ending):
+    store, closed = stores(ttl=1000), []
+
+    @store.live
+    def browser(session):
+        workspace = session.workspace
+        yield
+        closed.append(("browser", workspace.exists()))
+
+    @store.live
+    def page(session):
+        yield browser(session)
+        closed.append("page")
+
+    with store.open("s") as session:
+        page(session)
+        if ending == "deleted in its block":
+            session.delete()
+    store.delete("s") if ending == "deleted" else clock.advance(1001)
+    with store.open("s"):
+        assert closed == ["page", ("browser", True)]
+
+
+def test_an_argument_that_was_changed_in_place_replaces_the_value(make):
+    @dataclass
+    class Settings:
+        filters: dict
+
+    factory, settings = Factory(make()), Settings({"colours": []})
+    assert [factory.get("s", settings), factory.get("s", Settings({"colours": []}))] == [0, 0]
+    settings.filters["colours"].append("red")
+    assert factory.get("s", settings) == 1
+
+
+def test_setting_the_current_value_changes_only_its_arguments(make):
+    factory = Factory(make())
+    with factory.store.open("s") as session:
+        factory.thing.set(session, factory.thing(session, "old"), "new")
+    assert (factory.get("s", "new"), factory.closed) == (0, [])
+
+
+def test_what_was_built_after_a_clear_goes_when_that_is_rolled_back(make):
+    factory = Factory(make())
+    with pytest.raises(ZeroDivisionError), factory.store.open("s") as session:
+        session.clear()
+        factory.thing(session)
+        raise ZeroDivisionError
+    assert (factory.closed[:], factory.get()) == ([0], 1)
+
+
+def test_a_context_manager_is_refused_instead_of_never_being_entered(make):
+    store = make()
+    with store.open("s") as session, pytest.raises(TypeError, match="@contextmanager"):
+        store.live(contextmanager(lambda session: (yield)))(session)

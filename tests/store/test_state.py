@@ -2,18 +2,19 @@ import dataclasses
 import enum
 import math
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict, defaultdict, deque
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, Optional, TypedDict  # noqa: F401
 from uuid import UUID
 
 import attrs
 import pytest
 from attrs import Factory, define, field, frozen
 from cattrs import Converter
+from cattrs.strategies import configure_tagged_union
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -26,6 +27,10 @@ class Colour(enum.Enum):
 
 class Size(enum.StrEnum):
     LARGE = "large"
+
+
+class Planet(enum.Enum):
+    EARTH = (1, Decimal("9.8"))
 
 
 class Level(enum.IntEnum):
@@ -42,6 +47,11 @@ class Item:
 class Note:
     text: str = ""
     items: list[Item] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class Seeded:
+    seed: dataclasses.InitVar[int]
 
 
 class Point(NamedTuple):
@@ -67,7 +77,7 @@ class Cart:
 def holder(style, hint):
     if style == "attrs":
         return attrs.make_class("Holder", {"value": field(default=None, type=hint)})
-    return dataclasses.make_dataclass("Holder", [("value", hint, None)])
+    return dataclasses.dataclass(type("Holder", (), {"__annotations__": {"value": hint}, "value": None}))
 
 
 def save(store, value):
@@ -88,6 +98,10 @@ KEPT = [
     (Colour, Colour.RED),
     (Size, Size.LARGE),
     (Level, Level.HIGH),
+    (Planet, Planet.EARTH),
+    (list["Item"], [Item("tea")]),
+    (Optional["Note"], Note("n")),
+    ("dict[str, Annotated[Item, 1]]", {"a": Item()}),
     (float, math.inf),
     (float, 3),
     (int, 10**30),
@@ -145,6 +159,9 @@ REFUSED = [
     (Any, math.nan),
     (Any, OrderedDict(a=1)),
     (Fraction, Fraction(1, 3)),
+    (deque[int], deque([1], maxlen=3)),
+    (defaultdict[str, int], defaultdict(lambda: 100)),
+    (Seeded, Seeded(1)),
 ]
 
 
@@ -175,7 +192,7 @@ def test_a_refused_commit_names_the_innermost_field_and_keeps_the_last_good_stat
 
 
 def test_a_value_that_a_validator_would_refuse_on_load_is_refused_on_save():
-    with pytest.raises(StateError), SessionStore(state=Cart).open("s") as session:
+    with pytest.raises(StateError, match="'quantity' must be >= 0"), SessionStore(state=Cart).open("s") as session:
         object.__setattr__(session.state, "quantity", -1)
 
 
@@ -284,3 +301,23 @@ def test_stored_state_of_another_type_is_not_coerced(make):
     handle = make().create({"items": [{"name": None, "price": "1"}]})
     with pytest.raises(StateError, match=r"state\.items\[0\]\.name"):
         make(state=Cart).snapshot(handle)
+
+
+def test_a_converters_hooks_for_unions_and_collections_are_kept():
+    cat, dog = (attrs.make_class(name, {"age": field(default=1, type=int)}) for name in ("Cat", "Dog"))
+    grid, converter = dict[tuple[int, int], str], Converter()
+    configure_tagged_union(cat | dog, converter)
+    converter.register_unstructure_hook_func(lambda hint: hint == grid, lambda cells: list(cells.items()))
+    converter.register_structure_hook_func(lambda hint: hint == grid, lambda pairs, _: {tuple(k): v for k, v in pairs})
+    for hint, value in [(cat | dog, dog()), (grid, {(1, 2): "x"}), *KEPT]:
+        store = SessionStore(state=holder("attrs", hint), converter=converter)
+        save(store, value)
+        assert store.snapshot("s").state.value == value
+
+
+def test_an_annotation_that_cannot_be_resolved_is_named():
+    store = SessionStore(state=holder("attrs", "Unimported | None"))
+    store.record("s", "q", "a")
+    for call in (store.create, store.open("s").__enter__, lambda: store.snapshot("s")):
+        with pytest.raises(StateError, match="Unimported"):
+            call()

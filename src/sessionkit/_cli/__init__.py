@@ -27,8 +27,8 @@ def main(argv: list[str] | None = None) -> int:
             print(output.encode(encoding, "replace").decode(encoding), flush=True)
     except BrokenPipeError:  # As in `| head`. Without this, the flush at exit would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    except (CommandError, ValueError, OSError) as error:
-        print(f"sessionkit: {printable(str(error))}", file=sys.stderr)
+    except Exception as error:
+        print(f"sessionkit: {printable(str(error) or type(error).__name__)}", file=sys.stderr)
         return error.exit_code if isinstance(error, CommandError) else 1
     except KeyboardInterrupt:
         return 130

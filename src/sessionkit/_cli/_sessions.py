@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .._config import SessionConfig
-from .._errors import SessionError, shorten
+from .._errors import shorten
 from .._state._codec import Codec, unpack
 from .._store._drivers import BLOCKING
 from .._store._drivers import run as finish
@@ -90,9 +90,6 @@ def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]
 
 
 def run(options: Namespace) -> str:
-    try:
-        with _open(options) as store:
-            for_scripts, for_people = _perform(store, options)
-    except (SessionError, TypeError) as error:
-        raise CommandError(str(error)) from None
+    with _open(options) as store:
+        for_scripts, for_people = _perform(store, options)
     return json.dumps(for_scripts, indent=2) if options.json else for_people

@@ -13,7 +13,7 @@ _ESCAPED = {code: ascii(chr(code))[1:-1] for code in _UNSAFE}
 
 
 class CommandError(Exception):
-    """Printed as one line, without a traceback."""
+    """A mistake in the command, with its exit code."""
 
     def __init__(self, message: str, exit_code: int = 1) -> None:
         super().__init__(message)
@@ -30,4 +30,4 @@ def without_controls(text: str) -> str:
 
 
 def number(amount: float) -> str:
-    return str(amount) if isinstance(amount, int) else f"{amount:.4f}".rstrip("0").rstrip(".")
+    return str(amount) if isinstance(amount, int) else f"{amount:z.4f}".rstrip("0").rstrip(".")

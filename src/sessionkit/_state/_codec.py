@@ -10,10 +10,10 @@ from cattrs import Converter, transform_error
 
 from .. import _arguments
 from .._errors import LimitExceeded, StateError
-from ._compare import blame, same, share_a_part
+from ._compare import blame, differing_field, same, share_a_part
 from ._converter import make_converter
 from ._plain import Check, compile_check
-from ._shapes import is_model, is_record
+from ._shapes import is_model, is_record, resolve_annotations
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -55,13 +55,23 @@ class Codec:
             _arguments.function("Each of migrations", migration)
         self._class = dict if state is None else _checked_class(state)
         self._is_dict = self._class is dict
-        self._hint: Any = dict[str, Any] if self._is_dict else state
         self._has_own_hooks = converter is not None and not self._is_dict
         self._given = converter if self._has_own_hooks else None
         self._converter = make_converter(self._given, detailed=False)
         self._max_bytes = max_bytes
 
     # Built on first use, when the forward references of a state class can be resolved.
+    @cached_property
+    def _hint(self) -> Any:
+        try:
+            resolve_annotations(self._class, set())
+        except NameError as error:
+            raise StateError(
+                f"An annotation of {self._class.__name__} cannot be resolved: {error}. "
+                "Import that name at run time, and define state classes at module level."
+            ) from error
+        return dict[str, Any] if self._is_dict else self._class
+
     @cached_property
     def _is_plain(self) -> Check:
         return (lambda _: False) if self._has_own_hooks else compile_check(self._hint)
@@ -73,7 +83,7 @@ class Codec:
     @cached_property
     def _shares_defaults(self) -> bool:
         """True for a field such as `items: list[str] = []`, which would show one session's items to the next."""
-        return share_a_part(self._class(), self._class())
+        return self._hint is self._class and share_a_part(self._class(), self._class())
 
     def fresh(self) -> Any:
         return deepcopy(self._class()) if self._shares_defaults else self._class()
@@ -149,13 +159,15 @@ class Codec:
                 return None
         except RecursionError:
             return "it contains itself, or is nested too deeply"
-        except NameError as error:
-            return f"an annotation cannot be resolved ({error}); define state classes at module level"
-        except Exception:
+        except Exception as error:
+            if type(value) is hint and (is_record(hint) or is_model(hint)):  # A validator, which names the field.
+                return f"this {hint.__name__} would not load again ({' '.join(_describe(error, None).split())[:300]})"
             wanted = "JSON" if hint is Any else hint.__name__ if type(hint) is type else str(hint)
             return f"this {type(value).__name__} cannot be stored and read back as {wanted}"
+        if type(back) is type(value) and (is_record(type(value)) or is_model(type(value))):
+            return f"its field {differing_field(value, back)} would read back as something else"
         if type(back) is type(value):
-            return f"this {type(value).__name__} would read back with other keys or values"
+            return f"this {type(value).__name__} would read back with other keys, values or settings"
         return f"this {type(value).__name__} would read back as {type(back).__name__}"
 
     def _refusal(self, state: Any) -> StateError:

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
@@ -19,17 +20,32 @@ def same(left: Any, right: Any) -> bool:
     if isinstance(left, float | Decimal):
         return str(left) == str(right)  # NaN is not equal to itself.
     if is_record(kind) or is_model(kind):
-        return all(same(getattr(left, name, None), getattr(right, name, None)) for name in field_hints(kind))
+        return differing_field(left, right) is None
     if isinstance(left, dict):
-        return same(list(left.items()), list(right.items()))
+        return same(list(left.items()), list(right.items())) and same(_default_item(left), _default_item(right))
     if isinstance(left, list | tuple | deque):
-        return len(left) == len(right) and all(map(same, left, right))
+        is_bounded_alike = getattr(left, "maxlen", None) == getattr(right, "maxlen", None)
+        return is_bounded_alike and len(left) == len(right) and all(map(same, left, right))
     if isinstance(left, set | frozenset):
         twins = {item: item for item in right}
         return len(left) == len(right) and all(item in twins and same(item, twins[item]) for item in left)
     # What is left may come from the author's own hooks, and need not have a usable `==`.
     equal = left == right
     return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+
+
+def _default_item(mapping: Any) -> Any:
+    return mapping.default_factory() if getattr(mapping, "default_factory", None) else None
+
+
+def differing_field(left: Any, right: Any) -> str | None:
+    """The first field in which two records or models of one class differ."""
+    is_lenient = is_model(type(left))  # pydantic's own rules turn 0 into 0.0, and may turn an enum into its value.
+    for name in (*field_hints(type(left)), *(["model_extra"] if is_lenient else [])):
+        first, second = getattr(left, name, None), getattr(right, name, None)
+        if not (same(first, second) or (is_lenient and (first.value if isinstance(first, Enum) else first) == second)):
+            return name
+    return None
 
 
 def share_a_part(left: Any, right: Any) -> bool:

@@ -7,6 +7,7 @@ from collections import abc, deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from enum import Enum
 from functools import cache
 from pathlib import Path, PurePath
 from typing import Any, get_args, get_origin
@@ -54,6 +55,17 @@ def _read_datetime(stored: str, _: type) -> datetime:
     return value.astimezone(ZoneInfo(zone[:-1])) if zone else value
 
 
+def _write_enum(member: Enum) -> object:
+    return member.value if isinstance(member.value, str | int | float | None) else member.name
+
+
+def _read_enum(stored: Any, kind: type[Enum]) -> Enum:
+    try:
+        return kind(stored)
+    except ValueError:
+        return kind[stored]
+
+
 def _construct(stored: str, kind: type) -> object:
     return kind(stored)
 
@@ -65,6 +77,7 @@ _FORMS: dict[type, tuple[Hook, Hook]] = {
     date: (date.isoformat, lambda stored, _: date.fromisoformat(stored)),
     time: (time.isoformat, lambda stored, _: time.fromisoformat(stored)),
     timedelta: (lambda value: [value.days, value.seconds, value.microseconds], lambda stored, _: timedelta(*stored)),
+    Enum: (_write_enum, _read_enum),
     Decimal: (str, _construct),
     UUID: (str, _construct),
     PurePath: (str, _construct),
@@ -72,7 +85,7 @@ _FORMS: dict[type, tuple[Hook, Hook]] = {
 }
 
 
-def _add_collections(converter: Converter) -> None:
+def _add_collections(converter: Converter, is_ours: Callable[[Any], bool]) -> None:
     def read_list(hint: Any) -> Hook:
         read = list_structure_factory(hint, converter)
 
@@ -89,11 +102,11 @@ def _add_collections(converter: Converter) -> None:
         return lambda items: list(map(item_hook(), items))
 
     def is_list(hint: Any) -> bool:
-        return get_origin(hint) is list
+        return get_origin(hint) is list and is_ours(hint)
 
     def has_scalar_keys(hint: Any) -> bool:
         is_mapping = get_origin(hint) in (dict, abc.Mapping, abc.MutableMapping)
-        return is_mapping and next(iter(get_args(hint)), Any) not in (str, Any)
+        return is_mapping and next(iter(get_args(hint)), Any) not in (str, Any) and is_ours(hint)
 
     def read_mapping(stored: dict[str, object], hint: Any) -> object:
         key_type, value_type = get_args(hint)
@@ -136,12 +149,21 @@ def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
 
     A `detailed` one names the field that it cannot read, and is slower.
     """
-    untouched = Converter()
-    base = given or untouched
+    base = given or Converter()
     converter = base.copy(unstruct_collection_overrides={abc.Set: list, deque: list}, detailed_validation=detailed)
 
     def is_ours(kind: Any) -> bool:
-        return bool(base.get_unstructure_hook(kind) == untouched.get_unstructure_hook(kind))
+        if given is None:
+            return True
+        try:
+            hook = given.get_unstructure_hook(kind, cache_result=False)
+        except Exception:
+            return True
+        if hook is str and isinstance(kind, type) and issubclass(kind, PurePath):  # cattrs' own choice.
+            return True
+        return str(getattr(hook, "__module__", "builtins") or "cattrs").startswith("cattrs")
+
+    converter._union_struct_registry.update(base._union_struct_registry)  # `copy` leaves these hooks behind.
 
     for scalar in filter(is_ours, (str, int)):
         converter.register_structure_hook(scalar, _read_scalar)
@@ -149,6 +171,6 @@ def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
         converter.register_unstructure_hook(kind, _FORMS[kind][0])
         converter.register_structure_hook(kind, _FORMS[kind][1])
     configure_union_passthrough(str | bool | int | float | None, converter)
-    _add_collections(converter)
+    _add_collections(converter, is_ours)
     _add_classes(converter, is_ours)
     return converter

@@ -36,6 +36,7 @@ def _runs_no_code(cls: Any) -> bool:
     return (
         generated is not None
         and generated.co_filename.startswith(("<attrs", "<string"))
+        and generated.co_argcount + generated.co_kwonlyargcount == 1 + len(record_fields(cls))  # No InitVar.
         and not any(hasattr(cls, hook) for hook in ("__attrs_pre_init__", "__attrs_post_init__", "__post_init__"))
         and all(
             field.init and not getattr(field, "validator", None) and not getattr(field, "converter", None)

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable
 from functools import lru_cache
-from typing import Any, get_origin, get_type_hints
+from typing import Any, ForwardRef, Literal, get_args, get_origin, get_type_hints
 
 import attrs
 
@@ -34,11 +34,38 @@ def _field_hints(cls: Any) -> dict[str, Any]:
     """The stored fields of a record or a model, with their annotations."""
     if is_model(cls):
         return {name: field.annotation for name, field in cls.model_fields.items() if not field.exclude}
-    try:
-        hints = get_type_hints(cls)
-    except NameError:  # A local class: cattrs manages if `attrs.resolve_types` was called on it.
-        hints = {}
-    return {field.name: hints.get(field.name) or field.type or Any for field in record_fields(cls)}
+    return {field.name: _bare(field.type or Any) for field in record_fields(cls)}
 
 
 field_hints: Callable[[Any], dict[str, Any]] = lru_cache(maxsize=1024)(_field_hints)
+
+
+def _bare(hint: Any) -> Any:
+    return hint.__origin__ if hasattr(hint, "__metadata__") else hint
+
+
+def _is_quoted(hint: Any) -> bool:
+    arguments = () if get_origin(hint) is Literal else get_args(_bare(hint))
+    return isinstance(hint, str | ForwardRef) or any(map(_is_quoted, arguments))
+
+
+def resolve_annotations(hint: Any, seen: set[type]) -> None:
+    """Replace quoted annotations in every record below `hint`, as `attrs.resolve_types` does. Raises `NameError`.
+
+    cattrs would do it only for those that are quoted as a whole, not for `list["Item"]`.
+    """
+    cls = get_origin(hint) or hint
+    if is_record(cls) and cls not in seen:
+        seen.add(cls)
+        fields = record_fields(cls)
+        if quoted := [field for field in fields if _is_quoted(field.type)]:
+            try:
+                hints = get_type_hints(cls, include_extras=True)
+            except NameError:  # A class that is defined in a function may still refer to itself.
+                hints = get_type_hints(cls, localns={each.__name__: each for each in seen}, include_extras=True)
+            for field in quoted:
+                object.__setattr__(field, "type", hints.get(field.name, field.type))
+        for field in fields:
+            resolve_annotations(field.type, seen)
+    for argument in get_args(hint):
+        resolve_annotations(argument, seen)

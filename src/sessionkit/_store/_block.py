@@ -1,12 +1,14 @@
 """The life of a block: hold the session, hand it out, then commit or roll back, and let go."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, Generic
 
 from .._errors import Reason, SessionError, not_found
 from .._values import S
-from ..backends._interface import READER, WRITER, Claim, Commit, Key, Tallies
+from ..backends._interface import READER, WRITER, Claim, Commit, Key
 from ._core import Core
 from ._drivers import Driver, Scope
 from ._holds import Hold
@@ -32,6 +34,14 @@ def current_session() -> Session[Any]:
             + REVERSED_DECORATORS
         )
     return session
+
+
+@contextmanager
+def _keeping_the_first_error() -> Iterator[None]:
+    try:
+        yield
+    except SessionError as error:
+        log.info("Releasing a session after a failed block did not succeed: %s", error)
 
 
 class Block(Scope[Session[S]], Generic[S]):
@@ -74,7 +84,8 @@ class Block(Scope[Session[S]], Generic[S]):
             try:
                 session = self._session = Session(core, self._key, opened, self._readonly)
             except BaseException:
-                await self._roll_back(io, Commit({}))
+                with _keeping_the_first_error():
+                    await core.holds.release(io, self._hold)
                 raise
         except BaseException:
             self._is_entered = False
@@ -84,17 +95,20 @@ class Block(Scope[Session[S]], Generic[S]):
         return session
 
     async def _exit(self, io: Driver, error: BaseException | None) -> None:
-        session = self._session
+        session, resources = self._session, self._core.upkeep.resources
         session._is_open = False
         if _innermost.get() is session:
             _innermost.set(session._outer)
+        if session._used:
+            session._discarded += resources.leave(session._used, session._opened.uid)
         try:
+            if session._is_deleted:  # Their closers may need the workspace.
+                await resources.close(io, session._discarded)
             await (self._commit(io) if error is None else self._fail(io, error))
         finally:
             self._is_entered = False
-            if session._used or session._discarded:
-                resources = self._core.upkeep.resources
-                await resources.close(io, session._discarded + resources.leave(session._used, session._opened.uid))
+            if session._discarded:
+                await resources.close(io, session._discarded)
 
     async def _commit(self, io: Driver) -> None:
         session = self._session
@@ -103,13 +117,9 @@ class Block(Scope[Session[S]], Generic[S]):
         except BaseException as error:
             await self._fail(io, error)
             raise
-        outcome = await self._core.holds.release(io, self._hold, commit)
-        if isinstance(outcome, Reason):
-            # Only a read-only block can lose its session without harm, and only if it has nothing to add.
-            if not self._readonly or commit.turns or commit.changes:
-                raise not_found(session.id, outcome)
-        elif outcome:
-            session._opened.tallies = outcome
+        # Only a read-only block can lose its session without harm, and only if it has nothing to add.
+        if (ending := await self._release(io, commit)) and (not self._readonly or commit.turns or commit.changes):
+            raise not_found(session.id, ending)
         if self._editing is not None:
             self._editing._catch_up(session, commit.state or session._opened.state)
 
@@ -117,17 +127,18 @@ class Block(Scope[Session[S]], Generic[S]):
         session = self._session
         if self._failure_tally and isinstance(error, Exception):
             session._tallies[self._failure_tally] = session._tallies.get(self._failure_tally, 0) + 1
-        if session._clears != session._opened.clears:
-            self._core.upkeep.resources.undo_clear(session._opened.uid, session._opened.clears)
+        if session._clears != session._opened.clears:  # What was built since belongs to a state that is gone.
+            session._discarded += self._core.upkeep.resources.retire_sessions([session._opened.uid])
         session._is_deleted = self._ends_on_failure
-        if totals := await self._roll_back(io, Commit(session._tallies, delete=self._ends_on_failure)):
-            session._opened.tallies = totals
+        with _keeping_the_first_error():
+            await self._release(io, Commit(session._tallies, delete=self._ends_on_failure))
 
-    async def _roll_back(self, io: Driver, commit: Commit) -> Tallies | None:
-        """Let go without hiding the exception that is under way."""
-        try:
-            outcome = await self._core.holds.release(io, self._hold, commit)
-        except SessionError as error:
-            log.info("Releasing a session after a failed block did not succeed: %s", error)
-            return None
-        return None if isinstance(outcome, Reason) else outcome
+    async def _release(self, io: Driver, commit: Commit) -> Reason | None:
+        """Let go, and note what the backend tells. Return why the session was gone, if it was."""
+        outcome = await self._core.holds.release(io, self._hold, commit)
+        if isinstance(outcome, Reason):
+            self._session._is_deleted = True
+            return outcome
+        if outcome:
+            self._session._opened.tallies = (self._editing or self._session)._opened.tallies = outcome
+        return None

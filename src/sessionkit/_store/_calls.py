@@ -34,6 +34,7 @@ class AsyncStore(Generic[S]):
 
     def __init__(self, core: Core, scope: str | None, driver: Callable[[], Driver]) -> None:
         self._core, self._steps, self._driver = core, core.steps, driver
+        self.config = core.config
         self._namespace = core.steps.namespace
         self._scope = scope  # Whose sessions are counted and listed. None is everybody's.
         self._owner = scope or NO_OWNER
@@ -42,7 +43,7 @@ class AsyncStore(Generic[S]):
         with self._driver() as io:
             return await self._steps.run(io, step, *arguments)
 
-    async def _read(self, session_id: str, turns: int | None, *, whole: bool = False) -> Contents | None:
+    async def _read(self, session_id: str, turns: int, *, whole: bool = False) -> Contents | None:
         return await self._step(self._namespace.read, (self._owner, checked_id(session_id)), turns, whole, whole)
 
     async def _write(self, claim: Claim, commit: Commit) -> None:

@@ -5,6 +5,7 @@ import atexit
 import logging
 import os
 import threading
+from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import Any
@@ -24,7 +25,7 @@ def _yielded(name: str, value: object) -> Any:
     return value
 
 
-class Closer:
+class Closer(ABC):
     def __init__(self, name: str) -> None:
         self._name = name
 
@@ -35,14 +36,11 @@ class Closer:
     def _report(self) -> None:
         log.exception("Closing the live object %s failed", self._name)
 
-    def start(self) -> None:
-        """Close, as far as that takes no waiting for an event loop."""
-
-    async def close(self, io: Driver) -> None:
-        await io.call(None, self.start)
+    @abstractmethod
+    async def close(self, io: Driver) -> None: ...
 
     def close_at_exit(self) -> None:
-        self.start()
+        run(self.close(BLOCKING))
 
 
 class GeneratorCloser(Closer):
@@ -52,7 +50,10 @@ class GeneratorCloser(Closer):
         _unclosed[self] = None
         return value
 
-    def start(self) -> None:
+    async def close(self, io: Driver) -> None:
+        await io.call(None, self._finish)
+
+    def _finish(self) -> None:
         if self._take_turn():
             try:
                 next(self._generator, None)
@@ -107,15 +108,12 @@ class AsyncCloser(Closer):
         for waiter in waiters:
             waiter.set()
 
-    def start(self) -> None:
+    async def close(self, io: Driver) -> None:
         try:
             self._loop.call_soon_threadsafe(self._wanted.set)
         except RuntimeError:
             if self._take_turn():
                 log.warning("The live object %s cannot be closed: the loop that built it is gone", self._name)
-
-    async def close(self, io: Driver) -> None:
-        self.start()
         task = current_task()
         would_stall = task is not None and task.get_loop() is self._loop and (io.blocks or task is self._task)
         done = io.signal()
@@ -126,7 +124,7 @@ class AsyncCloser(Closer):
         await io.outlast(done, _PATIENCE)
 
     def close_at_exit(self) -> None:
-        run(self.close(BLOCKING))
+        super().close_at_exit()
         if not (self._loop.is_running() or self._loop.is_closed()):
             self._loop.run_until_complete(self._task)
 

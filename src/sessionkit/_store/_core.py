@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 from .. import _arguments
 from .._config import SessionConfig
 from .._state._codec import Codec
-from ._drivers import Driver
+from ._drivers import Driver, T
 from ._holds import Holds
 from ._steps import Steps
 from ._upkeep import Upkeep
@@ -19,9 +20,15 @@ class Core:
         self.config, self.codec, self.steps, self.upkeep = config, codec, steps, upkeep
         self.holds = Holds(steps, upkeep)
         self.on_close: list[Callable[[], object]] = []
+        self._companions: dict[object, Any] = {}
         self._lock_timeout = _arguments.seconds("lock_timeout", config.lock_timeout)
         self._owns_backend = owns_backend
         self._closing = threading.Lock()
+
+    def companion(self, kind: Callable[["Core"], T]) -> T:
+        """The one instance of a class from a higher layer that belongs to this store."""
+        found: T = self._companions.get(kind) or self._companions.setdefault(kind, kind(self))
+        return found
 
     def timeout(self, given: _arguments.Duration | None) -> float:
         return self._lock_timeout if given is None else _arguments.seconds("timeout", given)

@@ -70,10 +70,10 @@ class Holds(ForkAware):
         self._steps = steps
         self._upkeep = upkeep
         self._retries = Ticker("releases", self._retry_releases, 0.25)
-        self.after_fork_in_child()
+        self._after_fork_in_child()
         forks.add(self)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._lines: dict[tuple[Key, str, str | None], list[Hold]] = {}
         self._holds: set[Hold] = set()
@@ -93,7 +93,9 @@ class Holds(ForkAware):
                 self._check_turn(hold)
             opened = await self._ask(io, hold, deadline)
             claim.uid = opened.uid
-            if hold.removed and name != WRITER:  # `on_end` never runs under a writing lock.
+            if hold.removed and name == WRITER:  # `on_end` must wait until the lock is free.
+                await self._upkeep.close_live_objects(io, hold.removed)
+            elif hold.removed:
                 await self._announce(io, hold)
         except BaseException as error:
             await self._withdraw(io, hold, error)

@@ -3,12 +3,13 @@
 import inspect
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
-from copy import copy
 from functools import update_wrapper
+from itertools import count
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .. import _arguments
 from .._errors import SessionError
+from .._state._shapes import field_hints, is_model, is_record, record_fields
 from ._closers import AsyncCloser, GeneratorCloser
 from ._core import Core
 from ._drivers import BLOCKING, Awaiting, Driver, current_task, run
@@ -18,6 +19,22 @@ from ._session import Session
 P = ParamSpec("P")
 V = TypeVar("V")
 R = TypeVar("R")
+
+
+_serials = count()
+
+
+def _as_it_is_now(value: Any, depth: int = 20) -> Any:
+    """Copy plain data, since part of the state may be changed in place before the next call. Keep other objects."""
+    kind = type(value)
+    if depth and kind in (list, tuple, set):
+        return kind(_as_it_is_now(item, depth - 1) if kind is not set else item for item in value)
+    if depth and kind is dict:
+        return {key: _as_it_is_now(item, depth - 1) for key, item in value.items()}
+    if depth and (is_record(kind) or is_model(kind)) and kind.__hash__ is None:
+        names = field_hints(kind) if is_model(kind) else (field.name for field in record_fields(kind))
+        return kind, [_as_it_is_now(getattr(value, name, None), depth - 1) for name in names]
+    return value
 
 
 def _are_equal(left: dict[str, Any], right: dict[str, Any]) -> bool:
@@ -64,15 +81,17 @@ class Live(Generic[P, V, R]):
         self._check(session)
         resource = Resource(value, self._bind(session, args, kwargs), session._clears)
         with self._resources.lock:
-            displaced = self._shelf.make_room(session._opened.uid) + self._install(session, resource)
-        session._discard(displaced)
+            if (current := self._current(session)) and current.value is value:  # Replacing it would close it.
+                current.arguments = resource.arguments
+                self._use(session, current)
+            else:
+                session._discarded += self._shelf.make_room(session._opened.uid) + self._install(session, resource)
 
     def drop(self, session: Session[Any]) -> None:
-        """Forget the session's value. It is closed as soon as no block uses it."""
+        """Forget the session's value. It is closed once no open block has used it."""
         self._check(session)
         with self._resources.lock:
-            dropped = self._shelf.retire([session._opened.uid])
-        session._discard(dropped)
+            session._discarded += self._shelf.retire([session._opened.uid])
 
     def _check(self, session: Session[Any]) -> None:
         if not isinstance(session, Session):
@@ -84,9 +103,7 @@ class Live(Generic[P, V, R]):
     def _bind(self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(session, *args, **kwargs)
         bound.apply_defaults()
-        # Copied, because a list from the state may be changed in place before the next call.
-        given = list(bound.arguments.items())[1:]
-        return {name: copy(value) if type(value) in (list, dict, set) else value for name, value in given}
+        return {name: _as_it_is_now(value) for name, value in list(bound.arguments.items())[1:]}
 
     def _current(self, session: Session[Any]) -> Resource | None:
         resource = self._shelf.resources.get(session._opened.uid)
@@ -106,7 +123,7 @@ class Live(Generic[P, V, R]):
 
     def _install(self, session: Session[Any], resource: Resource) -> list[Resource]:
         replaced = self._shelf.retire([session._opened.uid])
-        self._shelf.resources[session._opened.uid] = resource
+        self._shelf.resources[session._opened.uid], resource.serial = resource, next(_serials)
         self._use(session, resource)
         self._core.upkeep.sweeper.start()
         return replaced
@@ -162,6 +179,8 @@ class Live(Generic[P, V, R]):
         elif self._is_async and inspect.isasyncgen(made):
             keeper = resource.closer = AsyncCloser(self._name)
             resource.value = await keeper.open(made, forget)
+        elif type(made).__module__ == "contextlib" and hasattr(made, "gen"):
+            raise TypeError(f"The live object {self._name} is closed by the store. Remove its @contextmanager.")
         else:
             resource.value = await made if self._is_async else made
 

@@ -23,6 +23,7 @@ class Resource:
     arguments: dict[str, Any]
     clears: int
     closer: Closer | None = None
+    serial: int = 0  # In the order in which builds finished.
     last_used: int = 0
     users: int = 0
     is_retired: bool = False
@@ -72,7 +73,7 @@ class Resources(ForkAware):
         self.shelves: list[Shelf] = []
         forks.add(self)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self.lock = threading.RLock()
         for shelf in self.shelves:
             shelf.resources, shelf.builds = OrderedDict(), {}
@@ -106,13 +107,6 @@ class Resources(ForkAware):
 
         return self._retire(lambda shelf: (uid for uid in uids if is_stale(uid, shelf.resources.get(uid))))
 
-    def undo_clear(self, uid: str, clears: int) -> None:
-        """A clear was rolled back: what was built after it belongs to the session as it was."""
-        with self.lock:
-            for shelf in self.shelves:
-                if resource := shelf.resources.get(uid):
-                    resource.clears = clears
-
     def leave(self, used: Mapping[Resource, Shelf], uid: str) -> list[Resource]:
         """A block has ended. Idle time counts from here."""
         with self.lock:
@@ -121,9 +115,10 @@ class Resources(ForkAware):
                 resource.last_used = self.now()
                 if shelf.resources.get(uid) is resource:
                     shelf.resources.move_to_end(uid)
-            return [resource for resource in reversed(list(used)) if resource.is_retired and not resource.users]
+            return [resource for resource in used if resource.is_retired and not resource.users]
 
     async def close(self, io: Driver, resources: Iterable[Resource]) -> None:
-        for resource in resources:
+        # The latest first: one that was built from another may need it to close.
+        for resource in sorted(resources, key=lambda each: -each.serial):
             if resource.closer is not None:
                 await resource.closer.close(io)

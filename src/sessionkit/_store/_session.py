@@ -39,7 +39,7 @@ class Session(Generic[S]):
         self._clears = opened.clears
         self._is_deleted = False
         self._used: dict[Resource, Shelf] = {}
-        self._discarded: list[Resource] = []
+        self._discarded: list[Resource] = []  # To close when the block ends.
         self._outer: Session[Any] | None = None
         self._is_open = True
 
@@ -133,7 +133,7 @@ class Session(Generic[S]):
         self._check_writable()
         self._state = self._core.codec.fresh()
         self._turns, self._changes, self._clears = [], [], self._opened.clears + 1
-        self._discard(self._core.upkeep.resources.retire_sessions([self._opened.uid]))
+        self._discarded += self._core.upkeep.resources.retire_sessions([self._opened.uid])
 
     def delete(self) -> None:
         """End the session when the block commits."""
@@ -177,13 +177,6 @@ class Session(Generic[S]):
         if self._readonly:
             raise StateError(_READ_ONLY)
 
-    def _discard(self, resources: list[Resource]) -> None:
-        """Begin to close live objects from code that cannot await. The block's exit waits for the rest."""
-        self._discarded += resources
-        for resource in resources:
-            if resource.closer is not None:
-                resource.closer.start()
-
     def _is_tampered(self) -> bool:
         try:
             return self._was_changed or (
@@ -210,8 +203,7 @@ class Session(Generic[S]):
         """Show what an `edit()` has committed."""
         self._was_changed = self._is_tampered()
         self._state, self._as_read = self._core.codec.decode(state), None
-        self._opened.tallies = edit._opened.tallies
-        self._opened.clears = self._clears = edit._clears
+        self._opened.tallies, self._opened.clears, self._clears = edit._opened.tallies, edit._clears, edit._clears
         if edit._is_deleted:
             self._turns, self._changes = [], []
 

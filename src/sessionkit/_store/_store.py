@@ -50,7 +50,7 @@ class SessionStore(Generic[S]):
             raise TypeError(f"config must be a SessionConfig, not {type(config).__name__}. Pass a class as state=.")
         if workspace_root is not None:
             _arguments.path("workspace_root", workspace_root)
-        _arguments.function("clock", clock)
+        _arguments.clock(clock)
         name, on_end = _arguments.label("namespace", namespace), checked_on_end(on_end)
         codec = Codec(state, migrations, converter, config.max_state_bytes)
         steps = Steps(open_backend(backend), name, config, clock)

@@ -42,17 +42,20 @@ class Upkeep(ForkAware):
         if on_end or workspaces.has_leftovers():
             self.sweeper.start()
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self.is_dormant = self._on_end is not None  # A child that never uses the store must not end its sessions.
 
     def wake(self) -> None:
         self.is_dormant = False
         self.sweeper.start()
 
-    async def after_removal(self, io: Driver, removed: Sequence[Removed]) -> None:
-        """Close the live objects, tell `on_end`, and only then remove the files that either may need."""
+    async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
         if self.resources.exist():
             await self.resources.close(io, self.resources.retire_sessions({each.uid for each in removed}))
+
+    async def after_removal(self, io: Driver, removed: Sequence[Removed]) -> None:
+        """Close the live objects, tell `on_end`, and only then remove the files that either may need."""
+        await self.close_live_objects(io, removed)
         if any(self._on_end or self.workspaces.exists(each.origin, each.uid) for each in removed):
             await io.call(None, self._finish, removed)
 

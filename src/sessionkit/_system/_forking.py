@@ -6,13 +6,13 @@ import weakref
 
 
 class ForkAware:
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         """Come to rest, so that the child gets a consistent copy."""
 
-    def after_fork_in_parent(self) -> None:
-        """Undo `before_fork`."""
+    def _after_fork_in_parent(self) -> None:
+        """Undo `_before_fork`."""
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         """Forget what belongs to the parent."""
 
 
@@ -38,16 +38,16 @@ class ForkWatch:
         self._lock.acquire()
         self._prepared = list(self._members)
         for member in self._prepared:
-            member.before_fork()
+            member._before_fork()
 
     def _resume(self, *, in_child: bool) -> None:
         prepared, self._prepared = self._prepared, []
         self._lock.release()
         for member in prepared:
             if in_child:
-                member.after_fork_in_child()
+                member._after_fork_in_child()
             else:
-                member.after_fork_in_parent()
+                member._after_fork_in_parent()
 
 
 forks = ForkWatch()

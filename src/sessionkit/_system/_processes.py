@@ -9,7 +9,7 @@ import sys
 _LAUNCHERS = frozenset(
     "sh bash dash ash zsh ksh csh tcsh fish nu busybox cmd powershell pwsh env nohup setsid nice timeout stdbuf sudo "  # noqa: SIM905
     "uv uvx pipx poetry pdm hatch pipenv pixi conda mamba micromamba pyenv mise direnv py mcp fastmcp "
-    "npx npm npx-cli npm-cli pnpm pnpx yarn bunx".split()
+    "npx npm npx-cli.js npm-cli.js pnpm pnpm.cjs pnpx yarn yarn.js bunx".split()
 )
 
 
@@ -78,15 +78,16 @@ def is_another(pid: int, started: float | None) -> bool:
 
 def _program(word: str) -> str:
     # npm renames itself to "npm exec ...", and a login shell's name starts with a dash.
-    return os.path.splitext(os.path.basename("npm" if word.startswith("npm ") else word))[0].lstrip("-").lower()
+    return os.path.basename("npm" if word.startswith("npm ") else word).lstrip("-").lower().removesuffix(".exe")
 
 
 def _is_launcher(command: list[str]) -> bool:
     if sys.platform == "win32" and command[1:] == sys.orig_argv[1:]:
         return True  # A virtual environment's python.exe only starts the real one.
-    programs = [_program(word) for word in command[:3] if word not in ("", "-m")] or [""]
-    is_script = programs[0].startswith(("python", "node")) and len(programs) > 1
-    return programs[is_script] in _LAUNCHERS
+    program = _program(command[0]) if command else ""
+    if program.startswith(("python", "node")):
+        program = _program(next((word for word in command[1:] if not word.startswith("-")), ""))
+    return program in _LAUNCHERS
 
 
 def host() -> Process | None:

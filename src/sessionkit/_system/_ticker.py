@@ -17,10 +17,10 @@ class Ticker(ForkAware):
         self.interval = interval
         self._name = f"sessionkit-{name}"
         self._method = weakref.WeakMethod(method)
-        self.after_fork_in_child()
+        self._after_fork_in_child()
         forks.add(self)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._running = self._wanted = self._stopped = False
 

@@ -8,7 +8,6 @@ from contextlib import suppress
 from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .. import _arguments
-from .._errors import SessionError
 from .._store._drivers import Scope
 from .._store._session import Session
 from .._store._store import SessionStore
@@ -19,10 +18,10 @@ from ._caller import Caller, token_owner
 from ._publisher import Publisher
 from ._resolver import Identifier, Resolver
 from ._running import RollBack, check_result, notice_cancellation, run_in_thread
-from ._signature import ToolSignature
+from ._signature import ADDED_CONTEXT, ToolSignature
 from ._sources import by_conversation, by_handle, by_project, by_transport
 from ._tools import Handler, Tools
-from ._visit import Visit, explain
+from ._visit import Visit, explain, session_error_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -100,12 +99,11 @@ class BaseAdapter(ABC, Generic[S]):
         handle, and should return `session.id`.
         """
         patience = self._core.timeout(timeout)
-        if new and self._resolver.argument is None:
+        if new and not self._resolver.has_handles:
             raise TypeError("new=True makes a handle that no call could pass back. Add by_handle to identify.")
 
         def decorate(tool: Callable[..., Any], depth: int = 1) -> Callable[..., Any]:
-            # String annotations may name classes that are local to the function in which the tool is defined.
-            signature = ToolSignature(tool, self.context_type, sys._getframe(depth).f_locals)
+            signature = ToolSignature(tool, self.context_type, sys._getframe(depth))
             is_async = inspect.iscoroutinefunction(tool)
 
             async def handle(caller: Caller, given: object, arguments: dict[str, Any]) -> Any:
@@ -165,17 +163,17 @@ class BaseAdapter(ABC, Generic[S]):
         async def wrapper(*args: Any, **arguments: Any) -> Any:
             if args:
                 arguments.update(zip(signature.positional, args, strict=False))
-            ctx = (
-                arguments.get(signature.context) if signature.context else arguments.pop(signature.given_context, None)
-            )
+            ctx = arguments.get(signature.context) if signature.context else arguments.pop(ADDED_CONTEXT, None)
             if ctx is None:
                 raise TypeError(f"{signature.name} was not called by its server. Call {signature.name}.plain instead.")
             try:
                 return await handler(
                     self._caller_of(ctx), arguments.pop(argument, None) if argument else None, arguments
                 )
-            except SessionError as error:
-                raise self.tool_error(explain(error)) from error
+            except Exception as error:
+                if cause := session_error_in(error):
+                    raise self.tool_error(explain(cause)) from error
+                raise
             finally:
                 await notice_cancellation()
 

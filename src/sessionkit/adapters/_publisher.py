@@ -14,6 +14,7 @@ from .._system._files import digest
 from .._values import moment
 from ..backends._interface import Key, Opened
 from ..status import Status, StatusBoard
+from ..status._status import Withdrawal
 from ._caller import Caller
 
 _REMEMBERED = 1000
@@ -38,20 +39,22 @@ class Publisher:
     def publish(self, caller: Caller, key: Key, opened: Opened | None) -> None:
         """Publish a session's tallies, or with `None` that it has ended."""
         root, host_pid, host_started = self._place if caller.local else (None, None, None)
-        tallies = opened.tallies if opened else {}
         # Only a handle is unique everywhere. Two windows that both use the name "default" need a file each.
-        name = key[1] if HANDLE.fullmatch(key[1]) else json.dumps([*key, root, host_pid])
+        name = digest(key[1] if HANDLE.fullmatch(key[1]) else json.dumps([*key, root, host_pid]))
+        if opened is None:
+            self._board.publish(Withdrawal(session_id=name, project_root=root))
+            return
         status = Status(
-            session_id=digest(name),
+            session_id=name,
             project_root=root,
-            started_at=moment(opened.created_at) if opened else None,
-            counters=_tallies.of_kind(_tallies.COUNTER, tallies),
-            alerts=_tallies.of_kind(_tallies.ALERT, tallies),
+            started_at=moment(opened.created_at),
+            counters=_tallies.of_kind(_tallies.COUNTER, opened.tallies),
+            alerts=_tallies.of_kind(_tallies.ALERT, opened.tallies),
             host_pid=host_pid,
             host_started=host_started,
         )
         with self._lock:
-            if opened is None or self._is_latest(opened.uid, tallies.get(_tallies.TOOL_CALLS, 0)):
+            if self._is_latest(opened.uid, opened.tallies.get(_tallies.TOOL_CALLS, 0)):
                 self._board.publish(status)
 
     def _is_latest(self, uid: str, calls: float) -> bool:

@@ -1,7 +1,6 @@
 """From a caller and the `<noun>_id` argument to one session, and what to tell the model when there is none."""
 
-import threading
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Iterable
 from string import whitespace
 from typing import NamedTuple
@@ -14,8 +13,9 @@ from .._store._ids import HANDLE, MAX_LENGTH, checked_id
 from .._system._files import digest
 from ..backends._interface import NO_OWNER, Key
 from ._caller import Caller
-from ._seats import seats_of
-from ._sources import Source, by_handle, by_name, by_project
+from ._makers import Makers
+from ._seats import Seats
+from ._sources import Source, by_handle, by_name, by_project, by_user
 
 Identifier = Callable[[Caller], str | None]
 
@@ -25,8 +25,7 @@ _WRAPPING = whitespace + "\"'`\u2018\u2019\u201c\u201d\u00a0"
 
 class Target(NamedTuple):
     key: Key
-    create: bool
-    is_handle: bool = False
+    create: bool  # False for a handle.
 
 
 def _fitted(prefix: str, text: str) -> str:
@@ -55,31 +54,6 @@ def _as_sources(identify: Iterable[Identifier]) -> list[Source]:
     return sources
 
 
-class _Makers:
-    """The callers who have a handle that they could forget to pass. The oldest handles are dropped."""
-
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
-        self._lock = threading.Lock()
-        self._by_handle: OrderedDict[str, Key] = OrderedDict()
-        self.handles: Counter[Key] = Counter()
-
-    def add(self, handle: str, maker: Key) -> None:
-        with self._lock:
-            self._by_handle[handle] = maker
-            self.handles[maker] += 1
-            oldest = next(iter(self._by_handle))
-        if len(self._by_handle) > self._limit:
-            self.discard(oldest)
-
-    def discard(self, handle: str) -> None:
-        with self._lock:
-            if maker := self._by_handle.pop(handle, None):
-                self.handles[maker] -= 1
-                if not self.handles[maker]:
-                    del self.handles[maker]
-
-
 class Resolver:
     def __init__(self, core: Core, noun: str, identify: Iterable[Identifier], owner: Identifier) -> None:
         if not (_arguments.text("noun", noun).isascii() and noun.isidentifier() and noun[0].isalpha()):
@@ -94,8 +68,8 @@ class Resolver:
             else f"A name of your choice for the {noun}. Leave it out to use the default one."
         )
         self.creators: dict[str, None] = {}  # The tools that hand out handles.
-        self.makers = _Makers(max(1000, core.config.max_sessions))
-        self._seats = seats_of(core)
+        self.makers = core.companion(Makers)
+        self._seats = core.companion(Seats)
 
     def owner_of(self, caller: Caller) -> str:
         owner = _answer("owner", self._owner(caller)) or NO_OWNER
@@ -105,13 +79,17 @@ class Resolver:
         owner, argument = self.owner_of(caller), None if given is None else self._understood(given)
         if (target := await self.find(io, caller, owner, argument)) is None:
             raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._how_to_start()}")
+        if target.create and await self.makers.forgot(io, target.key):
+            raise InvalidSessionId(
+                f"Pass the {self.argument} that you were given. If you have lost it: {self._how_to_start()}"
+            )
         return target
 
     async def find(self, io: Driver, caller: Caller, owner: str, argument: str | None = None) -> Target | None:
         for source in self._sources:
             text = source.pick(caller, owner or None)
             if source is by_handle and argument:
-                return Target((owner, argument), create=False, is_handle=True)
+                return Target((owner, argument), create=False)
             if source is by_name and (text or argument):
                 if text is None:
                     raise InvalidSessionId(
@@ -124,7 +102,7 @@ class Resolver:
                     if source is by_project
                     else _fitted(f"@{source.name}", text)
                 )
-                return Target((owner, found), create=(owner, found) not in self.makers.handles)
+                return Target((owner, found), create=True)
         return None
 
     def _understood(self, given: object) -> str | None:
@@ -148,15 +126,13 @@ class Resolver:
 
     def _how_to_start(self) -> str:
         if not self.has_handles:
-            return "Sign in, or connect with a client that identifies its conversation, and call again."
+            if self.has_names or by_user in self._sources:
+                return "Sign in, and call again."
+            known = ", ".join(each.name for each in self._sources)
+            return f"Connect with a client that this server can identify ({known})."
         tools = " or ".join(self.creators or [f"create_{self.noun}"])
         return f"Call {tools}, and pass the {self.argument} that it returns with every call."
 
     def missing(self, target: Target, reason: Reason) -> SessionNotFound:
-        if target.is_handle:
-            message = f"This {self.noun} {FATES[reason]}. {self._how_to_start()}"
-        elif target.create:
-            message = f"This {self.noun} {FATES[reason]}. Call again to start a new one."
-        else:
-            message = f"Pass the {self.argument} that you were given. If you have lost it: {self._how_to_start()}"
-        return SessionNotFound(message, reason)
+        advice = "Call again to start a new one." if target.create else self._how_to_start()
+        return SessionNotFound(f"This {self.noun} {FATES[reason]}. {advice}", reason)

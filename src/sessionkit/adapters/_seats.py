@@ -11,7 +11,6 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from .._errors import BackendError
 from .._store._core import Core
@@ -41,15 +40,15 @@ def _read(path: Path) -> _Record | None:
 
 
 class Seats(ForkAware):
-    """This process's seat in one store, for each owner."""
+    """This process's seat in one store, for each owner. The store's adapters share it: they are one server."""
 
     def __init__(self, core: Core) -> None:
         self._steps = core.steps
-        self.after_fork_in_child()
+        self._after_fork_in_child()
         forks.add(self)
         core.on_close.append(self._leave)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._lock = threading.Lock()
         self._taken: dict[str, str] = {}
         self._presences: list[Presence] = []
@@ -107,11 +106,3 @@ class Seats(ForkAware):
         steps = self._steps
         found = run(steps.run(BLOCKING, steps.namespace.read, (owner, _session_id(seat)), 0, False, False))
         return None if found is None else found.summary.last_active
-
-
-_by_store: WeakKeyDictionary[Core, Seats] = WeakKeyDictionary()
-
-
-def seats_of(core: Core) -> Seats:
-    """Adapters on one store belong to one server, so they share its seat."""
-    return _by_store.get(core) or _by_store.setdefault(core, Seats(core))

@@ -56,7 +56,7 @@ class Tools:
         template.__doc__, template.__annotations__ = description, {"return": result}
         if kind == "create":
             self._resolver.creators = {name: None} | self._resolver.creators
-        signature = ToolSignature(template, self._adapter.context_type, {})
+        signature = ToolSignature(template, self._adapter.context_type)
         return self._adapter._expose(signature, handler, takes_id=kind == "end")
 
     async def _create(self, caller: Caller, *_: object) -> dict[str, str]:

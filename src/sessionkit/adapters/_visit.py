@@ -20,6 +20,13 @@ if TYPE_CHECKING:
 log = logging.getLogger("sessionkit")
 
 
+def session_error_in(error: BaseException | None) -> SessionError | None:
+    """The error itself, or the first in a task group's, if that holds no other kind."""
+    while isinstance(error, ExceptionGroup) and error.split(SessionError)[1] is None:
+        error = error.exceptions[0]
+    return error if isinstance(error, SessionError) else None
+
+
 def explain(error: SessionError) -> str:
     """Return what the model may be told. Paths and addresses go to the log instead."""
     if not isinstance(error, BackendError):
@@ -55,30 +62,32 @@ class Visit(Scope[Session[S]], Generic[S]):
         self.block: Block[S]
 
     async def _enter(self, io: Driver) -> Session[S]:
-        resolver = self._resolver
         try:
-            if self._new:
-                owner = resolver.owner_of(self._caller)
-                self._maker = await resolver.find(io, self._caller, owner)
-                target = Target((owner, new_handle()), create=True, is_handle=True)
-            else:
-                target = await resolver.resolve(io, self._caller, self._given)
-        except SessionError as error:
-            self._raise(error)
-        block = Block[S](self._adapter._core, target.key, self._timeout, create=target.create, readonly=self._readonly)
-        block._ends_on_failure = self._new
-        try:
-            session = await block._enter(io)
-        except SessionNotFound as error:
-            self._raise(resolver.missing(target, error.reason))
-        except StateError as error:
-            self._raise(StateError(f"{error} To end it, call end_{resolver.noun}."))
+            session = await self._open(io)
         except SessionError as error:
             self._raise(error)
         if self._counts:
-            session._tallies[TOOL_CALLS], block._failure_tally = 1, TOOL_ERRORS
-        self.block, self._target = block, target
+            session._tallies[TOOL_CALLS], self.block._failure_tally = 1, TOOL_ERRORS
         return session
+
+    async def _open(self, io: Driver) -> Session[S]:
+        resolver = self._resolver
+        if self._new:
+            owner = resolver.owner_of(self._caller)
+            self._maker = await resolver.find(io, self._caller, owner)
+            target = Target((owner, new_handle()), create=True)
+        else:
+            target = await resolver.resolve(io, self._caller, self._given)
+        block: Block[S] = Block(
+            self._adapter._core, target.key, self._timeout, create=target.create, readonly=self._readonly
+        )
+        self.block, self._target, block._ends_on_failure = block, target, self._new
+        try:
+            return await block._enter(io)
+        except SessionNotFound as error:
+            raise resolver.missing(target, error.reason) from None
+        except StateError as error:
+            raise StateError(f"{error} To end it, call end_{resolver.noun}.") from error
 
     async def _exit(self, io: Driver, error: BaseException | None) -> None:
         try:
@@ -89,8 +98,8 @@ class Visit(Scope[Session[S]], Generic[S]):
             self._raise(failure)
         finally:
             self._report(self.block._session)
-        if self._unmask and isinstance(error, SessionError):
-            self._raise(error)
+        if self._unmask and (cause := session_error_in(error)):
+            self._raise(cause)
 
     def _report(self, session: Session[Any]) -> None:
         if session._is_deleted and self._new:

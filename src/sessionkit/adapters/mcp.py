@@ -20,13 +20,22 @@ _PACKAGE = "mcp.server.mcpserver" if _IS_SDK_2 else "mcp.server.fastmcp"
 _INVALID_PARAMS = -32602
 
 
+def _serves_http(ctx: Any) -> bool:
+    """If so, a `server.call_tool()` from a route or from another tool may be on anybody's behalf."""
+    try:
+        return (ctx.mcp_server if _IS_SDK_2 else ctx.fastmcp).session_manager is not None
+    except (RuntimeError, ValueError):
+        return False
+
+
 class SessionAdapter(BaseAdapter[S]):
     """Sessions for `MCPServer` (`FastMCP` in SDK 1) and, through `open`, for the low-level `Server`."""
 
     context_type = import_module(_PACKAGE).Context
 
     def caller(self, ctx: Any) -> Caller:
-        return caller_from(self._request_context(ctx))
+        context = self._request_context(ctx)
+        return caller_from(context, may_be_local=context is not None or not _serves_http(ctx))
 
     def tool_error(self, message: str) -> Exception:
         error: Exception = import_module(f"{_PACKAGE}.exceptions").ToolError(message)

@@ -151,8 +151,8 @@ class Namespace(ABC):
         """Remove up to `limit` expired sessions. Return how many."""
 
     @abstractmethod
-    def read(self, key: Key, turns: int | None, changes: bool, state: bool, now: int) -> Contents | None:
-        """Return the last `turns` turns (all for None) and, on request, the changes, and the state with the tallies."""
+    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
+        """Return the last `turns` turns and, on request, the changes, and the state with the tallies."""
 
     @abstractmethod
     def listing(self, owner: str | None, limit: int, offset: int, now: int) -> list[Summary]:
@@ -184,7 +184,7 @@ class Backend(ForkAware, ABC):
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self._location}>"
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._start_afresh()
 
     def _start_afresh(self) -> None:

@@ -166,14 +166,14 @@ class MemoryBackend(Backend):
         self._tables: dict[str, _MemoryTable] = {}
         forks.add(self)
 
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         self._lock.acquire()
 
-    def after_fork_in_parent(self) -> None:
+    def _after_fork_in_parent(self) -> None:
         self._lock.release()
 
-    def after_fork_in_child(self) -> None:
-        super().after_fork_in_child()
+    def _after_fork_in_child(self) -> None:
+        super()._after_fork_in_child()
         self._lock.release()
 
     def _namespace(self, name: str, bounds: Bounds) -> Namespace:

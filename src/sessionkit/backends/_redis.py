@@ -7,7 +7,6 @@ from collections.abc import Callable
 from datetime import timedelta
 from functools import cache, partial
 from hashlib import sha1
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
@@ -73,14 +72,15 @@ class RedisBackend(Backend):
         for name in _REFUSED:
             if options.get(name):
                 raise ValueError(f"{name} cannot be set: sessionkit decodes replies itself and never repeats a write.")
-        self._worker_count = int(options.get("max_connections") or 16)
+        if not (limit := str(options.get("max_connections") or 16)).isdigit():
+            raise ValueError(f"max_connections must be a whole number above zero, not {limit}.")
+        self._worker_count = int(limit) or 16
         self._password = options.get("password")
         try:
             from . import _redis_link
         except ImportError as error:
             raise BackendError("The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra.") from error
-        self._redis: Any = import_module("redis")
-        self._errors = _redis_link.ERRORS
+        self._errors, self._refusal = _redis_link.ERRORS, _redis_link.Refusal
         # Renewing a lease is not among the calls that `max_connections` limits, so a busy store cannot lose one.
         unlimited = {**_DEFAULTS, **client_options, "max_connections": 2**31}
         self._new_link: Callable[[], Any] = partial(
@@ -110,12 +110,8 @@ class RedisBackend(Backend):
             return step(*arguments)
 
     def _run(self, step: str, key: bytes, *arguments: bytes) -> Any:
-        digest, source = _script(step)
         try:
-            try:
-                return self._link.send(b"EVALSHA", digest, b"1", key, *arguments)
-            except self._redis.exceptions.NoScriptError:  # Nothing ran, so this is no repeat.
-                return self._link.send(b"EVAL", source, b"1", key, *arguments)
+            return self._link.run(_script(step), key, *arguments)
         except self._errors as error:
             failure = error
         # Raised out here, so that an error that quotes the password is not even the context.
@@ -133,7 +129,7 @@ class RedisBackend(Backend):
             )
         if "WRONGTYPE" in str(error):
             return damaged("data")
-        if isinstance(error, self._redis.ResponseError):
+        if isinstance(error, self._refusal):
             hint = "Pass cluster=True." if "MOVED" in f"{type(error).__name__.upper()} {error}" else "Check the server."
             return BackendError(f"Redis at {self._location} refused the call: {detail.rstrip('.')}. {hint}")
         message = f"Redis at {self._location} is unavailable: {detail.rstrip('.')}. Try again when it is back."

@@ -80,7 +80,7 @@ class RedisNamespace(Namespace, ForkAware):
         self._renewal = Ticker("leases", self._renew, backend._lease / 4)
         forks.add(self)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._leased = set()
 
     def _run(self, step: str, *payload: bytes, **request: object) -> Any:
@@ -146,12 +146,12 @@ class RedisNamespace(Namespace, ForkAware):
         reply, removed = self._write("prune", owner=owner, limit=limit, now=now)
         return reply[0], removed
 
-    def read(self, key: Key, turns: int | None, changes: bool, state: bool, now: int) -> Contents | None:
+    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
         found = self._run("read", key=_pack_key(key), turns=turns, changes=changes, state=state, now=now)
         if found is None:
             return None
         uid, created_at, last_active, turn_count, next_turn, turn_log, change_log, tallies, stored_state = found
-        if len(turn_log) != (turn_count if turns is None else min(turns, turn_count)):
+        if len(turn_log) != min(turns, turn_count):
             raise damaged("history")
         return Contents(
             Summary(key, created_at, last_active, turn_count),

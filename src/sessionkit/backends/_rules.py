@@ -95,13 +95,13 @@ class Rules(Namespace, Generic[R]):
         with self._table.writing:
             return self._remove_some(self._expired(owner, now), limit, Reason.EXPIRED, removed), removed
 
-    def read(self, key: Key, turns: int | None, changes: bool, state: bool, now: int) -> Contents | None:
+    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
         table = self._table
         with table.reading:
             row = table.get(key)
             if row is None or self._is_expired(row, now):
                 return None
-            last = row.turn_count if turns is None else min(turns, row.turn_count)
+            last = min(turns, row.turn_count)
             return Contents(
                 _summary(row),
                 row.uid,
@@ -194,7 +194,7 @@ class Rules(Namespace, Generic[R]):
     def _settle(self, row: R, now: int, removed: list[Removed]) -> None:
         """End a write: mark the session active and apply the bounds."""
         table = self._table
-        while 0 < self._max_turns < row.turn_count or 0 < self._max_chars < row.chars:
+        while row.turn_count > 1 and (0 < self._max_turns < row.turn_count or 0 < self._max_chars < row.chars):
             row.chars -= table.pop_turn(row)
             row.turn_count -= 1
         table.save(row, now if now > row.last_active else row.last_active)

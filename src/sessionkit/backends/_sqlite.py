@@ -50,15 +50,15 @@ class SQLiteBackend(Backend):
         """A database of this application's own, in the user's state directory."""
         return cls(Path(state_directory(plain_name("name", name)), "sessions.db"), fsync=fsync)
 
-    def before_fork(self) -> None:
+    def _before_fork(self) -> None:
         self._lock.acquire()
         self._close_connection()  # SQLite corrupts a database whose connection crosses a fork.
 
-    def after_fork_in_parent(self) -> None:
+    def _after_fork_in_parent(self) -> None:
         self._lock.release()
 
-    def after_fork_in_child(self) -> None:
-        super().after_fork_in_child()
+    def _after_fork_in_child(self) -> None:
+        super()._after_fork_in_child()
         self._presence = None
         self._lock.release()
 

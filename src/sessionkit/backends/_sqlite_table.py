@@ -21,9 +21,11 @@ _NAMESPACE = """
         (SELECT max(sequence) FROM sessions WHERE namespace = namespaces.id),
         (SELECT min(last_active) FROM sessions WHERE namespace = namespaces.id)
     FROM namespaces WHERE name = ?"""
+# The casts keep one damaged row from failing every call that passes over it.
 _ROWS = """
-    SELECT owner, name, uid, created_at, last_active, claims, next_turn, turn_count, chars, clears,
-        id, sequence, tallies
+    SELECT CAST(owner AS BLOB), CAST(name AS BLOB), CAST(uid AS BLOB), CAST(claims AS BLOB),
+        created_at | 0, max(created_at | 0, last_active | 0), next_turn | 0, turn_count | 0, chars | 0, clears | 0,
+        id, sequence | 0, CAST(tallies AS BLOB)
     FROM sessions"""
 _GET = f"{_ROWS} WHERE namespace = ? AND owner = ? AND name = ?"
 _SAVE = """
@@ -40,8 +42,12 @@ class _Row(Row):
 
 
 def _row(columns: Any) -> _Row:
-    owner, name, uid, created_at, last_active, claims, *rest = columns
-    return _Row((to_text(owner), to_text(name)), uid, created_at, last_active, tuple(claims.split()), *rest)
+    owner, name, uid, claims, created_at, last_active, *rest = columns
+    try:
+        key = to_text(owner), to_text(name)
+    except ValueError:
+        key = owner.decode(errors="replace"), name.decode(errors="replace")
+    return _Row(key, uid.decode("latin-1"), created_at, last_active, tuple(claims.decode("latin-1").split()), *rest)
 
 
 def _entries(part: str, rows: list[Any]) -> list[Entry]:

@@ -18,7 +18,7 @@ from .._system._files import (
     state_directory,
     write_atomically,
 )
-from ._status import Status, from_json, stamped, to_json
+from ._status import Status, Withdrawal, from_json, stamped, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,7 +83,7 @@ class StatusBoard:
         if directory is None:
             parent = os.environ.get("SESSIONKIT_STATUS_DIR")
             directory = os.path.join(parent, app) if parent else os.path.join(state_directory(app), "status")
-        _arguments.function("clock", clock)
+        _arguments.clock(clock)
         self._directory = os.path.abspath(os.path.expanduser(_arguments.path("directory", directory)))
         self._interval, self._clock = _arguments.seconds("interval", interval), clock
         self._tidied_at = float("-inf")
@@ -103,8 +103,10 @@ class StatusBoard:
             paths.append(self._project_path(os.path.abspath(status.project_root)))
         content = to_json(status).encode()
         for path in paths:
-            # The file's time lets readers skip old files unopened.
-            write_atomically(path, content, modified=max(_updated(status), 0))
+            if not isinstance(status, Withdrawal):  # The file's time lets readers skip old files unopened.
+                write_atomically(path, content, modified=max(_updated(status), 0))
+            elif (found := _read(path)) and found.session_id == status.session_id:
+                remove_file(path)
 
     def publish(self, status: Status) -> None:
         """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""

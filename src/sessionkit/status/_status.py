@@ -127,9 +127,13 @@ class Status:
         return min(max(100 * self.counters.get("tokens_saved", 0) / total, 0.0), 100.0) if total > 0 else None
 
 
+class Withdrawal(Status):
+    """Written to a board, it removes that session's files."""
+
+
 def stamped(status: Status, now: float) -> Status:
     fields: dict[str, Any] = {**vars(status), "updated_at": datetime.fromtimestamp(now, UTC)}
-    return status if status.updated_at else Status(**fields)
+    return status if status.updated_at else type(status)(**fields)
 
 
 def to_json(status: Status) -> str:

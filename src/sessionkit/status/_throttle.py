@@ -8,7 +8,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from .._system._forking import ForkAware, forks
-from ._status import Status, stamped
+from ._status import Status, Withdrawal, stamped
 
 log = logging.getLogger("sessionkit")
 
@@ -29,10 +29,10 @@ class Throttle(ForkAware):
     def __init__(self, write: Callable[[Status], None], interval: float, clock: Callable[[], float]) -> None:
         self._write, self._interval, self._clock = write, interval, clock
         self._is_failing = False
-        self.after_fork_in_child()
+        self._after_fork_in_child()
         forks.add(self)
 
-    def after_fork_in_child(self) -> None:
+    def _after_fork_in_child(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._writing = threading.Lock()  # Keeps an older value from landing after a newer one.
         self._slots: dict[str, _Slot] = {}
@@ -46,7 +46,7 @@ class Throttle(ForkAware):
             with self._changed:
                 slot = self._slots.setdefault(status.session_id, _Slot())
                 slot.pending = status
-                if status.alerts != slot.alerts or self._is_over(slot, now):
+                if status.alerts != slot.alerts or isinstance(status, Withdrawal) or self._is_over(slot, now):
                     self._make_due(slot, status, now)
                     self._changed.notify()
                 if not self._has_thread:

@@ -172,7 +172,7 @@ end
 -- Ends a write: marks the session active and applies the bounds.
 local function settle(row)
   local key, owner = row.key, owner_of(row.key)
-  while row.turn_count > 0
+  while row.turn_count > 1
     and (is_over(row.turn_count, bounds.max_turns_per_session) or is_over(row.chars, bounds.max_history_chars)) do
     row.chars, row.turn_count = row.chars - chars_of(call("LPOP", prefix .. "turns:" .. key)), row.turn_count - 1
   end
