@@ -9,7 +9,7 @@ from support.processes import on
 from support.redis_servers import RedisServer
 from support.waiting import free_port, until
 
-from sessionkit import BackendError, SessionStore, StateError
+from sessionkit import BackendError, SessionBusy, SessionStore, StateError
 from sessionkit.backends import RedisBackend
 
 PASSWORD = "hunter2"
@@ -197,3 +197,48 @@ async def test_tls(needs_redis, tmp_path):
     with RedisServer(tmp_path, *tls):
         async with SessionStore(backend=f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}") as store:
             assert [await store.aio.record("s", "q", "a") for _ in range(2)] == [(0, 1), (1, 2)]
+
+
+@on("redis")
+async def test_a_blocking_call_on_a_loop_is_not_stopped_by_that_loops_own_calls(make, place):
+    store = make(backend=place.backend(max_connections=3))
+    await asyncio.gather(*(store.aio.record("s", "q", "a") for _ in range(10)))
+    tasks = [asyncio.create_task(store.aio.record("s", "q", "a")) for _ in range(10)]
+    await asyncio.sleep(0)
+    store.record("s", "q", "a")
+    await asyncio.gather(*tasks)
+    assert len(await store.aio.history("s")) == 21
+
+
+@on("redis")
+async def test_a_lease_is_renewed_while_its_loop_is_blocked_before_the_reply_is_read(make, place):
+    store, rival = make(backend=place.backend(lease=0.5)), make()
+    store.record("s", "q", "a")
+
+    async def update():
+        async with store.open("s") as session:
+            session.state["n"] = 1
+
+    task = asyncio.create_task(update())
+    await asyncio.sleep(0)
+    until(place.claims)
+    with pytest.raises(SessionBusy), rival.open("s", timeout=1.5):
+        pass
+    await task
+
+
+async def test_long_replies_and_flushed_scripts_on_a_loop(server):
+    async with SessionStore(backend=server.url) as store:
+        for size in (10, 6000, 3_000_000):
+            await store.aio.record("s", "x" * size, "\r\n")
+            server.client.script_flush()
+            for _ in range(2):
+                assert (await store.aio.recent_history("s", 1))[0].question == "x" * size
+
+
+def test_only_a_whole_reply_is_read_on_the_loop(needs_redis):
+    from sessionkit.backends._redis_link import _is_whole
+
+    reply = b"*4\r\n*0\r\n$6\r\n\r\n:1\r\n\r\n$-1\r\n*1\r\n:-7\r\n"
+    assert [size for size in range(len(reply) + 1) if _is_whole(reply[:size])] == [len(reply)]
+    assert not _is_whole(b"-NOSCRIPT No matching script.\r\n")

@@ -122,6 +122,23 @@ class Awaiting(Driver):
             except asyncio.CancelledError as cancelled:
                 self.cancelled, anyio = cancelled, sys.modules.get("anyio")
 
+    async def readable(self, descriptor: int, timeout: float) -> bool:
+        """Wait for a socket, even if cancelled. Return False if that took too long, or this loop cannot do it."""
+        signal, seen = _LoopSignal(), []
+
+        def notice() -> None:
+            seen.append(signal._loop.remove_reader(descriptor))
+            signal._fire()
+
+        try:
+            signal._loop.add_reader(descriptor, notice)
+        except NotImplementedError:  # The default loop on Windows.
+            return False
+        await self.outlast(signal, timeout)
+        if not seen:
+            signal._loop.remove_reader(descriptor)
+        return bool(seen)
+
     async def call(self, workers: Workers | None, function: Callable[..., T], *arguments: Any) -> T:
         done = _LoopSignal()
         results: list[T] = []

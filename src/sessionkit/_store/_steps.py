@@ -8,9 +8,10 @@ from typing import Any
 from .._config import SessionConfig
 from .._errors import store_closed
 from ..backends._interface import Backend, Bounds, Contended
-from ._drivers import Driver, T
+from ._drivers import Awaiting, Driver, T
 
 _PATIENCE = 10.0  # Seconds for which another process may keep the whole database busy.
+_FLIGHT = 0.25  # Seconds for which an event loop watches for a reply itself.
 # Backends count in 64-bit integers or in doubles. No store gets near this, so a larger bound means the same.
 HUGE = 2**52
 
@@ -41,6 +42,15 @@ class Steps:
         if self.never_waits:
             return self._attempt(step, arguments)
         backend, asked_at, pause = self.backend, monotonic(), 0.0002
+        if (
+            isinstance(io, Awaiting)
+            and not self.is_closed
+            and (flight := backend._launch(step, (*arguments, self.now())))
+        ):
+            # A slow, long or failed reply is left to a thread, which has the client's timeouts.
+            has_landed = await io.readable(flight.descriptor, _FLIGHT) and flight.has_landed()
+            result: T = flight.finish() if has_landed else await io.call(None, flight.finish)
+            return result
         while True:
             try:
                 return await io.call(backend._workers, backend._perform, asked_at, self._attempt, (step, arguments))

@@ -26,6 +26,8 @@ class Ticker(ForkAware):
 
     def start(self) -> None:
         """Make sure that at least one more call comes."""
+        if self._wanted and self._running:
+            return
         with self._changed:
             self._wanted = True
             if not (self._running or self._stopped):

@@ -117,6 +117,14 @@ class Census:
     deleted: int
 
 
+class Flight(NamedTuple):
+    """A step that is on its way to a server, so that an event loop can wait for it without a thread."""
+
+    descriptor: int  # Readable once the reply begins.
+    has_landed: Callable[[], bool]  # Then says whether `finish` would return at once.
+    finish: Callable[[], Any]  # Must be called, once. Returns what the step would have.
+
+
 class Contended(BackendError):
     """Another process has the database. Nothing was done, so the step can be tried again."""
 
@@ -203,6 +211,10 @@ class Backend(ForkAware, ABC):
             if self._workers:
                 self._workers.stop()
             self._start_afresh()
+
+    def _launch(self, step: Callable[..., Any], arguments: tuple[Any, ...]) -> Flight | None:
+        """Begin a step, if that is possible without blocking."""
+        return None
 
     def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         """Run a step that was asked for at `time.monotonic()` `asked_at`."""

@@ -1,34 +1,24 @@
 """Sessions in Redis or Valkey: the settings, and what a failure means."""
 
 import math
-import threading
 import time
 from collections.abc import Callable
 from datetime import timedelta
-from functools import cache, partial
-from hashlib import sha1
-from pathlib import Path
+from functools import partial
+from queue import Empty, SimpleQueue
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from .. import _arguments
 from .._errors import BackendError, SessionError
 from .._system._forking import forks
-from ._interface import Backend, Bounds, Namespace, T, damaged, newer_format
-from ._redis_steps import RedisNamespace
+from ._interface import Backend, Bounds, Flight, Namespace, T, damaged, newer_format
+from ._redis_steps import RedisNamespace, conclude, exchange_of
 
 SCHEMES = ("redis", "rediss", "unix")
 _DEFAULTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0, "protocol": 2}
 # A retry could apply a write twice, and replies must stay bytes.
 _REFUSED = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_attempts", "decode_responses")
-
-
-@cache
-def _script(step: str) -> tuple[bytes, bytes]:
-    source = b"\n".join(
-        Path(__file__).with_name("_lua").joinpath(f"{name}.lua").read_bytes() for name in ("rules", step)
-    )
-    return sha1(source, usedforsecurity=False).hexdigest().encode(), source
 
 
 def _describe(url: str) -> tuple[str, dict[str, Any]]:
@@ -80,7 +70,7 @@ class RedisBackend(Backend):
             from . import _redis_link
         except ImportError as error:
             raise BackendError("The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra.") from error
-        self._errors, self._refusal = _redis_link.ERRORS, _redis_link.Refusal
+        self._client = _redis_link
         # Renewing a lease is not among the calls that `max_connections` limits, so a busy store cannot lose one.
         unlimited = {**_DEFAULTS, **client_options, "max_connections": 2**31}
         self._new_link: Callable[[], Any] = partial(
@@ -92,7 +82,9 @@ class RedisBackend(Backend):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._link = self._new_link()
-        self._connections = threading.BoundedSemaphore(self._worker_count)
+        self._permits: SimpleQueue[int] = SimpleQueue()  # A semaphore, and a much quicker one than threading's.
+        for permit in range(self._worker_count):
+            self._permits.put(permit)
         self._outage = (-math.inf, "")
 
     def _namespace(self, name: str, bounds: Bounds) -> Namespace:
@@ -102,17 +94,54 @@ class RedisBackend(Backend):
         self._link.close()
 
     def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        with self._connections:
+        permits = self._permits
+        permit = permits.get()
+        try:
             # Calls that queued behind a failed one fail with it, instead of timing out one after another.
             failed_at, message = self._outage
             if failed_at > asked_at:
                 raise BackendError(message)
             return step(*arguments)
+        finally:
+            permits.put(permit)
 
-    def _run(self, step: str, key: bytes, *arguments: bytes) -> Any:
+    def _launch(self, step: Callable[..., Any], arguments: tuple[Any, ...]) -> Flight | None:
+        if (exchange := exchange_of(step, arguments)) is None:
+            return None
+        permits, started = self._permits, None
         try:
-            return self._link.run(_script(step), key, *arguments)
-        except self._errors as error:
+            permit = permits.get_nowait()
+        except Empty:
+            return None
+
+        def let_go() -> None:
+            exchange.close()
+            permits.put(permit)
+
+        def finish() -> Any:
+            try:
+                return conclude(exchange, self._guarded(read_reply))
+            finally:
+                let_go()
+
+        try:
+            # Never with the last permit: a blocking call on an event loop could not wait for that loop's flights.
+            started = None if permits.empty() else self._guarded(self._link.start, *next(exchange))
+        finally:
+            if started is None:
+                let_go()
+        if started is None:
+            return None
+        sent_on, read_reply = started
+        return Flight(sent_on.fileno(), partial(self._client.has_whole_reply, sent_on), finish)
+
+    def _run(self, step: str, arguments: tuple[bytes, ...]) -> Any:
+        return self._guarded(self._link.run, step, arguments)
+
+    def _guarded(self, function: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return function(*arguments)
+        except self._client.ERRORS as error:
             failure = error
         # Raised out here, so that an error that quotes the password is not even the context.
         is_safe = not (self._password and str(self._password) in str(failure))
@@ -129,7 +158,7 @@ class RedisBackend(Backend):
             )
         if "WRONGTYPE" in str(error):
             return damaged("data")
-        if isinstance(error, self._refusal):
+        if isinstance(error, self._client.Refusal):
             hint = "Pass cluster=True." if "MOVED" in f"{type(error).__name__.upper()} {error}" else "Check the server."
             return BackendError(f"Redis at {self._location} refused the call: {detail.rstrip('.')}. {hint}")
         message = f"Redis at {self._location} is unavailable: {detail.rstrip('.')}. Try again when it is back."

@@ -1,8 +1,9 @@
 """Packs each step for its script in `_lua/`, unpacks the reply, and keeps this process's leases alive."""
 
 import json
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Generator, Sequence
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec
 from urllib.parse import quote
 
 from .._errors import Reason
@@ -21,6 +22,7 @@ from ._interface import (
     Opened,
     Removed,
     Summary,
+    T,
     Tallies,
     damaged,
     new_uid,
@@ -32,6 +34,37 @@ if TYPE_CHECKING:
     from ._redis import RedisBackend
 
 _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":")).encode
+
+
+P = ParamSpec("P")
+Command = tuple[str, tuple[bytes, ...]]  # A script's name, and its key and arguments.
+Exchange = Generator[Command, Any, T]  # Yields one command and is sent the reply, however that was waited for.
+
+
+def conclude(exchange: Exchange[T], reply: Any) -> T:
+    try:
+        exchange.send(reply)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    raise AssertionError("A step is one script.")
+
+
+def _step(
+    write: "Callable[Concatenate[RedisNamespace, P], Exchange[T]]",
+) -> "Callable[Concatenate[RedisNamespace, P], T]":
+    """Make a blocking method of an exchange."""
+
+    def step(self: "RedisNamespace", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        with closing(write(self, *args, **kwargs)) as exchange:
+            return conclude(exchange, self._backend._run(*next(exchange)))
+
+    vars(step)["exchange"] = write
+    return step
+
+
+def exchange_of(step: Any, arguments: tuple[Any, ...]) -> Exchange[Any] | None:
+    return step.exchange(step.__self__, *arguments) if hasattr(step, "exchange") else None
 
 
 def _pack_key(key: Key) -> str:
@@ -83,50 +116,65 @@ class RedisNamespace(Namespace, ForkAware):
     def _after_fork_in_child(self) -> None:
         self._leased = set()
 
-    def _run(self, step: str, *payload: bytes, **request: object) -> Any:
+    def _command(self, step: str, *payload: bytes, **request: object) -> Command:
         present = {name: value for name, value in request.items() if value is not None}  # JSON's null is true in Lua.
-        return self._backend._run(step, self._meta, self._bounds, to_bytes(_dumps(present)), *payload)
+        return step, (self._meta, self._bounds, to_bytes(_dumps(present)), *payload)
 
-    def _write(self, step: str, *payload: bytes, **request: object) -> tuple[list[Any], list[Removed]]:
+    def _write(self, step: str, *payload: bytes, **request: object) -> Exchange[tuple[list[Any], list[Removed]]]:
         announce = not self._has_written
-        gone, *reply = self._run(step, *payload, nonce=new_uid(), announce=announce, batch=EXPIRY_BATCH, **request)
+        gone, *reply = yield self._command(
+            step, *payload, nonce=new_uid(), announce=announce, batch=EXPIRY_BATCH, **request
+        )
         self._has_written = True
         return reply, [_unpack_removed(*each) for each in gone]
 
     def _renew(self) -> bool:
         claims = [(_pack_key(claim.key), claim.text) for claim in self._leased.copy()]
         if claims and self._backend._users:
-            self._run("renew", claims=claims, lease=self._lease)
+            self._backend._run(*self._command("renew", claims=claims, lease=self._lease))
             return True
         return False
 
-    def append(self, key: Key, turn: Entry, now: int) -> tuple[int, list[Removed]]:
-        reply, removed = self._write("append", _pack_entry(turn), key=_pack_key(key), now=now)
+    @_step
+    def append(self, key: Key, turn: Entry, now: int) -> Exchange[tuple[int, list[Removed]]]:
+        reply, removed = yield from self._write("append", _pack_entry(turn), key=_pack_key(key), now=now)
         return reply[0], removed
 
-    def acquire(self, claim: Claim, queue: bool, probe: bool, now: int) -> tuple[Opened | Reason | None, list[Removed]]:
-        reply, removed = self._write(
-            "acquire",
-            key=_pack_key(claim.key),
-            claim=claim.text,
-            create=claim.create,
-            load=claim.load,
-            uid=claim.uid,
-            queue=queue,
-            lease=self._lease,
-            now=now,
-        )
-        if len(reply) == 1:  # A waiting claim needs no renewal here: each try renews it.
-            return reply[0] and Reason(reply[0].decode()), removed
-        uid, origin, created_at, is_new, clears = reply[0].decode().split()
-        opened = Opened(uid, origin, int(created_at), is_new == "1", int(clears), reply[1], _unpack_tallies(reply[2]))
+    @_step
+    def acquire(
+        self, claim: Claim, queue: bool, probe: bool, now: int
+    ) -> Exchange[tuple[Opened | Reason | None, list[Removed]]]:
+        # Leased before it is sent: the caller's event loop may be blocked by the time that the reply comes.
         self._leased.add(claim)
         self._renewal.start()
-        return opened, removed
+        reply: list[Any] = []
+        try:
+            request = {
+                "create": claim.create,
+                "load": claim.load,
+                "uid": claim.uid,
+                "queue": queue,
+                "lease": self._lease,
+            }
+            reply, removed = yield from self._write(
+                "acquire", key=_pack_key(claim.key), claim=claim.text, now=now, **request
+            )
+        finally:
+            if len(reply) <= 1:  # A waiting claim needs no renewal here: each try renews it.
+                self._leased.discard(claim)
+        if len(reply) == 1:
+            return reply[0] and Reason(reply[0].decode()), removed
+        uid, origin, created_at, is_new, clears = reply[0].decode().split()
+        return Opened(
+            uid, origin, int(created_at), is_new == "1", int(clears), reply[1], _unpack_tallies(reply[2])
+        ), removed
 
-    def release(self, claim: Claim, commit: Commit, now: int) -> tuple[Tallies | Reason | None, list[Removed]]:
+    @_step
+    def release(
+        self, claim: Claim, commit: Commit, now: int
+    ) -> Exchange[tuple[Tallies | Reason | None, list[Removed]]]:
         self._leased.discard(claim)
-        (outcome,), removed = self._write(
+        (outcome,), removed = yield from self._write(
             "release",
             *([] if commit.state is None else [commit.state]),
             *map(_pack_entry, (*commit.turns, *commit.changes)),
@@ -142,12 +190,14 @@ class RedisNamespace(Namespace, ForkAware):
         )
         return _unpack_tallies(outcome) if isinstance(outcome, list) else outcome and Reason(outcome.decode()), removed
 
-    def prune(self, owner: str | None, limit: int, now: int) -> tuple[int, list[Removed]]:
-        reply, removed = self._write("prune", owner=owner, limit=limit, now=now)
+    @_step
+    def prune(self, owner: str | None, limit: int, now: int) -> Exchange[tuple[int, list[Removed]]]:
+        reply, removed = yield from self._write("prune", owner=owner, limit=limit, now=now)
         return reply[0], removed
 
-    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
-        found = self._run("read", key=_pack_key(key), turns=turns, changes=changes, state=state, now=now)
+    @_step
+    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Exchange[Contents | None]:
+        found = yield self._command("read", key=_pack_key(key), turns=turns, changes=changes, state=state, now=now)
         if found is None:
             return None
         uid, created_at, last_active, turn_count, next_turn, turn_log, change_log, tallies, stored_state = found
@@ -163,16 +213,21 @@ class RedisNamespace(Namespace, ForkAware):
             stored_state,
         )
 
-    def listing(self, owner: str | None, limit: int, offset: int, now: int) -> list[Summary]:
-        page = self._run("listing", owner=owner, limit=limit, offset=offset, now=now)
+    @_step
+    def listing(self, owner: str | None, limit: int, offset: int, now: int) -> Exchange[list[Summary]]:
+        page = yield self._command("listing", owner=owner, limit=limit, offset=offset, now=now)
         return [Summary(_unpack_key(key), *numbers) for key, *numbers in page]
 
-    def census(self, owner: str | None, now: int) -> Census:
-        return Census(*self._run("census", owner=owner, now=now))
+    @_step
+    def census(self, owner: str | None, now: int) -> Exchange[Census]:
+        return Census(*(yield self._command("census", owner=owner, now=now)))
 
-    def stored(self, uids: Sequence[str]) -> dict[str, int]:
-        return {uid.decode(): int(clears) for uid, clears in self._run("describe", uids=list(uids))[2]}
+    @_step
+    def stored(self, uids: Sequence[str]) -> Exchange[dict[str, int]]:
+        _, _, found = yield self._command("describe", uids=list(uids))
+        return {uid.decode(): int(clears) for uid, clears in found}
 
-    def describe(self) -> tuple[str, Bounds] | None:
-        origin, bounds, _ = self._run("describe", uids=[])
+    @_step
+    def describe(self) -> Exchange[tuple[str, Bounds] | None]:
+        origin, bounds, _ = yield self._command("describe", uids=[])
         return None if origin is None else (origin.decode(), Bounds(**json.loads(bounds)))
