@@ -37,6 +37,7 @@ def connect(path: Path, *, fsync: bool) -> sqlite3.Connection:
         _use_wal(path, connection)
         connection.execute(f"PRAGMA synchronous = {'FULL' if fsync else 'NORMAL'}")
         connection.execute(f"PRAGMA fullfsync = {fsync}")
+        connection.execute("PRAGMA secure_delete = FAST")  # Some builds would rewrite every page that is freed.
         connection.execute("PRAGMA wal_autocheckpoint = 8000")  # Pages: 16 MB. Each checkpoint flushes the disk.
         connection.execute("PRAGMA journal_size_limit = 33554432")
     except BaseException:
