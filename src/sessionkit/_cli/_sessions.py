@@ -11,9 +11,9 @@ from .._config import SessionConfig
 from .._errors import shorten
 from .._state._codec import Codec, unpack
 from .._store._drivers import BLOCKING
-from .._store._drivers import run as finish
 from .._store._steps import HUGE, Steps
 from .._store._store import SessionStore
+from .._system._resuming import run as finish
 from .._values import json_ready
 from ..backends import MemoryBackend, RedisBackend, SQLiteBackend
 from ..backends._interface import Backend

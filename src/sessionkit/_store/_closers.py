@@ -10,7 +10,8 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from ._drivers import BLOCKING, Driver, Signal, current_task, run
+from .._system._resuming import run
+from ._drivers import BLOCKING, Driver, Signal, current_task
 
 log = logging.getLogger("sessionkit")
 

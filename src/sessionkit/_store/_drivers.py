@@ -12,10 +12,11 @@ import math
 import sys
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import nullcontext
 from typing import Any, Generic, Protocol, Self, TypeVar
 
+from .._system._resuming import run
 from .._system._workers import Workers
 
 T = TypeVar("T")
@@ -169,16 +170,6 @@ class Awaiting(Driver):
 
 
 BLOCKING = Driver()
-
-
-def run(operation: Coroutine[Any, Any, T]) -> T:
-    """Finish an operation that was given the blocking driver."""
-    try:
-        operation.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    raise AssertionError("A blocking operation tried to suspend.")
 
 
 def current_task() -> "asyncio.Task[Any] | None":

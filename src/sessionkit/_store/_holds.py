@@ -13,9 +13,10 @@ from attrs import Factory, define
 
 from .._errors import BackendError, Reason, SessionBusy, SessionError, not_found, shorten, store_closed
 from .._system._forking import ForkAware, forks
+from .._system._resuming import run
 from .._system._ticker import Ticker
 from ..backends._interface import READER, WRITER, Claim, Commit, Key, Opened, Removed, Tallies
-from ._drivers import BLOCKING, Driver, Signal, current_task, run
+from ._drivers import BLOCKING, Driver, Signal, current_task
 from ._steps import Steps
 from ._upkeep import Upkeep
 

@@ -10,9 +10,10 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 from .. import _arguments
 from .._errors import SessionError
 from .._state._shapes import field_hints, is_model, is_record, record_fields
+from .._system._resuming import run
 from ._closers import AsyncCloser, GeneratorCloser
 from ._core import Core
-from ._drivers import BLOCKING, Awaiting, Driver, current_task, run
+from ._drivers import BLOCKING, Awaiting, Driver, current_task
 from ._resources import Build, Resource, Shelf
 from ._session import Session
 

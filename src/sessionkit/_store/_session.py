@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn
 from .. import _arguments
 from .._errors import SessionBusy, SessionError, StateError, shorten
 from .._system._files import AnyPath
+from .._system._resuming import run
 from .._values import Change, S, Turn, moment
 from ..backends._interface import Commit, Entry, Key, Opened, Tallies
 from . import _history, _tallies
 from ._core import Core
-from ._drivers import BLOCKING, Awaiting, Driver, Scope, run
+from ._drivers import BLOCKING, Awaiting, Driver, Scope
 from ._lock import NamedLock
 from ._resources import Resource, Shelf
 from ._steps import HUGE

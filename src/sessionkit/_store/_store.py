@@ -11,12 +11,13 @@ from .. import _arguments
 from .._config import SessionConfig
 from .._state._codec import Codec, Migration
 from .._system._files import AnyPath
+from .._system._resuming import run
 from .._values import Ended, S, SessionInfo, Snapshot, Stats, Turn
 from ..backends._url import BackendSpec, open_backend
 from ._block import Block
 from ._calls import AsyncStore, checked_owner
 from ._core import Core
-from ._drivers import BLOCKING, Awaiting, run
+from ._drivers import BLOCKING, Awaiting
 from ._history import turn_entry
 from ._ids import checked_id
 from ._live import LiveDecorator, live_decorator

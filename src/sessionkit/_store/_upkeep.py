@@ -9,10 +9,11 @@ from .. import _arguments
 from .._errors import StateError, shorten
 from .._state._codec import Codec
 from .._system._forking import ForkAware, forks
+from .._system._resuming import run
 from .._system._ticker import Ticker
 from .._values import Ended
 from ..backends._interface import Removed
-from ._drivers import BLOCKING, Driver, run
+from ._drivers import BLOCKING, Driver
 from ._resources import Resources
 from ._steps import Steps
 from ._workspaces import Workspaces

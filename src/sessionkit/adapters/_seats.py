@@ -14,11 +14,12 @@ from typing import NamedTuple
 
 from .._errors import BackendError
 from .._store._core import Core
-from .._store._drivers import BLOCKING, Driver, run
+from .._store._drivers import BLOCKING, Driver
 from .._system import _processes
 from .._system._files import digest, remove_file, state_directory, write_atomically
 from .._system._forking import ForkAware, forks
 from .._system._presence import Presence, Roster
+from .._system._resuming import run
 
 
 class _Record(NamedTuple):

@@ -12,8 +12,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from .. import _arguments
 from .._errors import BackendError, SessionError
 from .._system._forking import forks
+from .._system._resuming import run
 from ._interface import Backend, Bounds, Flight, Namespace, T, damaged, newer_format
-from ._redis_steps import RedisNamespace, conclude, exchange_of
+from ._redis_steps import RedisNamespace, exchange_of
 
 SCHEMES = ("redis", "rediss", "unix")
 _DEFAULTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0, "protocol": 2}
@@ -120,7 +121,7 @@ class RedisBackend(Backend):
 
         def finish() -> Any:
             try:
-                return conclude(exchange, self._guarded(read_reply))
+                return run(exchange, self._guarded(read_reply))
             finally:
                 let_go()
 

@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from .._errors import Reason
 from .._system._forking import ForkAware, forks
+from .._system._resuming import run
 from .._system._ticker import Ticker
 from ._interface import (
     EXPIRY_BATCH,
@@ -41,15 +42,6 @@ Command = tuple[str, tuple[bytes, ...]]  # A script's name, and its key and argu
 Exchange = Generator[Command, Any, T]  # Yields one command and is sent the reply, however that was waited for.
 
 
-def conclude(exchange: Exchange[T], reply: Any) -> T:
-    try:
-        exchange.send(reply)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    raise AssertionError("A step is one script.")
-
-
 def _step(
     write: "Callable[Concatenate[RedisNamespace, P], Exchange[T]]",
 ) -> "Callable[Concatenate[RedisNamespace, P], T]":
@@ -57,7 +49,7 @@ def _step(
 
     def step(self: "RedisNamespace", /, *args: P.args, **kwargs: P.kwargs) -> T:
         with closing(write(self, *args, **kwargs)) as exchange:
-            return conclude(exchange, self._backend._run(*next(exchange)))
+            return run(exchange, self._backend._run(*next(exchange)))
 
     vars(step)["exchange"] = write
     return step
