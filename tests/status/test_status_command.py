@@ -47,6 +47,12 @@ def test_the_directory_is_the_flag_then_stdin_then_the_current_one(project, tmp_
     assert finds([1], cwd=project) and finds({"cwd": 5}, cwd=project) and line(stdin=b"\xff{", cwd=project)
 
 
+def test_an_ascii_locale_finds_a_project_with_an_accent(project):
+    env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    sent = json.dumps({"cwd": str(project)}).encode()
+    assert line(stdin=sent, env=env) == line(cwd=project, env=env) == line(cwd=project) != ""
+
+
 @pytest.mark.parametrize("sent", ["", '{"cwd": "%s"}'])
 def test_a_pipe_that_stays_open_does_not_hang_it(project, children, sent):
     child = children.command(*COMMAND, "status", "shop", cwd=project.parent if sent else project)

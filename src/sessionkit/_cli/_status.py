@@ -10,7 +10,7 @@ from argparse import Namespace
 
 from .. import _arguments
 from .._system import _processes
-from .._system._files import digest
+from .._system._files import digest, path_from_json
 from ..status import Status, StatusBoard
 from ..status._status import to_json
 from ._text import CommandError, number, without_controls
@@ -47,8 +47,7 @@ def _directory() -> str:
     sent = _read_stdin()
     if isinstance(sent, dict):
         for source, name in ((sent.get("workspace"), "current_dir"), (sent, "cwd")):
-            directory = source.get(name) if isinstance(source, dict) else None
-            if isinstance(directory, str) and directory and "\0" not in directory:
+            if isinstance(source, dict) and (directory := path_from_json(source.get(name))):
                 return directory
     return os.curdir
 
@@ -95,7 +94,7 @@ def _summary(app: str, status: Status) -> str:
 def status_line(options: Namespace) -> str:
     try:
         status = _find(options)
-    except (OSError, UnicodeError):  # The directory is gone, or cannot be one: there is nothing to show.
+    except OSError:  # The current directory is gone: there is nothing to show.
         return ""
     if status is None:
         return ""

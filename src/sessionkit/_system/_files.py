@@ -28,6 +28,18 @@ def plain_name(argument: str, name: object) -> str:
     return name
 
 
+def path_from_json(stored: object) -> str | None:
+    """Return a path as this process spells it, or None if it cannot be one."""
+    if not isinstance(stored, str) or not stored or "\0" in stored:
+        return None
+    for encoding in (sys.getfilesystemencoding(), "utf-8"):  # Hooks may run in an ASCII locale.
+        try:
+            return os.fsdecode(stored.encode(encoding, "surrogateescape"))
+        except UnicodeError:
+            continue
+    return None
+
+
 def digest(text: str, length: int = 32) -> str:
     from hashlib import sha256
 

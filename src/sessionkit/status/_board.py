@@ -164,7 +164,8 @@ class StatusBoard:
         return os.path.join(self._directory, *parts)
 
     def _project_path(self, root: str) -> str:
-        return self._path("projects", f"{digest(root, 16)}.json")
+        in_any_locale = root.encode("utf-8", "surrogateescape").decode("utf-8", "surrogateescape")
+        return self._path("projects", f"{digest(in_any_locale, 16)}.json")
 
     def _catch_up(self) -> None:
         """A reader on the publishing board sees whatever is due."""

@@ -4,11 +4,11 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from datetime import UTC, datetime, timedelta
 
 from .. import _arguments
+from .._system._files import path_from_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,13 +44,6 @@ def _read_time(stored: Any) -> datetime | None:
         value = datetime.fromisoformat(stored)
         return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
     except (ValueError, TypeError, OverflowError):
-        return None
-
-
-def _read_path(stored: Any) -> str | None:
-    try:
-        return stored if stored and b"\0" not in os.fsencode(stored) else None
-    except (TypeError, UnicodeError):
         return None
 
 
@@ -147,7 +140,7 @@ def from_json(content: bytes) -> Status | None:
         root, pid, started, schema = map(stored.get, ("project_root", "host_pid", "host_started", "schema"))
         return Status(
             session_id=stored["session_id"],
-            project_root=_read_path(root),
+            project_root=path_from_json(root),
             started_at=_read_time(stored.get("started_at")),
             updated_at=_read_time(stored.get("updated_at")),
             counters=_read_amounts(stored.get("counters")),
