@@ -180,6 +180,8 @@ async def test_a_cancelled_def_tool_keeps_the_block_until_its_thread_ends(make, 
     await asyncio.to_thread(started.wait)
     for _ in range(times):
         call.cancel()
+        for _ in range(5):
+            await asyncio.sleep(0)
         with pytest.raises(Refused, match="in use"):
             await shop(impatient, LOCAL)
         assert await shop(look, LOCAL) == {}

@@ -1,12 +1,12 @@
 """What only SDK 2 and FastMCP 4 can do."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
+from importlib import import_module
 from typing import Annotated, Any
 
 import fastmcp
 import fastmcp.dependencies
 import pytest
-from fastmcp_tasks import TasksExtension
 from mcp.server.mcpserver import Resolve
 from pydantic import BaseModel, Field
 from support import shop
@@ -21,21 +21,15 @@ async def test_a_round_that_asks_for_input_is_applied_once(framework):
         assert [await call("add_if_confirmed", item="tea") for _ in range(2)] == [1, 2]
 
 
-async def test_a_background_task_on_no_transport_is_not_local():
-    server, adapter = shop.new_server("fastmcp")
-    server.add_extension(TasksExtension())
-    sessions = adapter(SessionStore())
-
-    @server.tool(task=fastmcp.utilities.tasks.TaskConfig(poll_interval=timedelta(milliseconds=20)))
-    @sessions.inject
-    async def name(session: Session) -> str:
-        return session.id
-
-    handle = sessions.store.create()
-    async with fastmcp.Client(server) as client:
-        assert (await client.call_tool("name", {"session_id": handle})).data == handle
+@pytest.mark.parametrize("user", [None, "ann"])
+async def test_a_background_task_has_its_submitters_sessions_and_is_not_local(url_of, user):
+    import_module("fastmcp_tasks")  # Teaches the client to follow tasks.
+    url = url_of("fastmcp", "stateless", "--front", "tasks", *["--signs-in"] * bool(user))
+    async with fastmcp.Client(url, auth=user) as client:
+        handle = (await client.call_tool("create_session")).data
+        assert (await client.call_tool("owner", handle)).data == str(user and f"tests|{user}")
         with pytest.raises(Exception, match="Call create_session"):
-            await client.call_tool("name")
+            await client.call_tool("owner")
 
 
 class Order(BaseModel):

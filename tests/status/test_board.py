@@ -99,6 +99,12 @@ def test_a_caller_gets_the_nearest_hosts_newest_status_or_nothing(board, clock):
     assert board.for_caller("/p", hosts=[11]) is None
 
 
+def test_the_fallback_never_shows_a_status_that_has_a_host(board):
+    for project in ("/before", "/after"):
+        board.write(Status(session_id="moved", project_root=project, host_pid=11))
+    assert (name(board.for_dir("/before")), board.for_caller("/before", hosts=[12])) == ("moved", None)
+
+
 def test_a_reused_pid_is_not_the_host(board):
     parent = _processes.find(os.getppid())
     for shift, expected in ((0, "a"), (-5, None)):

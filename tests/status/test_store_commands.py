@@ -69,7 +69,8 @@ def test_delete_and_prune_apply_only_the_recorded_bounds(server, make, run):
 
 @on("sqlite")
 def test_looking_changes_nothing(make, place, run):
-    make(ttl=1).record("expired", "q", "a")
+    with make(ttl=0.000001) as store, store.open("expired") as session:
+        session.file("makes a store sweep")
 
     def dump():
         with closing(sqlite3.connect(place.path)) as connection:

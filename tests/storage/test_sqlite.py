@@ -171,3 +171,10 @@ def test_a_full_disk_is_a_backend_error_and_the_last_commit_is_intact(place, chi
             print(session.state, session.history())
 
     assert children.with_store(place, fill).finish() == "{'kept': True} []\n"
+
+
+@pytest.mark.parametrize(("fsync", "level"), [(False, 1), (True, 2)])
+def test_fsync_makes_sqlite_flush_each_commit(tmp_path, fsync, level):
+    with SessionStore(backend=(backend := SQLiteBackend(tmp_path / "a.db", fsync=fsync))) as store:
+        store.record("s", "q", "a")
+        assert backend._connection.execute("PRAGMA synchronous").fetchone() == (level,)

@@ -111,8 +111,20 @@ def test_an_expired_session_goes_before_a_live_one_even_if_written_later(stores,
     assert (ids(store), reason(store, "b")) == (["c", "a"], "expired")
 
 
+def test_an_owners_expired_session_goes_first_even_behind_a_full_batch(stores, clock):
+    store = stores(max_sessions_per_owner=2, ttl=10)
+    ann = store.for_owner("ann")
+    write(store, map(str, range(20)))
+    for session_id, pause in (("expired", 1), ("live", 8), ("new", 3)):
+        clock.advance(pause)
+        write(ann, [session_id])
+    assert (ids(ann), reason(ann, "expired"), store.stats().evicted) == (["new", "live"], "expired", 0)
+
+
 def test_a_clock_that_steps_back_expires_nothing(stores, clock):
     store = stores(ttl=10)
+    write(store, "a")
+    clock.advance(5)
     write(store, "a")
     before = store.snapshot("a").last_active
     clock.advance(-1000)

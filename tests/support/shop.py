@@ -6,6 +6,7 @@ import argparse
 import asyncio
 import logging
 import threading
+from datetime import timedelta
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -148,6 +149,23 @@ def high_level(framework, store, status=None, **options):
     return server
 
 
+def in_background(store, **options):
+    from fastmcp.utilities.tasks import TaskConfig
+    from fastmcp_tasks import TasksExtension
+
+    server, adapter = new_server("fastmcp", **options)
+    server.add_extension(TasksExtension())
+    sessions = adapter(store)
+    sessions.install(server)
+
+    @server.tool(task=TaskConfig(mode="required", poll_interval=timedelta(milliseconds=20)))
+    @sessions.inject
+    async def owner(session: Session[Cart]) -> str:
+        return str(session.owner)
+
+    return server
+
+
 def low_level(store):
     from mcp.server.lowlevel import Server
 
@@ -222,7 +240,9 @@ def main():
     store = SessionStore(SessionConfig(), state=Cart, backend=given.backend, namespace=given.namespace)
     options = {"signs_in": given.signs_in, "stateless": given.transport == "stateless"}
     server = build(given.framework, store, status=given.status and StatusBoard(given.status), **options)
-    if given.front == "proxy":
+    if given.front == "tasks":
+        server = in_background(store, **options)
+    elif given.front == "proxy":
         from fastmcp.server import create_proxy
 
         server = create_proxy(server)
