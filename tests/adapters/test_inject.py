@@ -41,7 +41,7 @@ class InputRequiredResult:
     pass
 
 
-def test_the_signature_has_the_tools_own_arguments_a_context_and_the_id(shop):
+def test_the_signature_has_the_tools_own_arguments_a_context_and_the_id(shop, caplog):
     @define
     class Local:
         pass
@@ -54,6 +54,7 @@ def test_the_signature_has_the_tools_own_arguments_a_context_and_the_id(shop):
     hints = injected.__annotations__
     assert (hints["first"], hints["last"], hints["return"]) == (Annotated[int, "kept"], Local | None, Local)
     assert (injected.plain, injected.__name__, injected.__doc__) == (tool, "tool", "Words for the model.")
+    assert "tool expects Session[Local]" in caplog.text
 
 
 def generator():
@@ -81,6 +82,7 @@ def unresolved(value: Missing): ...  # noqa: F821
         (clashing, "session_id"),
         (twice, "Keep one"),
         (functools.wraps(generator)(lambda: generator()), "generator"),
+        (lambda session: None, "annotate"),
         (lambda item, /: None, "positional-only"),
         (unresolved, "value"),
         (True, "takes a function"),
@@ -166,7 +168,7 @@ async def test_a_cancelled_def_tool_keeps_the_block_until_its_thread_ends(make, 
     @shop.sessions.inject
     def slow(session: Session):
         started.set()
-        may_end.wait()
+        may_end.wait(20)
         session.state["items"] = ["late"]
 
     @shop.sessions.inject(timeout=0)

@@ -7,7 +7,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, Literal, NamedTuple, Optional, TypedDict  # noqa: F401
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Optional, TypedDict  # noqa: F401
 from uuid import UUID
 
 import attrs
@@ -321,3 +321,34 @@ def test_an_annotation_that_cannot_be_resolved_is_named():
     for call in (store.create, store.open("s").__enter__, lambda: store.snapshot("s")):
         with pytest.raises(StateError, match="Unimported"):
             call()
+
+
+def test_stored_fields_that_the_class_lacks_are_kept_until_a_clear(make):
+    shop, notes = make(state=Cart), make(state=holder("dataclass", str))
+    save(notes, "kept")
+    with shop.open("s") as session:
+        session.state.quantity = 2
+    assert notes.snapshot("s").state.value == "kept"
+    save(notes, "changed")
+    with shop.open("s") as session:
+        assert session.state.quantity == 2
+        session.clear()
+    assert make().snapshot("s").state == {"items": [], "quantity": 0}
+
+
+@pytest.mark.parametrize("decorate", [define, dataclasses.dataclass])
+def test_a_class_attribute_that_was_meant_as_a_field_is_refused(decorate):
+    @decorate
+    class Sound:
+        LIMIT = 3
+        kind: ClassVar[str] = "cart"
+        count: int = 0
+        double = property(lambda self: 2 * self.count)
+
+    class Undecorated(Sound):
+        total: int = 0
+
+    assert SessionStore(state=Sound).create()
+    for state, name in ((Undecorated, "total"), (decorate(type("Unannotated", (), {"items": []})), "items")):
+        with pytest.raises(TypeError, match=name):
+            SessionStore(state=state)

@@ -13,7 +13,7 @@ from .._errors import LimitExceeded, StateError
 from ._compare import blame, differing_field, same, share_a_part
 from ._converter import make_converter
 from ._plain import Check, compile_check
-from ._shapes import is_model, is_record, resolve_annotations
+from ._shapes import is_model, is_record, record_fields, resolve_annotations, stray_attributes
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -59,6 +59,9 @@ class Codec:
         self._given = converter if self._has_own_hooks else None
         self._converter = make_converter(self._given, detailed=False)
         self._max_bytes = max_bytes
+        # With a pydantic model or an author's hooks, the stored keys need not be the names of the fields.
+        has_own_keys = self._has_own_hooks or not is_record(self._class)
+        self._keys = None if has_own_keys else frozenset(field.name for field in record_fields(self._class))
 
     # Built on first use, when the forward references of a state class can be resolved.
     @cached_property
@@ -85,6 +88,9 @@ class Codec:
         """True for a field such as `items: list[str] = []`, which would show one session's items to the next."""
         return self._hint is self._class and share_a_part(self._class(), self._class())
 
+    def is_another_class(self, hint: Any) -> bool:
+        return (is_record(hint) or is_model(hint)) and isinstance(hint, type) and not issubclass(self._class, hint)
+
     def fresh(self) -> Any:
         return deepcopy(self._class()) if self._shares_defaults else self._class()
 
@@ -99,9 +105,10 @@ class Codec:
             raise self._refusal(state) from error
         raise self._refusal(state)
 
-    def encode(self, state: Any, unless: bytes | None = None) -> bytes | None:
+    def encode(self, state: Any, unless: bytes | None = None, foreign: dict[str, Any] | None = None) -> bytes | None:
         """Return what to store, or `None` if that is `unless`: unchanged state is no write and meets no bound."""
-        content = self.to_json(state).encode("utf-8", "surrogatepass")
+        text = self.to_json(state)
+        content = (_dumps(_loads(text) | foreign) if foreign else text).encode("utf-8", "surrogatepass")
         stored = b'{"version":%d,"state":%b}' % (len(self._migrations), content)
         if stored == unless:
             return None
@@ -113,20 +120,27 @@ class Codec:
         return stored
 
     def decode(self, stored: bytes | None) -> Any:
+        return self.load(stored)[0]
+
+    def load(self, stored: bytes | None) -> tuple[Any, dict[str, Any] | None]:
+        """Return the state, and the stored fields that its class lacks: another server or version may need them."""
         if stored is None:
-            return self.fresh()
+            return self.fresh(), None
         version, data = unpack(stored)
         if version != len(self._migrations):
             data = self._migrate(data, version)
         if self._is_dict and type(data) is dict:
-            return data
+            return data, None
         if type(data) is not dict and not (self._has_own_hooks or is_model(self._hint)):
             raise _unreadable("it is damaged")
         try:
             state = self._converter.structure(data, self._hint)
-            return deepcopy(state) if self._shares_defaults else state
         except Exception as error:
             raise _unreadable(self._explain(data)) from error
+        foreign = None
+        if self._keys is not None and not self._keys.issuperset(data):
+            foreign = {key: value for key, value in data.items() if key not in self._keys}
+        return deepcopy(state) if self._shares_defaults else state, foreign
 
     def _explain(self, data: Any) -> str:
         try:
@@ -182,6 +196,11 @@ class Codec:
 def _checked_class(state: Any) -> Any:
     if state is not dict and not (is_record(state) or is_model(state)):
         raise TypeError(f"state must be an attrs class, a dataclass or a pydantic model class, not {state!r}.")
+    if is_record(state) and (name := next(stray_attributes(state), None)):
+        raise TypeError(
+            f"state={state.__name__} has an attribute {name} that is no field: all sessions would share it, "
+            "and none would store it. Annotate it in a decorated class, or mark it as a ClassVar."
+        )
     try:
         state()
     except Exception as error:

@@ -1,8 +1,9 @@
 """What kind of class a state value has, and which fields."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import lru_cache
+from inspect import get_annotations
 from typing import Any, ForwardRef, Literal, get_args, get_origin, get_type_hints
 
 import attrs
@@ -28,6 +29,16 @@ def is_frozen(cls: Any) -> bool:
     if attrs.has(cls):
         return cls.__setattr__.__name__ == "_frozen_setattrs"
     return bool(cls.__dataclass_params__.frozen)
+
+
+def stray_attributes(cls: type) -> Iterator[str]:
+    """A record's class attributes that look as if they were meant to be fields."""
+    fields = {field.name for field in record_fields(cls)}
+    for base in cls.__mro__:
+        for name, value in vars(base).items():
+            is_data = not (callable(value) or hasattr(value, "__get__") or name.startswith("_") or name.isupper())
+            if is_data and name not in fields and "Var" not in str(get_annotations(base).get(name)):  # Class- or Init-.
+                yield name
 
 
 def _field_hints(cls: Any) -> dict[str, Any]:

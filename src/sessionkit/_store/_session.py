@@ -31,7 +31,8 @@ class Session(Generic[S]):
 
     def __init__(self, core: Core, key: Key, opened: Opened, readonly: bool) -> None:
         self._core, self._key, self._opened, self._readonly = core, key, opened, readonly
-        self._state: S = core.codec.decode(opened.state)
+        self._state: S
+        self._state, self._foreign = core.codec.load(opened.state)
         self._as_read: str | None = None  # A read-only block's state when it was first handed out.
         self._was_changed = False
         self._turns: list[Entry] = []
@@ -132,7 +133,7 @@ class Session(Generic[S]):
     def clear(self) -> None:
         """Start again with fresh state, no turns, no changes and no live objects. Workspace and tallies stay."""
         self._check_writable()
-        self._state = self._core.codec.fresh()
+        self._state, self._foreign = self._core.codec.fresh(), None
         self._turns, self._changes, self._clears = [], [], self._opened.clears + 1
         self._discarded += self._core.upkeep.resources.retire_sessions([self._opened.uid])
 
@@ -193,7 +194,7 @@ class Session(Generic[S]):
                 raise StateError(_READ_ONLY)
         else:
             try:
-                state = self._core.codec.encode(self._state, unless=self._opened.state)
+                state = self._core.codec.encode(self._state, unless=self._opened.state, foreign=self._foreign)
             except SessionError:
                 if not self._is_deleted:
                     raise

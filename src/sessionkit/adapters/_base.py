@@ -21,7 +21,7 @@ from ._running import RollBack, check_result, notice_cancellation, run_in_thread
 from ._signature import ADDED_CONTEXT, ToolSignature
 from ._sources import by_conversation, by_handle, by_project, by_transport
 from ._tools import Handler, Tools
-from ._visit import Visit, explain, session_error_in
+from ._visit import Visit, explain, log, session_error_in
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -104,6 +104,10 @@ class BaseAdapter(ABC, Generic[S]):
 
         def decorate(tool: Callable[..., Any], depth: int = 1) -> Callable[..., Any]:
             signature = ToolSignature(tool, self.context_type, sys._getframe(depth))
+            for expected in filter(self._core.codec.is_another_class, signature.session_arguments):
+                log.warning(
+                    "%s expects Session[%s], which is not its store's state=", signature.name, expected.__name__
+                )
             is_async = inspect.iscoroutinefunction(tool)
 
             async def handle(caller: Caller, given: object, arguments: dict[str, Any]) -> Any:

@@ -80,9 +80,7 @@ class Resolver:
         if (target := await self.find(io, caller, owner, argument)) is None:
             raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._how_to_start()}")
         if target.create and await self.makers.forgot(io, target.key):
-            raise InvalidSessionId(
-                f"Pass the {self.argument} that you were given. If you have lost it: {self._how_to_start()}"
-            )
+            raise InvalidSessionId(f"Pass the {self.argument} that you were given. Lost it? {self._how_to_start()}")
         return target
 
     async def find(self, io: Driver, caller: Caller, owner: str, argument: str | None = None) -> Target | None:
@@ -116,7 +114,7 @@ class Resolver:
         if self.has_handles:
             raise InvalidSessionId(
                 f"This {name} is not a handle, which is ses_ and 32 more characters. It may be cut off or made up. "
-                f"Pass the whole {name} that you were given. If you have none: {self._how_to_start()}"
+                f"Pass the whole {name} that you were given. Have none? {self._how_to_start()}"
             )
         if not self.has_names:
             raise InvalidSessionId(f"This server takes no {name}. Leave it out.")

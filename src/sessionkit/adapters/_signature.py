@@ -57,6 +57,13 @@ class ToolSignature:
         if len(sessions) > 1:
             raise TypeError(f"{self.name} has several Session parameters ({', '.join(sessions)}). Keep one.")
         self.session = next(iter(sessions), None)
+        if any(each.name == "session" and each.annotation is Parameter.empty for each in self._parameters):
+            raise TypeError(
+                f"{self.name} must annotate its parameter as `session: Session`, or the model is asked for it."
+            )
+        self.session_arguments = [
+            kind for p in self._parameters if p.name in sessions for kind in get_args(p.annotation)
+        ]
         self.context = next((each.name for each in self._parameters if _is_a(each.annotation, context_type)), None)
         self._parameters = [each for each in self._parameters if each.name != self.session]
         self.positional = [each.name for each in self._parameters]
