@@ -178,3 +178,22 @@ def test_fsync_makes_sqlite_flush_each_commit(tmp_path, fsync, level):
     with SessionStore(backend=(backend := SQLiteBackend(tmp_path / "a.db", fsync=fsync))) as store:
         store.record("s", "q", "a")
         assert backend._connection.execute("PRAGMA synchronous").fetchone() == (level,)
+
+
+@on("sqlite")
+async def test_a_commit_keeps_trying_a_busy_database_under_endless_cancellation(make, place):
+    store = make()
+
+    async def update():
+        async with store.open("s") as session:
+            session.state["n"] = 1
+            locker.execute("BEGIN IMMEDIATE")
+            asyncio.get_running_loop().call_later(0.05, locker.rollback)
+
+    with closing(sqlite3.connect(place.path, isolation_level=None)) as locker:
+        task = asyncio.create_task(update())
+        while not locker.in_transaction:
+            await asyncio.sleep(0)
+        while task.cancel():
+            await asyncio.sleep(0)
+    assert store.snapshot("s").state == {"n": 1}

@@ -14,6 +14,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import nullcontext
+from time import monotonic
 from typing import Any, Generic, Protocol, Self, TypeVar
 
 from .._system._resuming import run
@@ -114,14 +115,15 @@ class Awaiting(Driver):
         await signal.wait(timeout)
 
     async def outlast(self, signal: Signal, timeout: float = math.inf) -> None:
-        anyio = None
-        while True:
+        anyio, deadline = None, monotonic() + timeout
+        while timeout > 0:
             try:
                 # A cancelled anyio scope cancels every further wait, and this loop would spin.
                 with anyio.CancelScope(shield=True) if anyio else nullcontext():
                     return await signal.wait(timeout)
             except asyncio.CancelledError as cancelled:
                 self.cancelled, anyio = cancelled, sys.modules.get("anyio")
+            timeout = deadline - monotonic()
 
     async def readable(self, descriptor: int, timeout: float) -> bool:
         """Wait for a socket, even if cancelled. Return False if that took too long, or this loop cannot do it."""
