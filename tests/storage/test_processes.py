@@ -193,3 +193,31 @@ def test_processes_that_race_to_prune_tell_each_ending_once(make, place, childre
     for racer in racers:
         racer.tell()
     assert sorted(int(each) for racer in racers for each in racer.finish().split()) == list(range(500))
+
+
+@durable
+def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place, children):
+    def server(store):
+        import gc
+        import os
+        import sys
+
+        with store.open("s"):
+            if os.fork() == 0:
+                store.record("child", "q", "a")
+                store.close()
+                gc.collect()
+                os._exit(0)
+            os.wait()
+            if os.fork() == 0:
+                print("forked")
+            os.read(sys.stdin.fileno(), 1)
+            os._exit(0)
+
+    store, parent = make(clock=time.time), children.with_store(place, server, lease=1)
+    parent.hear()
+    with pytest.raises(SessionBusy), store.open("s", timeout=0):
+        pass
+    parent.die()
+    with store.open("s", timeout=0 if "sqlite" in place.url else 5) as session:
+        assert not session.is_new

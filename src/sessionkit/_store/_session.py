@@ -1,6 +1,5 @@
 """A session as an open block sees it. Nothing here is stored until the block ends."""
 
-from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn
@@ -13,10 +12,10 @@ from .._values import Change, S, Turn, moment
 from ..backends._interface import Commit, Entry, Key, Opened, Tallies
 from . import _history, _tallies
 from ._core import Core
-from ._drivers import BLOCKING, Awaiting, Driver, Scope
+from ._drivers import BLOCKING, Awaiting, Scope
 from ._lock import NamedLock
+from ._reads import SessionReads
 from ._resources import Resource, Shelf
-from ._steps import HUGE
 from ._workspaces import file_in
 
 if TYPE_CHECKING:
@@ -106,7 +105,7 @@ class Session(Generic[S]):
         return run(SessionReads(self, lambda: BLOCKING).changes())
 
     @property
-    def aio(self) -> "SessionReads":
+    def aio(self) -> SessionReads:
         """The three reads as coroutines."""
         return SessionReads(self, Awaiting)
 
@@ -208,36 +207,3 @@ class Session(Generic[S]):
         self._opened.tallies, self._opened.clears, self._clears = edit._opened.tallies, edit._clears, edit._clears
         if edit._is_deleted:
             self._turns, self._changes = [], []
-
-
-class SessionReads:
-    """What is stored and what the block has added, trimmed as the commit will trim it."""
-
-    def __init__(self, session: Session[Any], driver: Callable[[], Driver]) -> None:
-        self._session, self._driver = session, driver
-
-    async def history(self) -> list[Turn]:
-        return await self.recent_history(HUGE)
-
-    async def recent_history(self, n: int, *, max_chars: int | None = None) -> list[Turn]:
-        own, config = self._session._turns, self._session._core.config
-        n = min(_history.checked_window(n, max_chars), config.max_turns_per_session or HUGE)
-        stored, _, next_number = await self._stored(max(n - len(own), 0), changes=False)
-        room = min(HUGE if max_chars is None else max_chars, config.max_history_chars or HUGE)
-        return _history.as_turns((stored + own)[-n:] if n else [], next_number + len(own), room)
-
-    async def changes(self) -> list[Change]:
-        _, stored, _ = await self._stored(0, changes=True)
-        return _history.as_changes((stored + self._session._changes)[-self._session._core.config.max_changes :])
-
-    async def _stored(self, turns: int, *, changes: bool) -> tuple[list[Entry], list[Entry], int]:
-        session = self._session
-        session._check()
-        steps = session._core.steps
-        with self._driver() as io:
-            found = await steps.run(io, steps.namespace.read, session._key, turns, changes, False)
-        if found is None or found.uid != session._opened.uid:
-            return [], [], 0
-        if session._clears != session._opened.clears:
-            return [], [], found.next_turn
-        return found.turns, found.changes, found.next_turn
