@@ -218,3 +218,16 @@ async def test_open_is_the_same_block_for_a_caller(shop):
 def test_a_bad_adapter_setting_is_named(options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):
         ToyAdapter(SessionStore(), **options)
+
+
+@pytest.mark.parametrize("use", [lambda session: session.state.update(n=1), lambda session: session.file("a")])
+async def test_making_a_handle_takes_no_session_away_that_is_in_use(use):
+    with SessionStore() as store:
+        shop = Shop(store)
+        with shop.sessions.open(LOCAL) as session:
+            use(session)
+        await shop.create(LOCAL)
+        with shop.sessions.open(LOCAL) as session:
+            session.clear()
+        assert await shop("end_session", LOCAL) == {"ended": True}
+        assert "Pass the session_id" in await refusal(shop, "add", LOCAL)

@@ -244,9 +244,13 @@ async def test_the_adapter_publishes_no_handle_and_a_place_only_for_local_caller
     await shop("add", LOCAL, session_id=handle)
     assert (board.load().project_root, board.load().counters) == (os.getcwd(), {"tool_calls": 1})
     ended = await shop.create(LOCAL)
+    await shop("add", LOCAL, session_id=ended)
+    await shop("add", LOCAL, session_id=ended)
+    assert board.load().counters == {"tool_calls": 2}
     async with shop.sessions.open(LOCAL, ended, readonly=True):
         await shop("end_session", LOCAL, session_id=ended)
     assert board.for_caller(".", hosts=[_processes.host().pid]).counters == {"tool_calls": 1}
+    assert board.load().counters == board.for_dir(".").counters == {"tool_calls": 1}
     for user in ("ann", "bob"):
         await shop("add", signed_in(user))
         assert (board.load().project_root, board.load().host_pid) == (None, None)

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import logging
 import signal
 import subprocess
@@ -242,3 +243,18 @@ def test_only_a_whole_reply_is_read_on_the_loop(needs_redis):
     reply = b"*4\r\n*0\r\n$6\r\n\r\n:1\r\n\r\n$-1\r\n*1\r\n:-7\r\n"
     assert [size for size in range(len(reply) + 1) if _is_whole(reply[:size])] == [len(reply)]
     assert not _is_whole(b"-NOSCRIPT No matching script.\r\n")
+
+
+@on("redis")
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(make, place):
+    store = make(backend=(backend := place.backend(max_connections=4)))
+    for _ in range(5):
+        store.record("s", "q", "a")
+        loop = asyncio.new_event_loop()
+        loop.call_soon(loop.stop)
+        loop.create_task(store.aio.record("s", "q", "a"))  # noqa: RUF006
+        loop.run_forever()
+        loop.close()
+    gc.collect()
+    assert backend._permits.qsize() == 4

@@ -312,6 +312,8 @@ def test_an_argument_that_was_changed_in_place_replaces_the_value(make):
     assert [factory.get("s", settings), factory.get("s", Settings({"colours": []}))] == [0, 0]
     settings.filters["colours"].append("red")
     assert factory.get("s", settings) == 1
+    settings.filters["children"] = [Settings({"parent": settings}) for _ in range(50)]
+    assert [factory.get("s", settings), factory.get("s", settings)] == [2, 2]
 
 
 def test_setting_the_current_value_changes_only_its_arguments(make):

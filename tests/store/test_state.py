@@ -3,17 +3,18 @@ import enum
 import math
 import threading
 from collections import OrderedDict, defaultdict, deque
+from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Optional, TypedDict  # noqa: F401
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple, Optional, TypedDict
 from uuid import UUID
 
 import attrs
 import pytest
 from attrs import Factory, define, field, frozen
-from cattrs import Converter
+from cattrs import Converter, override
 from cattrs.strategies import configure_tagged_union
 from hypothesis import given
 from hypothesis import strategies as st
@@ -31,6 +32,11 @@ class Size(enum.StrEnum):
 
 class Planet(enum.Enum):
     EARTH = (1, Decimal("9.8"))
+    OTHER = (0, None)
+
+    @classmethod
+    def _missing_(cls, value):
+        return cls.OTHER
 
 
 class Level(enum.IntEnum):
@@ -118,6 +124,8 @@ KEPT = [
     (Item | Note, Note("n")),
     (Literal["a", 1], 1),
     (dict[int, Item], {1: Item()}),
+    (Mapping[int, str], {1: "a"}),
+    (dict[bool, str], {True: "a"}),
     (dict[Colour, list[UUID]], {Colour.RED: [UUID(int=1)]}),
     (dict[date, float], {date(2026, 1, 1): 0.5}),
     (dict[Path, bytes], {Path("a"): b"b"}),
@@ -348,7 +356,14 @@ def test_a_class_attribute_that_was_meant_as_a_field_is_refused(decorate):
     class Undecorated(Sound):
         total: int = 0
 
-    assert SessionStore(state=Sound).create()
+    assert SessionStore(state=decorate(type("Overriding", (Sound,), {"kind": "other"}))).create()
     for state, name in ((Undecorated, "total"), (decorate(type("Unannotated", (), {"items": []})), "items")):
         with pytest.raises(TypeError, match=name):
             SessionStore(state=state)
+
+
+def test_a_renamed_key_is_not_taken_for_a_foreign_field():
+    store = SessionStore(state=holder("attrs", Annotated[int | None, override(rename="v", omit_if_default=True)]))
+    for value in (1, 2, None):
+        save(store, value)
+        assert store.snapshot("s").state.value == value

@@ -59,9 +59,6 @@ class Codec:
         self._given = converter if self._has_own_hooks else None
         self._converter = make_converter(self._given, detailed=False)
         self._max_bytes = max_bytes
-        # With a pydantic model or an author's hooks, the stored keys need not be the names of the fields.
-        has_own_keys = self._has_own_hooks or not is_record(self._class)
-        self._keys = None if has_own_keys else frozenset(field.name for field in record_fields(self._class))
 
     # Built on first use, when the forward references of a state class can be resolved.
     @cached_property
@@ -74,6 +71,15 @@ class Codec:
                 "Import that name at run time, and define state classes at module level."
             ) from error
         return dict[str, Any] if self._is_dict else self._class
+
+    @cached_property
+    def _keys(self) -> frozenset[str] | None:
+        """The keys under which the class stores its fields, unless pydantic or the author chooses them."""
+        if self._has_own_hooks or not is_record(self._hint):
+            return None
+        fields = record_fields(self._hint)
+        is_renamed = any(hasattr(note, "rename") for each in fields for note in getattr(each.type, "__metadata__", ()))
+        return None if is_renamed else frozenset(field.name for field in fields)
 
     @cached_property
     def _is_plain(self) -> Check:

@@ -15,7 +15,7 @@ def same(left: Any, right: Any) -> bool:
     kind = type(left)
     if kind is not type(right):
         return False
-    if kind is str or kind is int:
+    if kind is str or kind is int or isinstance(left, Enum):
         return bool(left == right)
     if isinstance(left, float | Decimal):
         return str(left) == str(right)  # NaN is not equal to itself.

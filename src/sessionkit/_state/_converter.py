@@ -60,10 +60,8 @@ def _write_enum(member: Enum) -> object:
 
 
 def _read_enum(stored: Any, kind: type[Enum]) -> Enum:
-    try:
-        return kind(stored)
-    except ValueError:
-        return kind[stored]
+    named = kind.__members__.get(stored) if isinstance(stored, str) else None
+    return named if named is not None and _write_enum(named) == stored else kind(stored)
 
 
 def _construct(stored: str, kind: type) -> object:
@@ -159,7 +157,7 @@ def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
             hook = given.get_unstructure_hook(kind, cache_result=False)
         except Exception:
             return True
-        if hook is str and isinstance(kind, type) and issubclass(kind, PurePath):  # cattrs' own choice.
+        if hook in (dict, list) or (hook is str and kind in (Path, PurePath)):  # cattrs' own choices.
             return True
         return str(getattr(hook, "__module__", "builtins") or "cattrs").startswith("cattrs")
 

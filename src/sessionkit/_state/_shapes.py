@@ -33,11 +33,13 @@ def is_frozen(cls: Any) -> bool:
 
 def stray_attributes(cls: type) -> Iterator[str]:
     """A record's class attributes that look as if they were meant to be fields."""
-    fields = {field.name for field in record_fields(cls)}
+    declared = {field.name for field in record_fields(cls)}
+    for base in cls.__mro__:  # ClassVar and InitVar.
+        declared.update(name for name, hint in get_annotations(base).items() if "Var" in str(hint))
     for base in cls.__mro__:
         for name, value in vars(base).items():
             is_data = not (callable(value) or hasattr(value, "__get__") or name.startswith("_") or name.isupper())
-            if is_data and name not in fields and "Var" not in str(get_annotations(base).get(name)):  # Class- or Init-.
+            if is_data and name not in declared:
                 yield name
 
 

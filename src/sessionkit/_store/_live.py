@@ -25,17 +25,23 @@ R = TypeVar("R")
 _serials = count()
 
 
-def _as_it_is_now(value: Any, depth: int = 20) -> Any:
+_COPIED = 500  # Containers in one call's arguments. Those beyond are kept as they are, so that a call stays cheap.
+
+
+def _as_it_is_now(value: Any, seen: set[int], depth: int = 20) -> Any:
     """Copy plain data, since part of the state may be changed in place before the next call. Keep other objects."""
     kind = type(value)
-    if depth and kind in (list, tuple, set):
-        return kind(_as_it_is_now(item, depth - 1) if kind is not set else item for item in value)
-    if depth and kind is dict:
-        return {key: _as_it_is_now(item, depth - 1) for key, item in value.items()}
-    if depth and (is_record(kind) or is_model(kind)) and kind.__hash__ is None:
+    has_fields = kind.__hash__ is None and (is_record(kind) or is_model(kind))
+    if not (has_fields or kind in (list, tuple, set, dict)) or id(value) in seen or len(seen) > _COPIED or not depth:
+        return value
+    if kind is not tuple:  # Equal tuples may or may not be one object.
+        seen.add(id(value))
+    if has_fields:
         names = field_hints(kind) if is_model(kind) else (field.name for field in record_fields(kind))
-        return kind, [_as_it_is_now(getattr(value, name, None), depth - 1) for name in names]
-    return value
+        return kind, [_as_it_is_now(getattr(value, name, None), seen, depth - 1) for name in names]
+    if kind is dict:
+        return {key: _as_it_is_now(item, seen, depth - 1) for key, item in value.items()}
+    return set(value) if kind is set else kind(_as_it_is_now(item, seen, depth - 1) for item in value)
 
 
 def _are_equal(left: dict[str, Any], right: dict[str, Any]) -> bool:
@@ -104,7 +110,8 @@ class Live(Generic[P, V, R]):
     def _bind(self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         bound = self._signature.bind(session, *args, **kwargs)
         bound.apply_defaults()
-        return {name: _as_it_is_now(value) for name, value in list(bound.arguments.items())[1:]}
+        seen = {id(each.value) for each in session._used}  # Another live object stands for itself.
+        return {name: _as_it_is_now(value, seen) for name, value in list(bound.arguments.items())[1:]}
 
     def _current(self, session: Session[Any]) -> Resource | None:
         resource = self._shelf.resources.get(session._opened.uid)

@@ -48,7 +48,11 @@ class Steps:
             and (flight := backend._launch(step, (*arguments, self.now())))
         ):
             # A slow, long or failed reply is left to a thread, which has the client's timeouts.
-            has_landed = await io.readable(flight.descriptor, _FLIGHT) and flight.has_landed()
+            try:
+                has_landed = await io.readable(flight.descriptor, _FLIGHT) and flight.has_landed()
+            except BaseException:  # The loop was closed under this task.
+                flight.abandon()
+                raise
             result: T = flight.finish() if has_landed else await io.call(None, flight.finish)
             return result
         while True:

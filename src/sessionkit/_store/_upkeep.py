@@ -50,6 +50,10 @@ class Upkeep(ForkAware):
         self.is_dormant = False
         self.sweeper.start()
 
+    def has_belongings(self, uid: str) -> bool:
+        """Whether this process has a live object or a workspace for that session."""
+        return uid in self.resources.sessions() or self.workspaces.was_made(uid)
+
     async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
         if self.resources.exist():
             await self.resources.close(io, self.resources.retire_sessions({each.uid for each in removed}))

@@ -86,6 +86,9 @@ class Workspaces:
         could = bool(_occupied) if self._roster else uid.isalnum()  # A damaged record has no uid.
         return could and os.path.isdir(self._home(origin) / uid)
 
+    def was_made(self, uid: str) -> bool:
+        return any(self.exists(origin, uid) for origin in list(self._origins))
+
     def make(self, origin: str, uid: str) -> Path:
         home = self._home(origin)
         try:

@@ -13,7 +13,9 @@ class Makers:
 
     def __init__(self, core: Core) -> None:
         self._steps, self._codec, self._limit = core.steps, core.codec, max(1000, core.config.max_sessions)
+        self._upkeep = core.upkeep
         self._lock = threading.Lock()
+        self._in_use: dict[Key, str] = {}
         self._by_handle: OrderedDict[str, Key] = OrderedDict()
         self.handles: Counter[Key] = Counter()
 
@@ -31,13 +33,16 @@ class Makers:
                 self.handles[maker] -= 1
                 if not self.handles[maker]:
                     del self.handles[maker]
+                    self._in_use.pop(maker, None)
 
     async def forgot(self, io: Driver, maker: Key) -> bool:
-        """Whether this caller has made a handle, and has nothing in the session that they get without it."""
+        """Whether this caller has made a handle, and never put anything in the session that they get without it."""
         if maker not in self.handles:
             return False
         found = await self._steps.run(io, self._steps.namespace.read, maker, 0, True, True)
         if found is None:
             return True
         is_fresh = found.state is None or self._codec.encode(self._codec.fresh(), unless=found.state) is None
-        return is_fresh and not (found.summary.turn_count or found.changes)
+        if not is_fresh or found.summary.turn_count or found.changes or self._upkeep.has_belongings(found.uid):
+            self._in_use[maker] = found.uid  # It stays theirs if they empty it.
+        return self._in_use.get(maker) != found.uid

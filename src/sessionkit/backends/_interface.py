@@ -122,7 +122,8 @@ class Flight(NamedTuple):
 
     descriptor: int  # Readable once the reply begins.
     has_landed: Callable[[], bool]  # Then says whether `finish` would return at once.
-    finish: Callable[[], Any]  # Must be called, once. Returns what the step would have.
+    finish: Callable[[], Any]  # Returns what the step would have.
+    abandon: Callable[[], None]  # Exactly one of these two must be called.
 
 
 class Contended(BackendError):

@@ -134,7 +134,7 @@ class RedisBackend(Backend):
         if started is None:
             return None
         sent_on, read_reply = started
-        return Flight(sent_on.fileno(), partial(self._client.has_whole_reply, sent_on), finish)
+        return Flight(sent_on.fileno(), partial(self._client.has_whole_reply, sent_on), finish, let_go)
 
     def _run(self, step: str, arguments: tuple[bytes, ...]) -> Any:
         return self._guarded(self._link.run, step, arguments)

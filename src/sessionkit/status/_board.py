@@ -97,16 +97,30 @@ class StatusBoard:
         if abs(now - self._tidied_at) >= 3600:
             self._tidied_at = now
             self._tidy(now)
+        if isinstance(status, Withdrawal):
+            self._withdraw(status)
+            return
         status = stamped(status, now)
-        paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
-        if status.project_root:
-            paths.append(self._project_path(os.path.abspath(status.project_root)))
         content = to_json(status).encode()
-        for path in paths:
-            if not isinstance(status, Withdrawal):  # The file's time lets readers skip old files unopened.
-                write_atomically(path, content, modified=max(_updated(status), 0))
-            elif (found := _read(path)) and found.session_id == status.session_id:
+        for path in self._paths(status):  # The file's time lets readers skip old files unopened.
+            write_atomically(path, content, modified=max(_updated(status), 0))
+
+    def _paths(self, status: Status) -> list[str]:
+        paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
+        return [*paths, self._project_path(os.path.abspath(status.project_root))] if status.project_root else paths
+
+    def _withdraw(self, ended: Status) -> None:
+        for path in self._paths(ended):
+            if (found := _read(path)) and found.session_id == ended.session_id:
                 remove_file(path)
+        if ended.project_root:  # The project's latest is now another session's.
+            others = [
+                s for s in self._fresh_around(ended.project_root, _KEPT_FOR) if s.project_root == ended.project_root
+            ]
+            for latest in sorted(others, key=_updated)[-1:]:
+                for path in self._paths(latest)[1:]:
+                    if not os.path.exists(path):
+                        write_atomically(path, to_json(latest).encode(), modified=_updated(latest))
 
     def publish(self, status: Status) -> None:
         """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""
