@@ -13,7 +13,7 @@ from .._errors import LimitExceeded, StateError
 from ._compare import blame, differing_field, same, share_a_part
 from ._converter import make_converter
 from ._plain import Check, compile_check
-from ._shapes import is_model, is_record, record_fields, resolve_annotations, stray_attributes
+from ._shapes import has_fields, is_model, is_record, record_fields, resolve_annotations, stray_attributes
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -55,9 +55,8 @@ class Codec:
             _arguments.function("Each of migrations", migration)
         self._class = dict if state is None else _checked_class(state)
         self._is_dict = self._class is dict
-        self._has_own_hooks = converter is not None and not self._is_dict
-        self._given = converter if self._has_own_hooks else None
-        self._converter = make_converter(self._given, detailed=False)
+        self._own_hooks = None if self._is_dict else converter
+        self._converter = make_converter(self._own_hooks, detailed=False)
         self._max_bytes = max_bytes
 
     # Built on first use, when the forward references of a state class can be resolved.
@@ -75,7 +74,7 @@ class Codec:
     @cached_property
     def _keys(self) -> frozenset[str] | None:
         """The keys under which the class stores its fields, unless pydantic or the author chooses them."""
-        if self._has_own_hooks or not is_record(self._hint):
+        if self._own_hooks or not is_record(self._hint):
             return None
         fields = record_fields(self._hint)
         is_renamed = any(hasattr(note, "rename") for each in fields for note in getattr(each.type, "__metadata__", ()))
@@ -83,7 +82,7 @@ class Codec:
 
     @cached_property
     def _is_plain(self) -> Check:
-        return (lambda _: False) if self._has_own_hooks else compile_check(self._hint)
+        return (lambda _: False) if self._own_hooks else compile_check(self._hint)
 
     @cached_property
     def _unstructure(self) -> Callable[[Any], Any]:
@@ -95,7 +94,7 @@ class Codec:
         return self._hint is self._class and share_a_part(self._class(), self._class())
 
     def is_another_class(self, hint: Any) -> bool:
-        return (is_record(hint) or is_model(hint)) and isinstance(hint, type) and not issubclass(self._class, hint)
+        return has_fields(hint) and isinstance(hint, type) and not issubclass(self._class, hint)
 
     def fresh(self) -> Any:
         return deepcopy(self._class()) if self._shares_defaults else self._class()
@@ -137,7 +136,7 @@ class Codec:
             data = self._migrate(data, version)
         if self._is_dict and type(data) is dict:
             return data, None
-        if type(data) is not dict and not (self._has_own_hooks or is_model(self._hint)):
+        if type(data) is not dict and not (self._own_hooks or is_model(self._hint)):
             raise _unreadable("it is damaged")
         try:
             state = self._converter.structure(data, self._hint)
@@ -150,7 +149,7 @@ class Codec:
 
     def _explain(self, data: Any) -> str:
         try:
-            make_converter(self._given, detailed=True).structure(data, self._hint)
+            make_converter(self._own_hooks, detailed=True).structure(data, self._hint)
         except Exception as error:
             return "; ".join(transform_error(error, "state", _describe)[:3])
         return "it does not fit the state class"
@@ -180,11 +179,11 @@ class Codec:
         except RecursionError:
             return "it contains itself, or is nested too deeply"
         except Exception as error:
-            if type(value) is hint and (is_record(hint) or is_model(hint)):  # A validator, which names the field.
+            if type(value) is hint and has_fields(hint):  # A validator, which names the field.
                 return f"this {hint.__name__} would not load again ({' '.join(_describe(error, None).split())[:300]})"
             wanted = "JSON" if hint is Any else hint.__name__ if type(hint) is type else str(hint)
             return f"this {type(value).__name__} cannot be stored and read back as {wanted}"
-        if type(back) is type(value) and (is_record(type(value)) or is_model(type(value))):
+        if type(back) is type(value) and has_fields(type(value)):
             return f"its field {differing_field(value, back)} would read back as something else"
         if type(back) is type(value):
             return f"this {type(value).__name__} would read back with other keys, values or settings"
@@ -200,7 +199,7 @@ class Codec:
 
 
 def _checked_class(state: Any) -> Any:
-    if state is not dict and not (is_record(state) or is_model(state)):
+    if state is not dict and not has_fields(state):
         raise TypeError(f"state must be an attrs class, a dataclass or a pydantic model class, not {state!r}.")
     if is_record(state) and (name := next(stray_attributes(state), None)):
         raise TypeError(

@@ -7,7 +7,7 @@ from enum import Enum
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
-from ._shapes import field_hints, is_frozen, is_model, is_record
+from ._shapes import field_hints, has_fields, is_frozen, is_model, is_record
 
 
 def same(left: Any, right: Any) -> bool:
@@ -19,7 +19,7 @@ def same(left: Any, right: Any) -> bool:
         return bool(left == right)
     if isinstance(left, float | Decimal):
         return str(left) == str(right)  # NaN is not equal to itself.
-    if is_record(kind) or is_model(kind):
+    if has_fields(kind):
         return differing_field(left, right) is None
     if isinstance(left, dict):
         return same(list(left.items()), list(right.items())) and same(_default_item(left), _default_item(right))
@@ -53,7 +53,7 @@ def share_a_part(left: Any, right: Any) -> bool:
     kind = type(left)
     if left is right and (kind.__hash__ is None or (is_record(kind) and not is_frozen(kind))):
         return True
-    if is_record(kind) or is_model(kind):
+    if has_fields(kind):
         return any(share_a_part(getattr(left, name, None), getattr(right, name, None)) for name in field_hints(kind))
     if isinstance(left, dict) and isinstance(right, dict):
         return any(map(share_a_part, left.values(), right.values()))
@@ -65,7 +65,7 @@ def _parts(value: Any, hint: Any) -> Iterator[tuple[str, Any, Any]]:
     if get_origin(hint) in (Union, UnionType) and get_args(hint)[1:] == (NoneType,):
         hint = get_args(hint)[0]
     kind, arguments = type(value), get_args(hint)
-    if kind is hint and (is_record(kind) or is_model(kind)):
+    if kind is hint and has_fields(kind):
         yield from ((f".{name}", getattr(value, name, None), each) for name, each in field_hints(kind).items())
     elif kind in (list, dict) and (hint is Any or (get_origin(hint) or hint) is kind):
         items = enumerate(value) if kind is list else value.items()

@@ -20,6 +20,10 @@ def is_model(hint: Any) -> bool:
     return isinstance(hint, type) and hasattr(hint, "model_validate_json")
 
 
+def has_fields(hint: Any) -> bool:
+    return is_record(hint) or is_model(hint)
+
+
 def record_fields(hint: Any) -> tuple[Any, ...]:
     cls = get_origin(hint) or hint
     return attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
@@ -44,7 +48,7 @@ def stray_attributes(cls: type) -> Iterator[str]:
 
 
 def _field_hints(cls: Any) -> dict[str, Any]:
-    """The stored fields of a record or a model, with their annotations."""
+    """The stored fields of a record or a model, with their annotations. Cached, so resolve those first."""
     if is_model(cls):
         return {name: field.annotation for name, field in cls.model_fields.items() if not field.exclude}
     return {field.name: _bare(field.type or Any) for field in record_fields(cls)}

@@ -9,8 +9,8 @@ from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, over
 
 from .. import _arguments
 from .._errors import SessionError
-from .._state._shapes import field_hints, is_model, is_record, record_fields
 from .._system._resuming import run
+from ._build_arguments import are_equal, as_it_is_now
 from ._closers import AsyncCloser, GeneratorCloser
 from ._core import Core
 from ._drivers import BLOCKING, Awaiting, Driver, current_task
@@ -23,32 +23,6 @@ R = TypeVar("R")
 
 
 _serials = count()
-
-
-_COPIED = 500  # Containers in one call's arguments. Those beyond are kept as they are, so that a call stays cheap.
-
-
-def _as_it_is_now(value: Any, seen: set[int], depth: int = 20) -> Any:
-    """Copy plain data, since part of the state may be changed in place before the next call. Keep other objects."""
-    kind = type(value)
-    has_fields = kind.__hash__ is None and (is_record(kind) or is_model(kind))
-    if not (has_fields or kind in (list, tuple, set, dict)) or id(value) in seen or len(seen) > _COPIED or not depth:
-        return value
-    if kind is not tuple:  # Equal tuples may or may not be one object.
-        seen.add(id(value))
-    if has_fields:
-        names = field_hints(kind) if is_model(kind) else (field.name for field in record_fields(kind))
-        return kind, [_as_it_is_now(getattr(value, name, None), seen, depth - 1) for name in names]
-    if kind is dict:
-        return {key: _as_it_is_now(item, seen, depth - 1) for key, item in value.items()}
-    return set(value) if kind is set else kind(_as_it_is_now(item, seen, depth - 1) for item in value)
-
-
-def _are_equal(left: dict[str, Any], right: dict[str, Any]) -> bool:
-    try:
-        return left == right
-    except Exception:  # Arrays have no truth value.
-        return False
 
 
 class Live(Generic[P, V, R]):
@@ -111,7 +85,7 @@ class Live(Generic[P, V, R]):
         bound = self._signature.bind(session, *args, **kwargs)
         bound.apply_defaults()
         seen = {id(each.value) for each in session._used}  # Another live object stands for itself.
-        return {name: _as_it_is_now(value, seen) for name, value in list(bound.arguments.items())[1:]}
+        return {name: as_it_is_now(value, seen) for name, value in list(bound.arguments.items())[1:]}
 
     def _current(self, session: Session[Any]) -> Resource | None:
         resource = self._shelf.resources.get(session._opened.uid)
@@ -148,7 +122,7 @@ class Live(Generic[P, V, R]):
             with self._resources.lock:
                 session._check()
                 resource = self._current(session)
-                if resource is not None and _are_equal(resource.arguments, arguments):
+                if resource is not None and are_equal(resource.arguments, arguments):
                     return self._use(session, resource)
                 if (build := shelf.builds.get(uid)) is None:
                     # A stale value goes first. A current one stays until its replacement exists.

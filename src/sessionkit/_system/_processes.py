@@ -65,15 +65,19 @@ def ancestors(pid: int) -> list[Process]:
     return list(found.values())
 
 
+def _started_at(process: Process, started: float | None) -> bool:
+    """Without a start time, any process with the pid counts."""
+    return started is None or abs(process.started - started) < 0.005
+
+
 def is_running(pid: int, started: float | None) -> bool:
-    """Whether this very process is still there. Without a start time, any process with the pid counts."""
-    process = find(pid)
-    return process is not None and (started is None or abs(process.started - started) < 0.005)
+    """Whether this very process is still there."""
+    return (process := find(pid)) is not None and _started_at(process, started)
 
 
 def is_another(pid: int, started: float | None) -> bool:
     """Whether the pid has passed to a later process."""
-    return find(pid) is not None and not is_running(pid, started)
+    return (process := find(pid)) is not None and not _started_at(process, started)
 
 
 def _program(word: str) -> str:

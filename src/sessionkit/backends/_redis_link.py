@@ -59,7 +59,7 @@ def has_whole_reply(readable: socket.socket) -> bool:
 
 
 class Link:
-    """To one server, on bare connections: redis-py's client and pool would add a third to the time of a step."""
+    """To one server, on bare connections: redis-py's client and pool would slow every step."""
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self._pool: Any = redis.Redis.from_url(url, **_options(options)).connection_pool

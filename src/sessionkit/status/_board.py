@@ -68,6 +68,12 @@ def _updated(status: Status) -> float:
     return status.updated_at.timestamp() if status.updated_at else 0
 
 
+def _write(paths: list[str], status: Status) -> None:
+    content = to_json(status).encode()
+    for path in paths:  # The file's time lets readers skip old files unopened.
+        write_atomically(path, content, modified=max(_updated(status), 0))
+
+
 class StatusBoard:
     """The status files of the application `app`. They are private to the user and go after seven days."""
 
@@ -99,11 +105,8 @@ class StatusBoard:
             self._tidy(now)
         if isinstance(status, Withdrawal):
             self._withdraw(status)
-            return
-        status = stamped(status, now)
-        content = to_json(status).encode()
-        for path in self._paths(status):  # The file's time lets readers skip old files unopened.
-            write_atomically(path, content, modified=max(_updated(status), 0))
+        else:
+            _write(self._paths(status), stamped(status, now))
 
     def _paths(self, status: Status) -> list[str]:
         paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
@@ -113,14 +116,10 @@ class StatusBoard:
         for path in self._paths(ended):
             if (found := _read(path)) and found.session_id == ended.session_id:
                 remove_file(path)
-        if ended.project_root:  # The project's latest is now another session's.
-            others = [
-                s for s in self._fresh_around(ended.project_root, _KEPT_FOR) if s.project_root == ended.project_root
-            ]
-            for latest in sorted(others, key=_updated)[-1:]:
-                for path in self._paths(latest)[1:]:
-                    if not os.path.exists(path):
-                        write_atomically(path, to_json(latest).encode(), modified=_updated(latest))
+        if root := ended.project_root:  # The project's latest is now another session's.
+            others = (each for each in self._fresh_around(root, _KEPT_FOR) if each.project_root == root)
+            if latest := max(others, key=_updated, default=None):
+                _write([path for path in self._paths(latest)[1:] if not os.path.exists(path)], latest)
 
     def publish(self, status: Status) -> None:
         """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""

@@ -125,8 +125,10 @@ class Withdrawal(Status):
 
 
 def stamped(status: Status, now: float) -> Status:
+    if status.updated_at:
+        return status
     fields: dict[str, Any] = {**vars(status), "updated_at": datetime.fromtimestamp(now, UTC)}
-    return status if status.updated_at else type(status)(**fields)
+    return type(status)(**fields)
 
 
 def to_json(status: Status) -> str:
