@@ -28,10 +28,10 @@ bench: $(VENV)-bench/ready
 	PYTHONPATH=tests $(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
-$(VENV)/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group newer --group lint
+$(VENV)/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp,fastmcp]' --group test --group newer --group neighbours --group lint
 $(VENV)-older/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group older
 $(VENV)-lowest/ready: PACKAGES = -e '.[redis]' --group test $(shell sed -nE 's/.*"(attrs|cattrs|filelock|platformdirs|redis)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
-$(VENV)-bench/ready: PACKAGES = -e '.[redis,mcp]' --group bench
+$(VENV)-bench/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp]' --group bench
 
 %/ready: pyproject.toml
 	@echo "Setting up $* ..."

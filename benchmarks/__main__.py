@@ -11,7 +11,15 @@ from pathlib import Path
 
 from support.redis_servers import MISSING, PROGRAM, RedisServer
 
-PACKAGES = ("cattrs", "redis", "mcp", "cachetools", "py-key-value-aio", "openai-agents", "diskcache")
+PACKAGES = (
+    "cattrs",
+    "redis",
+    "mcp",
+    "cachetools",
+    "py-key-value-aio",
+    "openai-agents",
+    "diskcache",
+)
 
 
 def row(*cells):
@@ -53,7 +61,11 @@ async def scale(options, directory, server):
         heading("cost at ten times the size", *ratios)
         for operation in ratios["memory"]:
             row(operation, *(f"{each[operation]:.2f}" for each in ratios.values()))
-        heading("bytes for an empty session", "bytes for a turn, over its text", "µs to refuse an oversized turn")
+        heading(
+            "bytes for an empty session",
+            "bytes for a turn, over its text",
+            "µs to refuse an oversized turn",
+        )
         row(*(f"{each:.0f}" for each in (*scaling.memory(), await scaling.refusal())))
     if options.only in (None, "workers"):
         heading("backend", "worker processes", "updates a second", "p99, ms")
@@ -64,14 +76,18 @@ async def scale(options, directory, server):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="?", help="peers, kept, growth, workers, or part of a comparison's title")
+    parser.add_argument(
+        "only", nargs="?", help="peers, kept, growth, workers, or part of a comparison's title"
+    )
     parser.add_argument("--chart", help="write the chart to this file")
     options = parser.parse_args()
     if PROGRAM is None:
         parser.exit(1, f"The benchmark {MISSING}\n")
     with tempfile.TemporaryDirectory() as directory, RedisServer(directory) as server:
         system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-        print(f"{system}, SQLite {sqlite3.sqlite_version}, Redis {server.client.info()['redis_version']};")
+        print(
+            f"{system}, SQLite {sqlite3.sqlite_version}, Redis {server.client.info()['redis_version']};"
+        )
         print(", ".join(f"{name} {version(name)}" for name in PACKAGES))
         for part in (compare, scale):
             asyncio.run(part(options, Path(directory), server))

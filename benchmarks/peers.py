@@ -88,14 +88,20 @@ def diskcache_update(cache, ids):
 
 async def update_beside_key_value(backend, peer, count):
     with full_store(backend, namespace="update") as store:
-        return await race(count, awaited(update_async(store), IDS), awaited(await key_value_update(peer, IDS), IDS))
+        return await race(
+            count,
+            awaited(update_async(store), IDS),
+            awaited(await key_value_update(peer, IDS), IDS),
+        )
 
 
 async def sqlite_record(directory, fsync):
     peer = SQLiteSession("", directory / f"agents-{fsync}.db")
 
     def add(session_id, items=TURN):
-        peer.session_id = session_id  # One object for all sessions spares the peer a connection for each.
+        peer.session_id = (
+            session_id  # One object for all sessions spares the peer a connection for each.
+        )
         return peer.add_items(items)
 
     for session_id in IDS:
@@ -103,14 +109,23 @@ async def sqlite_record(directory, fsync):
     path = directory / f"record-{fsync}.db"
     full_store(path).close()
     with SessionStore(state=State, backend=SQLiteBackend(path, fsync=fsync)) as store:
-        times = await race(500, awaited(lambda each: store.aio.record(each, QUESTION, ANSWER), IDS), awaited(add, IDS))
+        times = await race(
+            500,
+            awaited(lambda each: store.aio.record(each, QUESTION, ANSWER), IDS),
+            awaited(add, IDS),
+        )
     peer.close()
     return times
 
 
 async def sqlite_update(directory):
-    with full_store(directory / "update.db") as store, diskcache.Cache(directory / "diskcache") as cache:
-        return await race(1000, blocking(update(store), IDS), blocking(diskcache_update(cache, IDS), IDS))
+    with (
+        full_store(directory / "update.db") as store,
+        diskcache.Cache(directory / "diskcache") as cache,
+    ):
+        return await race(
+            1000, blocking(update(store), IDS), blocking(diskcache_update(cache, IDS), IDS)
+        )
 
 
 async def redis_record(url):
@@ -142,7 +157,8 @@ async def tool_call(items):
 
     async with Client(ours) as first, Client(theirs) as second:
         calls = [
-            awaited(lambda _, client=client: client.call_tool("add", {"amount": 1}), IDS) for client in (first, second)
+            awaited(lambda _, client=client: client.call_tool("add", {"amount": 1}), IDS)
+            for client in (first, second)
         ]
         return await race(200, *calls)
 
@@ -151,8 +167,16 @@ async def status_command(directory, old_files):
     directory = directory / f"status-{old_files}"
     board, me = StatusBoard("shop", directory=directory / "shop"), find(os.getpid())
     for number in range(50):
-        host = {"host_pid": me.pid, "host_started": me.started} if number == 25 else {"host_pid": 10**7 + number}
-        board.write(Status(session_id=f"s{number}", project_root=directory, counters={"tool_calls": 1}, **host))
+        host = (
+            {"host_pid": me.pid, "host_started": me.started}
+            if number == 25
+            else {"host_pid": 10**7 + number}
+        )
+        board.write(
+            Status(
+                session_id=f"s{number}", project_root=directory, counters={"tool_calls": 1}, **host
+            )
+        )
     for number in range(old_files):
         (path := directory / "shop" / "sessions" / f"old{number}.json").write_text("{}")
         os.utime(path, (0, time.time() - DAY))
@@ -161,11 +185,15 @@ async def status_command(directory, old_files):
 
     def runs(expected, *command):
         def operation(_):
-            assert subprocess.check_output(command, input=b"{}", cwd=directory, env=env).startswith(expected)
+            assert subprocess.check_output(command, input=b"{}", cwd=directory, env=env).startswith(
+                expected
+            )
 
         return blocking(operation, IDS)
 
-    ours = runs(b"shop: tool_calls 1", Path(sys.executable).with_name("sessionkit"), "status", "shop")
+    ours = runs(
+        b"shop: tool_calls 1", Path(sys.executable).with_name("sessionkit"), "status", "shop"
+    )
     return await race(5, ours, runs(b"", sys.executable, "-c", "import json, argparse"))
 
 
@@ -174,17 +202,52 @@ def comparisons(directory, url):
     memory, on_redis = "py-key-value MemoryStore", "py-key-value RedisStore"
     return [
         ("memory record, 1,000 sessions", "TTLCache by hand", 2, lambda: memory_record(1000, 100)),
-        ("memory record, 100,000 sessions", "TTLCache by hand", 2, lambda: memory_record(100_000, 10)),
-        ("memory update, async", memory, 0.6, lambda: update_beside_key_value(None, MemoryStore(), 2000)),
-        ("SQLite record, async", "Agents SQLiteSession", 0.5, lambda: sqlite_record(directory, False)),
-        ("SQLite record, async, fsync", "Agents SQLiteSession", 1, lambda: sqlite_record(directory, True)),
+        (
+            "memory record, 100,000 sessions",
+            "TTLCache by hand",
+            2,
+            lambda: memory_record(100_000, 10),
+        ),
+        (
+            "memory update, async",
+            memory,
+            0.6,
+            lambda: update_beside_key_value(None, MemoryStore(), 2000),
+        ),
+        (
+            "SQLite record, async",
+            "Agents SQLiteSession",
+            0.5,
+            lambda: sqlite_record(directory, False),
+        ),
+        (
+            "SQLite record, async, fsync",
+            "Agents SQLiteSession",
+            1,
+            lambda: sqlite_record(directory, True),
+        ),
         ("SQLite update, sync", "diskcache", 1.5, lambda: sqlite_update(directory)),
         ("Redis record, async", "Agents RedisSession", 0.33, lambda: redis_record(url)),
-        ("Redis update, async", on_redis, 1.25, lambda: update_beside_key_value(url, RedisStore(url=url), 500)),
+        (
+            "Redis update, async",
+            on_redis,
+            1.25,
+            lambda: update_beside_key_value(url, RedisStore(url=url), 500),
+        ),
         ("tool call with inject", "a global variable", 1.15, lambda: tool_call(20)),
         ("tool call with inject, one-field state", "a global variable", None, lambda: tool_call(0)),
-        ("sessionkit status", "python importing json, argparse", 2, lambda: status_command(directory, 0)),
-        ("sessionkit status, 10,000 old files", "the same", None, lambda: status_command(directory, 10_000)),
+        (
+            "sessionkit status",
+            "python importing json, argparse",
+            2,
+            lambda: status_command(directory, 0),
+        ),
+        (
+            "sessionkit status, 10,000 old files",
+            "the same",
+            None,
+            lambda: status_command(directory, 10_000),
+        ),
     ]
 
 
@@ -214,7 +277,10 @@ async def increments_kept(directory, url):
         await peer.put("kept", {"count": count + 1})
 
     await asyncio.gather(*(increment_with_pause() for _ in range(400)))
-    yield "py-key-value MemoryStore, if the tool awaits between get and put", (await peer.get("kept"))["count"]
+    yield (
+        "py-key-value MemoryStore, if the tool awaits between get and put",
+        (await peer.get("kept"))["count"],
+    )
     with diskcache.Cache(directory / "kept") as cache, ThreadPoolExecutor(8) as pool:
         list(pool.map(diskcache_update(cache, ["kept"]), ["kept"] * 400))
         yield "diskcache in transact(), 8 threads", cache["kept"].count

@@ -42,8 +42,12 @@ async def growth(backend):
         for name, (sessions, turns, items) in sizes.items()
     ]
 
-    async def ratio(operation, other=large, batch=200, ids=lambda store: session_ids(store.config.max_sessions)):
-        before, after = await race(batch, *(blocking(operation(store), ids(store)) for store in (small, other)))
+    async def ratio(
+        operation, other=large, batch=200, ids=lambda store: session_ids(store.config.max_sessions)
+    ):
+        before, after = await race(
+            batch, *(blocking(operation(store), ids(store)) for store in (small, other))
+        )
         return after / before
 
     def record(store):
@@ -89,9 +93,16 @@ def workers(backend):
     """Yield updates a second and the 99th percentile in milliseconds, with processes that update without pause."""
     full_store(backend, namespace="workers").close()
     context = multiprocessing.get_context("spawn")
-    for title, numbers in {"1": [0], "4, own sessions": [0, 1, 2, 3], "4, one session": [0] * 4}.items():
+    for title, numbers in {
+        "1": [0],
+        "4, own sessions": [0, 1, 2, 3],
+        "4, one session": [0] * 4,
+    }.items():
         start, results = context.Barrier(len(numbers)), context.Queue()
-        processes = [context.Process(target=_work, args=(backend, f"session-{n}", start, results)) for n in numbers]
+        processes = [
+            context.Process(target=_work, args=(backend, f"session-{n}", start, results))
+            for n in numbers
+        ]
         for process in processes:
             process.start()
         latencies = [each for _ in processes for each in results.get(timeout=120)]

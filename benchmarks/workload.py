@@ -40,9 +40,14 @@ def session_ids(count: int) -> list[str]:
     return ids
 
 
-def full_store(backend=None, *, sessions=1000, turns=100, items=20, namespace="default") -> SessionStore[State]:
+def full_store(
+    backend=None, *, sessions=1000, turns=100, items=20, namespace="default"
+) -> SessionStore[State]:
     config = SessionConfig(max_sessions=sessions, max_turns_per_session=turns)
-    store, content = SessionStore(config, state=State, backend=backend, namespace=namespace), state(items)
+    store, content = (
+        SessionStore(config, state=State, backend=backend, namespace=namespace),
+        state(items),
+    )
     for number in range(sessions):
         with store.open(f"session-{number}") as session:
             session.state = content

@@ -19,10 +19,13 @@ class Cart:
 
 
 config = SessionConfig(
-    max_sessions=int(os.getenv("CART_MAX_SESSIONS", "1000")), ttl=float(os.getenv("CART_TTL", "86400"))
+    max_sessions=int(os.getenv("CART_MAX_SESSIONS", "1000")),
+    ttl=float(os.getenv("CART_TTL", "86400")),
 )
 server = MCPServer("shop", log_level="CRITICAL")
-sessions = SessionAdapter(SessionStore(config, state=Cart, backend=os.getenv("CART_BACKEND")), noun="cart")
+sessions = SessionAdapter(
+    SessionStore(config, state=Cart, backend=os.getenv("CART_BACKEND")), noun="cart"
+)
 sessions.install(server)
 
 

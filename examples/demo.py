@@ -20,7 +20,9 @@ async def call(client: Client, tool: str, **arguments: Any) -> Any:
     """Return the tool's result, or the text that the model would be shown for an error."""
     result = await client.call_tool(tool, arguments)
     if result.is_error:
-        return " ".join(each.text for each in result.content if isinstance(each, TextContent)).partition(": ")[2]
+        return " ".join(
+            each.text for each in result.content if isinstance(each, TextContent)
+        ).partition(": ")[2]
     return next(iter(result.structured_content.values()))
 
 
@@ -32,8 +34,13 @@ async def main(directory: str) -> None:
     backend = f"sqlite:///{directory}/carts.db"
     async with start_server(CART_BACKEND=backend, CART_MAX_SESSIONS="3") as shop:
         crowded, first, second = [await call(shop, "create_cart") for _ in range(3)]
-        await asyncio.gather(*(call(shop, "add", items=[f"item {n}"], cart_id=crowded) for n in range(100)))
-        show("100 parallel adds", f"{len(set(await call(shop, 'view', cart_id=crowded)))} items in the cart")
+        await asyncio.gather(
+            *(call(shop, "add", items=[f"item {n}"], cart_id=crowded) for n in range(100))
+        )
+        show(
+            "100 parallel adds",
+            f"{len(set(await call(shop, 'view', cart_id=crowded)))} items in the cart",
+        )
 
         await call(shop, "add", items=["tea"], cart_id=first)
         await call(shop, "add", items=["jam", "bread"], cart_id=second)
@@ -43,7 +50,10 @@ async def main(directory: str) -> None:
         )
 
         refusal = await call(shop, "add", items=["milk", "unicorn"], cart_id=first)
-        show("A failed call", f"{refusal} The cart is still {await call(shop, 'view', cart_id=first)}")
+        show(
+            "A failed call",
+            f"{refusal} The cart is still {await call(shop, 'view', cart_id=first)}",
+        )
 
         await call(shop, "create_cart")
         show("A fourth cart of three", await call(shop, "view", cart_id=crowded))

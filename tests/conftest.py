@@ -16,7 +16,11 @@ from sessionkit import SessionConfig, SessionStore
 from sessionkit.testing import ManualClock
 
 settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 
@@ -24,7 +28,9 @@ settings.load_profile("seeded")
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
     if inspect.iscoroutinefunction(test := pyfuncitem.obj):
-        asyncio.run(test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}))
+        asyncio.run(
+            test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
+        )
         return True
     return None
 
@@ -71,7 +77,8 @@ def place(request, tmp_path):
     else:
         is_cluster = request.param == "cluster"
         place = RedisPlace(
-            request.getfixturevalue("redis_cluster" if is_cluster else "redis_server"), cluster=is_cluster
+            request.getfixturevalue("redis_cluster" if is_cluster else "redis_server"),
+            cluster=is_cluster,
         )
     yield place
     place.check()
@@ -90,8 +97,14 @@ def make(place, clock):
     with ExitStack() as stack:
 
         def build(**options):
-            bounds = {name: options.pop(name) for name in list(options) if hasattr(SessionConfig, name)}
-            options = {"backend": place.backend(), "namespace": place.namespace, "clock": clock} | options
+            bounds = {
+                name: options.pop(name) for name in list(options) if hasattr(SessionConfig, name)
+            }
+            options = {
+                "backend": place.backend(),
+                "namespace": place.namespace,
+                "clock": clock,
+            } | options
             return stack.enter_context(SessionStore(SessionConfig(**bounds), **options))
 
         yield build
@@ -100,7 +113,9 @@ def make(place, clock):
 @pytest.fixture(params=["sync", "async"])
 def stores(request, make):
     with asyncio.Runner() as runner:
-        yield make if request.param == "sync" else lambda **options: Awaited(make(**options), runner)
+        yield (
+            make if request.param == "sync" else lambda **options: Awaited(make(**options), runner)
+        )
 
 
 @pytest.fixture

@@ -35,7 +35,10 @@ def _cached_or_fetched(name: str) -> dict[str, str]:
         with suppress(OSError, ValueError):
             if time.time() - path.stat().st_mtime < MAX_AGE:
                 return _parse(path.read_bytes())
-        source = require(os.getenv("WORKBENCH_INDEX_URL"), "This server has no such index. Ask for another version.")
+        source = require(
+            os.getenv("WORKBENCH_INDEX_URL"),
+            "This server has no such index. Ask for another version.",
+        )
         with urlopen(f"{source.rstrip('/')}/{name}", timeout=30) as reply:
             content = reply.read()
         pages, draft = _parse(content), path.with_suffix(".draft")

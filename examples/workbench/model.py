@@ -20,12 +20,24 @@ class Model:
         """Raises `ValueError` for a file that is no table."""
         with path.open(encoding="utf-8-sig", newline="") as file:
             try:
-                rows = json.load(file) if path.suffix.lower() == ".json" else list(csv.DictReader(file))
+                rows = (
+                    json.load(file)
+                    if path.suffix.lower() == ".json"
+                    else list(csv.DictReader(file))
+                )
             except csv.Error as error:
                 raise ValueError(error) from error
-        if not (isinstance(rows, list) and all(isinstance(row, dict) and None not in row for row in rows)):
+        if not (
+            isinstance(rows, list)
+            and all(isinstance(row, dict) and None not in row for row in rows)
+        ):
             raise ValueError("it must be a list of objects, or CSV with a header over every column")
-        return cls([{name: "" if value is None else str(value) for name, value in row.items()} for row in rows])
+        return cls(
+            [
+                {name: "" if value is None else str(value) for name, value in row.items()}
+                for row in rows
+            ]
+        )
 
     def save(self, path: Path) -> None:
         path.write_text(json.dumps(self.rows), encoding="utf-8")

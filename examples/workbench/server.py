@@ -36,7 +36,8 @@ class Work:
 
 
 store = SessionStore(
-    state=Work, backend=os.getenv("WORKBENCH_BACKEND") or SQLiteBackend.for_app("sessionkit-workbench")
+    state=Work,
+    backend=os.getenv("WORKBENCH_BACKEND") or SQLiteBackend.for_app("sessionkit-workbench"),
 )
 server = MCPServer("workbench", log_level="WARNING")
 sessions = SessionAdapter(store)
@@ -47,7 +48,9 @@ def read(path: Path) -> Model:
     try:
         return Model.load(path)
     except OSError:
-        raise MissingState(f"The file {path.name} is not there. Call upload or load_model.") from None
+        raise MissingState(
+            f"The file {path.name} is not there. Call upload or load_model."
+        ) from None
     except ValueError as error:
         raise ToolError(f"{path.name} is not a table: {error}.") from None
 
@@ -126,7 +129,9 @@ def describe(session: Session[Work]) -> dict[str, Any]:
     result = session.state.result
     return {
         "rows": len(model(session, session.state.model).rows),
-        "changes": [f"{change.tool} {change.summary or ''}".strip() for change in session.changes()],
+        "changes": [
+            f"{change.tool} {change.summary or ''}".strip() for change in session.changes()
+        ],
         "result": json.loads(result.read_bytes()) if result and result.exists() else None,
     }
 
@@ -145,7 +150,9 @@ def simulate(column: str, session: Session[Work], seconds: float = 5) -> dict[st
         try:
             stack.enter_context(session.lock("simulate", timeout=0))
         except SessionBusy:
-            raise ToolError("A simulation is running already. Call describe later for its result.") from None
+            raise ToolError(
+                "A simulation is running already. Call describe later for its result."
+            ) from None
         result = resample(numbers, min(seconds, 600))
         with session.edit() as latest:
             latest.state.result = latest.file(f"results/{uuid4().hex}.json")
@@ -159,7 +166,11 @@ def simulate(column: str, session: Session[Work], seconds: float = 5) -> dict[st
 def search(words: str, version: str, session: Session[Work]) -> list[str]:
     """Return the titles of that version's manual pages that hold all of these words."""
     wanted = words.lower().split()
-    return [title for title, text in index(session, version).items() if all(word in text.lower() for word in wanted)]
+    return [
+        title
+        for title, text in index(session, version).items()
+        if all(word in text.lower() for word in wanted)
+    ]
 
 
 @server.tool()

@@ -15,7 +15,9 @@ def seconds(name: str, value: object) -> float:
     elif isinstance(value, int | float) and not isinstance(value, bool):
         amount = float(value)
     else:
-        raise TypeError(f"{name} must be a timedelta or a number of seconds, not {type(value).__name__}.")
+        raise TypeError(
+            f"{name} must be a timedelta or a number of seconds, not {type(value).__name__}."
+        )
     if not amount >= 0:
         raise ValueError(f"{name} must be zero or more, not {value!r}.")
     return amount
@@ -54,5 +56,9 @@ def function(name: str, value: object) -> None:
 
 def clock(value: object) -> None:
     now = value() if callable(value) else None
-    if not (isinstance(now, int | float) and abs(now) < 9e9):  # Beyond that, a double loses microseconds.
-        raise TypeError("clock must be a function that returns seconds since the epoch, like time.time.")
+    if not (
+        isinstance(now, int | float) and abs(now) < 9e9
+    ):  # Beyond that, a double loses microseconds.
+        raise TypeError(
+            "clock must be a function that returns seconds since the epoch, like time.time."
+        )

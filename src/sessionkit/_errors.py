@@ -72,7 +72,9 @@ FATES = {
 
 
 def not_found(session_id: str, reason: Reason) -> SessionNotFound:
-    return SessionNotFound(f"Session {shorten(session_id)} {FATES[reason]}. Start a new session.", reason)
+    return SessionNotFound(
+        f"Session {shorten(session_id)} {FATES[reason]}. Start a new session.", reason
+    )
 
 
 def store_closed() -> SessionError:

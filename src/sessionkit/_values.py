@@ -28,7 +28,9 @@ def json_ready(value: Any, *without: str) -> dict[str, Any]:
     return asdict(
         value,
         filter=lambda attribute, _: attribute.name not in without,
-        value_serializer=lambda _, __, item: item.isoformat() if isinstance(item, datetime) else item,
+        value_serializer=lambda _, __, item: (
+            item.isoformat() if isinstance(item, datetime) else item
+        ),
     )
 
 

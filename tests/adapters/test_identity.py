@@ -53,13 +53,17 @@ async def test_a_blank_handle_counts_as_not_given(shop, blank):
 
 
 @pytest.mark.parametrize("tool", ["add", "end_session"])
-async def test_any_other_text_than_a_live_handle_says_what_happened_and_what_to_call(shop, clock, tool):
+async def test_any_other_text_than_a_live_handle_says_what_happened_and_what_to_call(
+    shop, clock, tool
+):
     evicted, expired, ended, _ = [await shop.create(LOCAL) for _ in range(4)]
     assert await shop("end_session", LOCAL, session_id=ended) == {"ended": True}
     clock.advance(61)
     shop.store.record("default", "q", "a")
     cases = {evicted: "evicted", expired: "expired", ended: "deleted", "ses_" + LONG * 2: "unknown"}
-    for text, complaint in (cases | dict.fromkeys([expired[:-3], "default", "@user:me"], "cut off or made up")).items():
+    for text, complaint in (
+        cases | dict.fromkeys([expired[:-3], "default", "@user:me"], "cut off or made up")
+    ).items():
         told = await refusal(shop, tool, LOCAL, session_id=text)
         assert complaint in told and "Call create_session" in told
     assert "must be text" in await refusal(shop, tool, LOCAL, session_id=7)
@@ -68,7 +72,9 @@ async def test_any_other_text_than_a_live_handle_says_what_happened_and_what_to_
 async def test_a_caller_who_forgets_their_handle_is_asked_for_it():
     shop = Shop(SessionStore())
     forgetful, other = Caller(transport_id="a"), Caller(transport_id="b")
-    with shop.sessions.open(forgetful):  # A look before the handle was made leaves an empty session.
+    with shop.sessions.open(
+        forgetful
+    ):  # A look before the handle was made leaves an empty session.
         pass
     handles = [await shop.create(forgetful) for _ in range(2)]
     assert await shop("add", other) == 1
@@ -110,7 +116,11 @@ async def test_a_guessable_conversation_id_does_not_identify_a_stranger(shop, cl
 
 async def test_a_short_conversation_id_is_enough_when_local_or_signed_in(shop):
     meta = {"threadId": "1"}
-    callers = [Caller(local=True, meta=meta), signed_in("ann", meta=meta), signed_in("bob", meta=meta)]
+    callers = [
+        Caller(local=True, meta=meta),
+        signed_in("ann", meta=meta),
+        signed_in("bob", meta=meta),
+    ]
     assert await counts(shop, *callers, *callers) == [1, 1, 1, 2, 2, 2]
 
 
@@ -158,9 +168,15 @@ async def test_another_user_can_neither_use_nor_end_nor_list_a_session(shop):
 
 def test_the_owner_is_issuer_and_subject_and_never_a_claim_of_the_client():
     def owner(**token):
-        return token_owner(Caller(token=SimpleNamespace(**{"token": "t1", "client_id": "app"} | token)))
+        return token_owner(
+            Caller(token=SimpleNamespace(**{"token": "t1", "client_id": "app"} | token))
+        )
 
-    assert token_owner(ANN) == owner(claims={"iss": "https://id.example", "sub": "ann"}) == "https://id.example|ann"
+    assert (
+        token_owner(ANN)
+        == owner(claims={"iss": "https://id.example", "sub": "ann"})
+        == "https://id.example|ann"
+    )
     assert token_owner(signed_in("b|c", "a")) != token_owner(signed_in("c", "a|b"))
     assert owner(token="hunter2") not in (owner(), None) and "hunter2" not in owner(token="hunter2")
     assert token_owner(Caller(headers={"authorization": "Bearer ann"}, meta={"sub": "ann"})) is None
@@ -168,7 +184,9 @@ def test_the_owner_is_issuer_and_subject_and_never_a_claim_of_the_client():
 
 
 async def test_an_owner_function_of_ones_own():
-    shop = Shop(SessionStore(), identify=[by_user], owner=lambda caller: caller.headers.get("x-user"))
+    shop = Shop(
+        SessionStore(), identify=[by_user], owner=lambda caller: caller.headers.get("x-user")
+    )
     callers = [Caller(headers={"x-user": "u" * 600 + each}) for each in "aba"]
     assert await counts(shop, *callers) == [1, 1, 2]
     assert "Sign in" in await refusal(shop, "add", ANN)
@@ -177,7 +195,9 @@ async def test_an_owner_function_of_ones_own():
 async def test_names_are_for_local_and_signed_in_callers():
     shop = Shop(SessionStore(), identify=(by_name, by_transport))
     assert await counts(shop, ANN, BOB, LOCAL, ANN, session_id="Work") == [1, 1, 1, 2]
-    assert await counts(shop, LOCAL, session_id="null") + await counts(shop, LOCAL, session_id="default") == [1, 2]
+    assert await counts(shop, LOCAL, session_id="null") + await counts(
+        shop, LOCAL, session_id="default"
+    ) == [1, 2]
     assert await shop("add", Caller(transport_id="a")) == 1
     assert "signed-in" in await refusal(shop, "add", Caller(transport_id="a"), session_id="Work")
     assert "@" in await refusal(shop, "add", LOCAL, session_id="@transport:a")
@@ -189,7 +209,10 @@ async def test_without_handles_or_names_there_is_no_argument():
     shop = Shop(SessionStore(), identify=[by_project])
     assert "session_id" not in inspect.signature(shop.tools["add"]).parameters
     await shop("add", LOCAL)
-    assert [await shop("end_session", LOCAL) for _ in range(2)] == [{"ended": True}, {"ended": False}]
+    assert [await shop("end_session", LOCAL) for _ in range(2)] == [
+        {"ended": True},
+        {"ended": False},
+    ]
     with pytest.raises(InvalidSessionId), shop.sessions.open(LOCAL, "x"):
         pass
 
@@ -220,7 +243,9 @@ def test_a_bad_adapter_setting_is_named(options):
         ToyAdapter(SessionStore(), **options)
 
 
-@pytest.mark.parametrize("use", [lambda session: session.state.update(n=1), lambda session: session.file("a")])
+@pytest.mark.parametrize(
+    "use", [lambda session: session.state.update(n=1), lambda session: session.file("a")]
+)
 async def test_making_a_handle_takes_no_session_away_that_is_in_use(use):
     with SessionStore() as store:
         shop = Shop(store)

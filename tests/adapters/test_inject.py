@@ -46,14 +46,27 @@ def test_the_signature_has_the_tools_own_arguments_a_context_and_the_id(shop, ca
     class Local:
         pass
 
-    def tool(first: Annotated[int, "kept"], session: Session[Local], ctx: Caller, last: Local | None = None) -> Local:
+    def tool(
+        first: Annotated[int, "kept"],
+        session: Session[Local],
+        ctx: Caller,
+        last: Local | None = None,
+    ) -> Local:
         """Words for the model."""
 
     injected = shop.sessions.inject(tool)
     assert list(inspect.signature(injected).parameters) == ["first", "ctx", "last", "session_id"]
     hints = injected.__annotations__
-    assert (hints["first"], hints["last"], hints["return"]) == (Annotated[int, "kept"], Local | None, Local)
-    assert (injected.plain, injected.__name__, injected.__doc__) == (tool, "tool", "Words for the model.")
+    assert (hints["first"], hints["last"], hints["return"]) == (
+        Annotated[int, "kept"],
+        Local | None,
+        Local,
+    )
+    assert (injected.plain, injected.__name__, injected.__doc__) == (
+        tool,
+        "tool",
+        "Words for the model.",
+    )
     assert "tool expects Session[Local]" in caplog.text
 
 
@@ -221,7 +234,8 @@ async def test_the_end_tool_works_on_damaged_state(make, place):
 
 
 @pytest.mark.parametrize(
-    ("ttl", "words"), [(86400, "24 hours"), (60, "1 minute "), (90, "90 seconds"), (0, "not expire")]
+    ("ttl", "words"),
+    [(86400, "24 hours"), (60, "1 minute "), (90, "90 seconds"), (0, "not expire")],
 )
 def test_the_create_tool_states_the_idle_time(ttl, words):
     assert words in Shop(SessionStore(SessionConfig(ttl=ttl))).tools["create_session"].__doc__

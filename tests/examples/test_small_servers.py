@@ -17,5 +17,11 @@ async def test_a_follow_up_question_sees_the_turns_of_the_session_that_it_names(
             == "The capital of Peru is Lima."
         )
         assert await call("ask", question="And its currency?") == "Which country do you mean?"
-        assert await call("ask", question="And its currency?", session_id="trip") == "The currency of Peru is the sol."
-        assert await call("ask", question="And Japan?", session_id="trip") == "The currency of Japan is the yen."
+        assert (
+            await call("ask", question="And its currency?", session_id="trip")
+            == "The currency of Peru is the sol."
+        )
+        assert (
+            await call("ask", question="And Japan?", session_id="trip")
+            == "The currency of Japan is the yen."
+        )

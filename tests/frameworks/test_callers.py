@@ -17,19 +17,30 @@ LONG = "0123456789abcdef0123456789abcdef"
 def post_add(url, headers, meta):
     """Call `add` as no well-behaved client would, and return the reply's text."""
     params = {"name": "add", "arguments": {"item": "tea"}, "_meta": meta}
-    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).encode()
-    headers = {"content-type": "application/json", "accept": "application/json, text/event-stream", **headers}
+    body = json.dumps(
+        {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}
+    ).encode()
+    headers = {
+        "content-type": "application/json",
+        "accept": "application/json, text/event-stream",
+        **headers,
+    }
     with urllib.request.urlopen(urllib.request.Request(url, body, headers)) as reply:
         return reply.read().decode()
 
 
 @pytest.mark.parametrize("framework", [*FRAMEWORKS, "lowlevel"])
-@pytest.mark.parametrize(("transport", "modern"), [("stateless", False), *([("stateful", True)] if IS_NEWER else [])])
+@pytest.mark.parametrize(
+    ("transport", "modern"), [("stateless", False), *([("stateful", True)] if IS_NEWER else [])]
+)
 def test_a_made_up_transport_id_identifies_nobody(url_of, framework, transport, modern):
     url, headers, meta = url_of(framework, transport), {}, {}
     if modern:
         headers = {"mcp-protocol-version": MODERN, "mcp-method": "tools/call", "mcp-name": "add"}
-        meta = {"io.modelcontextprotocol/protocolVersion": MODERN, "io.modelcontextprotocol/clientCapabilities": {}}
+        meta = {
+            "io.modelcontextprotocol/protocolVersion": MODERN,
+            "io.modelcontextprotocol/clientCapabilities": {},
+        }
     assert "Call create_session" in post_add(url, headers | {"mcp-session-id": LONG}, meta)
     assert "Call create_session" in post_add(f"{url}?session_id={LONG}", headers, meta)
     assert "Call create_session" in post_add(url, headers, meta | {"threadId": "1"})
@@ -37,12 +48,18 @@ def test_a_made_up_transport_id_identifies_nobody(url_of, framework, transport, 
 
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 @pytest.mark.parametrize("transport", ["stateful", "sse"])
-async def test_each_protocol_session_has_its_own_and_a_second_id_voids_it(url_of, framework, transport):
+async def test_each_protocol_session_has_its_own_and_a_second_id_voids_it(
+    url_of, framework, transport
+):
     url = url_of(framework, transport)
     async with connect(url) as first, connect(url) as second:
-        assert [await call("add", {"threadId": "1"}, item="tea") for call in (first, second, first)] == [1, 1, 2]
+        assert [
+            await call("add", {"threadId": "1"}, item="tea") for call in (first, second, first)
+        ] == [1, 1, 2]
     forged = (
-        connect(url, headers={"mcp-session-id": LONG}) if transport == "sse" else connect(f"{url}?session_id={LONG}")
+        connect(url, headers={"mcp-session-id": LONG})
+        if transport == "sse"
+        else connect(f"{url}?session_id={LONG}")
     )
     async with forged as call:
         with pytest.raises(ToolFailed, match="Call create_session"):

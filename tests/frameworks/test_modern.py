@@ -40,7 +40,10 @@ class Order(BaseModel):
 
 
 def test_state_can_be_a_pydantic_model():
-    store, order = SessionStore(state=Order), Order(placed=datetime(2026, 1, 1, tzinfo=UTC), q={1: 2})
+    store, order = (
+        SessionStore(state=Order),
+        Order(placed=datetime(2026, 1, 1, tzinfo=UTC), q={1: 2}),
+    )
     handle = store.create(order)
     with pytest.raises(StateError, match=r"state\.placed"), store.open(handle) as session:
         session.state.placed = "soon"
@@ -59,9 +62,14 @@ async def test_parameters_that_the_framework_fills_pass_through(framework):
     def dependent(session: Session, rate: int = fastmcp.dependencies.Depends(lambda: 7)) -> int:
         return rate + session.is_new
 
-    server.tool(name="price")(adapter(SessionStore()).inject(resolved if framework == "sdk" else dependent))
+    server.tool(name="price")(
+        adapter(SessionStore()).inject(resolved if framework == "sdk" else dependent)
+    )
     async with connect(server, mode=MODERN) as call:
-        assert (list((await call.tools())["price"]["inputSchema"]["properties"]), await call("price")) == (
+        assert (
+            list((await call.tools())["price"]["inputSchema"]["properties"]),
+            await call("price"),
+        ) == (
             ["session_id"],
             8,
         )

@@ -9,7 +9,15 @@ from support.processes import durable, on
 def start(place):
     def start(agent, name="server", namespace=place.namespace):
         return agent.start(
-            "-m", "support.shop", "sdk", "stdio", "--backend", place.url, "--namespace", namespace, name=name
+            "-m",
+            "support.shop",
+            "sdk",
+            "stdio",
+            "--backend",
+            place.url,
+            "--namespace",
+            namespace,
+            name=name,
         )
 
     return start

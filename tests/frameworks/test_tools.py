@@ -31,7 +31,10 @@ def connection(framework, transport, mode, url_of):
         return connect(shop.build(framework, SessionStore(state=Cart)), mode=mode)
     is_stdio = transport == "stdio"
     return connect(
-        stdio("-m", "support.shop", framework, "stdio") if is_stdio else url_of(framework, transport), mode=mode
+        stdio("-m", "support.shop", framework, "stdio")
+        if is_stdio
+        else url_of(framework, transport),
+        mode=mode,
     )
 
 
@@ -39,7 +42,10 @@ def connection(framework, transport, mode, url_of):
 async def test_carts_are_kept_apart_and_no_update_is_lost(connection, transport, mode):
     async with connection as call:
         if transport in ("memory", "stdio") or (transport, mode) == ("stateful", "legacy"):
-            assert [await call("add", item="tea"), await call("add", item="tea", session_id="")] == [1, 2]
+            assert [
+                await call("add", item="tea"),
+                await call("add", item="tea", session_id=""),
+            ] == [1, 2]
         else:
             with pytest.raises(ToolFailed, match="Call create_session"):
                 await call("add", item="tea", session_id="")
@@ -57,11 +63,18 @@ async def test_carts_are_kept_apart_and_no_update_is_lost(connection, transport,
 async def test_schemas_results_failures_resources_and_prompts(connection):
     async with connection as call:
         tools = await call.tools()
-        expected = {"add": ["item", "session_id"], "add_slowly": ["item", "session_id"], "create_session": []}
-        assert {name: list(tools[name]["inputSchema"]["properties"]) for name in expected} == expected
+        expected = {
+            "add": ["item", "session_id"],
+            "add_slowly": ["item", "session_id"],
+            "create_session": [],
+        }
+        assert {
+            name: list(tools[name]["inputSchema"]["properties"]) for name in expected
+        } == expected
         assert tools["add"]["inputSchema"]["required"] == ["item"]
         assert (
-            "session_id that you were given" in tools["add"]["inputSchema"]["properties"]["session_id"]["description"]
+            "session_id that you were given"
+            in tools["add"]["inputSchema"]["properties"]["session_id"]["description"]
         )
         assert list(tools["receipt"]["outputSchema"]["properties"]) == ["items", "owner"]
         assert "24 hours" in tools["create_session"]["description"]
@@ -81,7 +94,11 @@ async def test_schemas_results_failures_resources_and_prompts(connection):
             lambda: call.client.get_prompt("review", {"handle": handle}),
         ]
         count, resource, prompt = [await each() for each in by_hand]
-        assert (count, resource.contents[0].text, prompt.messages[0].content.text) == (1, "tea", "tea")
+        assert (count, resource.contents[0].text, prompt.messages[0].content.text) == (
+            1,
+            "tea",
+            "tea",
+        )
         assert await call("end_session", session_id=handle) == {"ended": True}
         for each in by_hand:
             with pytest.raises(Exception, match=r"was deleted\. Call create_session"):
@@ -111,7 +128,9 @@ async def test_a_hundred_waiting_calls_do_not_delay_another_session(connection):
         busy, other = await call.create(), await call.create()
         first = asyncio.create_task(call("wait_at_gate", session_id=busy))
         await call("work_gate", opened=False)
-        waiting = [asyncio.create_task(call("add", item="tea", session_id=busy)) for _ in range(100)]
+        waiting = [
+            asyncio.create_task(call("add", item="tea", session_id=busy)) for _ in range(100)
+        ]
         await asyncio.sleep(0)
         assert await call("add", item="jam", session_id=other) == 1
         assert not any(each.done() for each in waiting)
@@ -129,7 +148,9 @@ async def test_a_cancelled_call_rolls_back_and_the_server_lives_on(connection):
         await call("work_gate", opened=False)
         waiting.cancel()
         if not IS_NEWER:  # This client sends nothing when its caller gives up.
-            notice = types.CancelledNotification(params=types.CancelledNotificationParams(requestId=request_id))
+            notice = types.CancelledNotification(
+                params=types.CancelledNotificationParams(requestId=request_id)
+            )
             await call.client.send_notification(types.ClientNotification(notice))
         with suppress(BaseException):
             await waiting

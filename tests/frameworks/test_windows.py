@@ -18,7 +18,12 @@ def test_each_window_sees_its_own_numbers_and_nobody_else_any(children, tmp_path
     silent = Agent(children, tmp_path).start(*SERVER)
 
     def line(agent):
-        return agent.run(*SHELL, *COMMAND, *STATUS, stdin=json.dumps({"workspace": {"current_dir": f"{tmp_path}/sub"}}))
+        return agent.run(
+            *SHELL,
+            *COMMAND,
+            *STATUS,
+            stdin=json.dumps({"workspace": {"current_dir": f"{tmp_path}/sub"}}),
+        )
 
     for _ in range(3):
         first.call("add", item="tea")
@@ -26,7 +31,14 @@ def test_each_window_sees_its_own_numbers_and_nobody_else_any(children, tmp_path
     assert line(second) == ""
     second.call("block")
     assert until(lambda: line(second) == "1 calls, 1 blocked\n")
-    assert (line(first), line(silent), sessionkit(*STATUS, cwd=tmp_path)) == ("3 calls, 0 blocked\n", "", (0, "", ""))
+    assert (line(first), line(silent), sessionkit(*STATUS, cwd=tmp_path)) == (
+        "3 calls, 0 blocked\n",
+        "",
+        (0, "", ""),
+    )
     assert sessionkit(*STATUS, "--latest", cwd=tmp_path)[1] == "1 calls, 1 blocked\n"
-    under = [sessionkit(*STATUS, "--under", agent.process.pid, cwd=tmp_path)[1] for agent in (first, silent)]
+    under = [
+        sessionkit(*STATUS, "--under", agent.process.pid, cwd=tmp_path)[1]
+        for agent in (first, silent)
+    ]
     assert under == ["3 calls, 0 blocked\n", ""]

@@ -32,7 +32,9 @@ def command_on_path(monkeypatch):
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+)
 def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
     def execute(source):
         import ast
@@ -41,7 +43,9 @@ def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
         import types
 
         module = sys.modules["page"] = types.ModuleType("page")
-        if coroutine := eval(compile(source, "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module)):
+        if coroutine := eval(
+            compile(source, "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module)
+        ):
             asyncio.run(coroutine)
 
     assert children.run(execute, "\n".join(blocks(page, "python"))).finish() == ""
@@ -52,7 +56,9 @@ def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())):
+    for path, anchor in re.findall(
+        r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())
+    ):
         target = page.parent / (path or page.name)
         assert target.exists()
         assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
@@ -67,10 +73,15 @@ async def test_the_readme_server_keeps_a_cart(tmp_path):
 
 def test_the_status_line_for_claude_code(tmp_path):
     counters = {"tool_calls": 7, "tokens_input": 4, "tokens_saved": 1}
-    StatusBoard("shop").write(Status(session_id="a", project_root=tmp_path, counters=counters, host_pid=os.getpid()))
+    StatusBoard("shop").write(
+        Status(session_id="a", project_root=tmp_path, counters=counters, host_pid=os.getpid())
+    )
     command = json.loads(blocks(STATUS_PAGE, "json")[0])["statusLine"]["command"]
     sent = json.dumps({"workspace": {"current_dir": str(tmp_path)}})
-    assert subprocess.check_output(command, shell=True, input=sent, text=True) == "7 calls, 25% saved\n"
+    assert (
+        subprocess.check_output(command, shell=True, input=sent, text=True)
+        == "7 calls, 25% saved\n"
+    )
 
 
 @pytest.fixture
@@ -92,9 +103,19 @@ def on_terminal(children):
 
     def start(*command, **options):
         if not shutil.which(command[0]):
-            pytest.skip(f"needs {command[0]}: `apt install {command[0]}` or `brew install {command[0]}`")
+            pytest.skip(
+                f"needs {command[0]}: `apt install {command[0]}` or `brew install {command[0]}`"
+            )
         env = {"TERM": "xterm", "HOME": str(children.directory), "ZDOTDIR": str(children.directory)}
-        children.command(*command, stdin=far, stdout=far, stderr=far, preexec_fn=take_terminal, env=env, **options)
+        children.command(
+            *command,
+            stdin=far,
+            stdout=far,
+            stderr=far,
+            preexec_fn=take_terminal,
+            env=env,
+            **options,
+        )
         return screen
 
     yield start
@@ -106,8 +127,12 @@ def on_terminal(children):
 @pytest.mark.parametrize("shell", ["bash", "zsh"])
 def test_a_shell_prompt_shows_the_line_and_does_not_evaluate_it(shell, on_terminal, tmp_path):
     name = r"$(touch ran) `touch ran` $HOME \u %n"
-    StatusBoard("shop").write(Status(session_id="a", project_root=tmp_path, counters={name: 7}, host_pid=10**7))
-    (tmp_path / f".{shell}rc").write_text("setopt prompt_subst\n" * (shell == "zsh") + blocks(STATUS_PAGE, shell)[0])
+    StatusBoard("shop").write(
+        Status(session_id="a", project_root=tmp_path, counters={name: 7}, host_pid=10**7)
+    )
+    (tmp_path / f".{shell}rc").write_text(
+        "setopt prompt_subst\n" * (shell == "zsh") + blocks(STATUS_PAGE, shell)[0]
+    )
     screen = on_terminal(shell, "-i")
     assert until(lambda: " 7 " in screen())
     assert f"shop: {name} 7" in screen().replace("\\\\", "\\")
@@ -117,13 +142,28 @@ def test_a_shell_prompt_shows_the_line_and_does_not_evaluate_it(shell, on_termin
 def test_tmux_shows_the_agent_of_its_pane(on_terminal, tmp_path, tmp_path_factory):
     (project := tmp_path / "it's $(a) project").mkdir()
     (tmp_path / "tmux.conf").write_text(blocks(STATUS_PAGE, "tmux")[0])
-    tmux = ["tmux", "-S", str(tmp_path_factory.mktemp("t") / "s"), "-f", str(tmp_path / "tmux.conf")]
-    screen = on_terminal(*tmux, "new-session", "sh -c 'echo $$ > agent.pid; read line'; exit", cwd=project)
+    tmux = [
+        "tmux",
+        "-S",
+        str(tmp_path_factory.mktemp("t") / "s"),
+        "-f",
+        str(tmp_path / "tmux.conf"),
+    ]
+    screen = on_terminal(
+        *tmux, "new-session", "sh -c 'echo $$ > agent.pid; read line'; exit", cwd=project
+    )
     try:
-        agent = until(lambda: int((project / "agent.pid").read_text()), ignoring=(OSError, ValueError))
+        agent = until(
+            lambda: int((project / "agent.pid").read_text()), ignoring=(OSError, ValueError)
+        )
         for pid, calls in ((agent, 7), (os.getpid(), 99)):
             StatusBoard("shop").write(
-                Status(session_id=str(pid), project_root=project, counters={"tool_calls": calls}, host_pid=pid)
+                Status(
+                    session_id=str(pid),
+                    project_root=project,
+                    counters={"tool_calls": calls},
+                    host_pid=pid,
+                )
             )
         assert until(lambda: "7 calls" in screen())
     finally:

@@ -46,7 +46,9 @@ def load_sample(place):
         shutil.copy(SAMPLES / "sessions.db", place.path)
         return
     for name, (kind, content) in json.loads((SAMPLES / "redis.json").read_text()).items():
-        key, *values = (each.encode("latin-1") for each in (name, *content))  # Each character stands for a byte.
+        key, *values = (
+            each.encode("latin-1") for each in (name, *content)
+        )  # Each character stands for a byte.
         place.client.execute_command(
             {"hash": "HSET", "list": "RPUSH", "zset": "ZADD"}[kind], place.prefix + key, *values
         )
@@ -58,13 +60,21 @@ def test_a_store_of_format_1_opens_whole_and_takes_writes(make, place):
     store = make(state=Everything, migrations=[dict], max_sessions=2, max_turns_per_session=2)
     found = store.for_owner("ann").snapshot(ODD)
     assert (found.state, found.created_at, found.last_active) == (STATE, START, START)
-    assert found.turns == [Turn(number=number, question=f"q{number}", answer=ODD, at=START) for number in (1, 2)]
-    assert found.changes == [Change(tool="add", summary=ODD, at=START), Change(tool="save", summary=None, at=START)]
+    assert found.turns == [
+        Turn(number=number, question=f"q{number}", answer=ODD, at=START) for number in (1, 2)
+    ]
+    assert found.changes == [
+        Change(tool="add", summary=ODD, at=START),
+        Change(tool="save", summary=None, at=START),
+    ]
     assert (found.counters, found.alerts) == ({"calls": 3, "cost": 0.5}, {ODD: 1})
     assert [each.session_id for each in store.list_sessions()] == ["held when killed", ODD]
     assert store.stats() == Stats(sessions=2, created=4, expired=0, evicted=1, deleted=1)
     for reason in ("evicted", "deleted"):
-        with pytest.raises(SessionNotFound, match=f"was {reason}"), store.open(reason, create=False):
+        with (
+            pytest.raises(SessionNotFound, match=f"was {reason}"),
+            store.open(reason, create=False),
+        ):
             pass
     with store.open("held when killed", timeout=0) as session:
         assert session.state == Everything()
@@ -89,7 +99,9 @@ def test_status_files_of_format_1_open(clock):
 
 
 @durable
-def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(make, place, tmp_path):
+def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(
+    make, place, tmp_path
+):
     def tenant(caller):
         return "acme"
 
@@ -98,10 +110,20 @@ def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(m
     store.delete("held when killed")
     with store.for_owner("ann").open(ODD) as session:
         origin_and_uid = session.workspace.relative_to(tmp_path).parts
-    stored = (SAMPLES / ("sessions.db" if place.url.startswith("sqlite") else "redis.json")).read_bytes()
+    stored = (
+        SAMPLES / ("sessions.db" if place.url.startswith("sqlite") else "redis.json")
+    ).read_bytes()
     assert [part.encode() in stored for part in origin_and_uid] == [True, True]
-    sessions, keys = ToyAdapter(store, identify=(by_conversation, by_transport, by_user, tenant)), []
-    callers = [Caller(meta={"threadId": "x" * 600}), Caller(transport_id="t"), signed_in("ann"), Caller()]
+    sessions, keys = (
+        ToyAdapter(store, identify=(by_conversation, by_transport, by_user, tenant)),
+        [],
+    )
+    callers = [
+        Caller(meta={"threadId": "x" * 600}),
+        Caller(transport_id="t"),
+        signed_in("ann"),
+        Caller(),
+    ]
     for caller in [*callers, Caller(token=SimpleNamespace(token="t"))]:
         with sessions.open(caller) as session:
             keys.append((session.owner, session.id))

@@ -40,12 +40,18 @@ def imports(path):
 def test_imports_point_one_way():
     for path in SOURCE.glob("sessionkit/**/*.py"):
         layer, found = path.relative_to(SOURCE).with_suffix("").parts[1], list(imports(path))
-        assert {name[1] for name in found if name[0] == "sessionkit"} <= {layer, *MAY_IMPORT.get(layer, BASICS)}, path
+        assert {name[1] for name in found if name[0] == "sessionkit"} <= {
+            layer,
+            *MAY_IMPORT.get(layer, BASICS),
+        }, path
         assert path.stem in FRAMEWORKS or not FRAMEWORKS & {name[0] for name in found}, path
 
 
 def test_only_the_public_modules_lack_an_underscore():
-    modules = (".".join(path.relative_to(SOURCE).with_suffix("").parts) for path in SOURCE.glob("sessionkit/**/*.py"))
+    modules = (
+        ".".join(path.relative_to(SOURCE).with_suffix("").parts)
+        for path in SOURCE.glob("sessionkit/**/*.py")
+    )
     public = {name for each in modules if "._" not in (name := each.removesuffix(".__init__"))}
     assert public == {f"sessionkit{each}" for each in PUBLIC}
 
@@ -66,7 +72,9 @@ print(*sys.modules)
 def signature(function):
     found = inspect.signature(function)
     text = str(
-        inspect.Signature([p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"])
+        inspect.Signature(
+            [p.replace(annotation=p.empty) for p in found.parameters.values() if p.name != "self"]
+        )
     )
     return re.sub(r"<(?:built-in )?function (\w+).*?>", r"\1", text)
 
@@ -82,7 +90,9 @@ def surface():
             else:
                 yield title + ("" if name == "Session" else signature(thing))
                 yield from members(title, thing)
-    yield from members("sessionkit.SessionStore.aio", type(import_module("sessionkit").SessionStore().aio))
+    yield from members(
+        "sessionkit.SessionStore.aio", type(import_module("sessionkit").SessionStore().aio)
+    )
 
 
 def members(title, cls):
@@ -99,13 +109,20 @@ def test_the_public_names_and_signatures_are_pinned():
 
 def test_the_reference_names_everything_public():
     reference = set(re.findall(r"\w+", (ROOT / "docs" / "api.md").read_text()))
-    names = {re.match(r"[\w.]+", line)[0].rpartition(".")[2] for line in surface() if ".SessionConfig." not in line}
+    names = {
+        re.match(r"[\w.]+", line)[0].rpartition(".")[2]
+        for line in surface()
+        if ".SessionConfig." not in line
+    }
     assert names <= reference
 
 
 def test_an_authors_server_passes_strict_type_checking(tmp_path):
     files = [Path(__file__).with_name("typed_server.py"), *ROOT.glob("examples/**/*.py")]
     done = subprocess.run(
-        [sys.executable, "-m", "mypy", "--strict", *files], cwd=tmp_path, capture_output=True, text=True
+        [sys.executable, "-m", "mypy", "--strict", *files],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
     )
     assert done.returncode == 0, done.stdout

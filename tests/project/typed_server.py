@@ -23,7 +23,9 @@ def on_end(ended: Ended[Work]) -> None:
 
 server = FastMCP("typed")
 store = SessionStore(SessionConfig(ttl=60), state=Work, on_end=on_end)
-sessions = SessionAdapter(store, identify=(by_handle, by_user, lambda caller: caller.headers.get("x-id")))
+sessions = SessionAdapter(
+    store, identify=(by_handle, by_user, lambda caller: caller.headers.get("x-id"))
+)
 
 
 @store.live

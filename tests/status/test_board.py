@@ -40,10 +40,18 @@ def test_a_status_is_written_to_three_private_files(board, directory):
     project = hashlib.sha256(b"/a/proj").hexdigest()[:16]
     files = {str(path.relative_to(directory)): path for path in directory.rglob("*.json")}
     assert set(files) == {"sessions/a.json", "current.json", f"projects/{project}.json"}
-    assert {json.loads(path.read_text())["updated_at"] for path in files.values()} == {"2026-01-01T00:00:00+00:00"}
-    assert {stat.S_IMODE(path.stat().st_mode) for path in [directory, *directory.rglob("*")]} == {0o600, 0o700}
+    assert {json.loads(path.read_text())["updated_at"] for path in files.values()} == {
+        "2026-01-01T00:00:00+00:00"
+    }
+    assert {stat.S_IMODE(path.stat().st_mode) for path in [directory, *directory.rglob("*")]} == {
+        0o600,
+        0o700,
+    }
     stamped = Status(
-        session_id="a", project_root="/a/proj", counters={"n": 1}, updated_at=datetime(2026, 1, 1, tzinfo=UTC)
+        session_id="a",
+        project_root="/a/proj",
+        counters={"n": 1},
+        updated_at=datetime(2026, 1, 1, tzinfo=UTC),
     )
     assert board.load("a") == board.load() == board.for_dir("/a/proj") == stamped
 
@@ -52,7 +60,9 @@ def test_the_default_directory(private_home, monkeypatch):
     StatusBoard("shop").write(Status(session_id="a"))
     monkeypatch.delenv("SESSIONKIT_STATUS_DIR")
     StatusBoard("shop").write(Status(session_id="a"))
-    found = {str(path.parent.relative_to(private_home)) for path in private_home.rglob("current.json")}
+    found = {
+        str(path.parent.relative_to(private_home)) for path in private_home.rglob("current.json")
+    }
     assert found == {"status/shop", "shop/status"}
 
 
@@ -87,7 +97,9 @@ def test_a_caller_gets_the_nearest_hosts_newest_status_or_nothing(board, clock):
     for session_id, pid in [("old", 11), ("new", 11), ("far", 12), ("hostless", None)]:
         board.write(Status(session_id=session_id, project_root="/p", host_pid=pid))
         clock.advance(1)
-    assert [name(board.for_caller("/p/sub", hosts=hosts)) for hosts in ([9, 11, 12], [12, 11], [9], [])] == [
+    assert [
+        name(board.for_caller("/p/sub", hosts=hosts)) for hosts in ([9, 11, 12], [12, 11], [9], [])
+    ] == [
         "new",
         "far",
         None,
@@ -102,13 +114,23 @@ def test_a_caller_gets_the_nearest_hosts_newest_status_or_nothing(board, clock):
 def test_the_fallback_never_shows_a_status_that_has_a_host(board):
     for project in ("/before", "/after"):
         board.write(Status(session_id="moved", project_root=project, host_pid=11))
-    assert (name(board.for_dir("/before")), board.for_caller("/before", hosts=[12])) == ("moved", None)
+    assert (name(board.for_dir("/before")), board.for_caller("/before", hosts=[12])) == (
+        "moved",
+        None,
+    )
 
 
 def test_a_reused_pid_is_not_the_host(board):
     parent = _processes.find(os.getppid())
     for shift, expected in ((0, "a"), (-5, None)):
-        board.write(Status(session_id="a", project_root="/p", host_pid=parent.pid, host_started=parent.started + shift))
+        board.write(
+            Status(
+                session_id="a",
+                project_root="/p",
+                host_pid=parent.pid,
+                host_started=parent.started + shift,
+            )
+        )
         assert name(board.for_caller("/p")) == expected
 
 
@@ -118,11 +140,22 @@ def test_what_a_status_says_about_itself():
 
     now = datetime.now(UTC)
     times = [None, now - timedelta(seconds=61), now, now + timedelta(days=1)]
-    assert [Status(session_id="a", updated_at=each).is_fresh(60) for each in times] == [False, False, True, True]
-    assert [status(tokens_input=200, tokens_saved=each).saved_pct for each in (50, 900, -1)] == [25, 100, 0]
+    assert [Status(session_id="a", updated_at=each).is_fresh(60) for each in times] == [
+        False,
+        False,
+        True,
+        True,
+    ]
+    assert [status(tokens_input=200, tokens_saved=each).saved_pct for each in (50, 900, -1)] == [
+        25,
+        100,
+        0,
+    ]
     assert status(tokens_saved=1).saved_pct is None
     assert status(tool_calls=3, tool_errors=1, other=0).is_empty
-    assert not status(other=1).is_empty and not Status(session_id="a", alerts={"blocked": 1}).is_empty
+    assert (
+        not status(other=1).is_empty and not Status(session_id="a", alerts={"blocked": 1}).is_empty
+    )
     with pytest.raises(AttributeError):
         status().schema = 2
     with pytest.raises(TypeError, match="updated_at"):
@@ -138,7 +171,9 @@ def test_a_damaged_or_foreign_file_reads_as_nothing(board, directory, content):
         os.utime(path)
         path.write_bytes(content)
     os.mkfifo(directory / "sessions" / "pipe.json")
-    assert [board.load(), board.load("a"), board.for_dir("/p"), board.for_caller("/p")] == [None] * 4
+    assert [board.load(), board.load("a"), board.for_dir("/p"), board.for_caller("/p")] == [
+        None
+    ] * 4
 
 
 odd_values = st.sampled_from(
@@ -146,10 +181,19 @@ odd_values = st.sampled_from(
 )
 
 
-@given(st.dictionaries(st.sampled_from([*list(vars(Status(session_id="a")))[1:], "from_the_future"]), odd_values))
+@given(
+    st.dictionaries(
+        st.sampled_from([*list(vars(Status(session_id="a")))[1:], "from_the_future"]), odd_values
+    )
+)
 def test_odd_missing_and_unknown_fields_never_crash_a_reader(board, directory, fields):
     (directory / "sessions").mkdir(parents=True, exist_ok=True)
-    stored = {"session_id": "a", "project_root": "/p", "updated_at": "2026-01-01T00:00:00Z", "schema": 2} | fields
+    stored = {
+        "session_id": "a",
+        "project_root": "/p",
+        "updated_at": "2026-01-01T00:00:00Z",
+        "schema": 2,
+    } | fields
     (directory / "sessions" / "a.json").write_text(json.dumps(stored))
     assert board.for_caller("/p", hosts=[1]) is None
     assert name(board.load("a")) == "a" or "host_pid" in fields
@@ -163,7 +207,11 @@ def test_files_go_after_seven_days(board, directory, clock):
     assert name(board.load("old")) == "old"
     clock.advance(3600)
     board.write(Status(session_id="kept"))
-    assert sorted(path.name for path in directory.rglob("*.*")) == ["current.json", "kept.json", "notes.txt"]
+    assert sorted(path.name for path in directory.rglob("*.*")) == [
+        "current.json",
+        "kept.json",
+        "notes.txt",
+    ]
 
 
 def test_a_burst_is_written_once_an_interval_and_an_alert_at_once(board, directory, clock):
@@ -206,7 +254,9 @@ def test_many_writers_leave_valid_json_and_no_temporary_files(children, director
 
     for child in [children.run(write, str(directory)) for _ in range(4)]:
         child.finish()
-    assert [json.loads(path.read_text())["session_id"] for path in directory.rglob("*.*")] == ["a"] * 3
+    assert [json.loads(path.read_text())["session_id"] for path in directory.rglob("*.*")] == [
+        "a"
+    ] * 3
 
 
 @pytest.mark.parametrize(("refusals", "expected"), [(2, "new"), (100, "old")])
@@ -226,7 +276,9 @@ def test_a_refused_replace_is_retried_and_a_lasting_one_keeps_the_old_file(
     assert (name(board.load()), list(directory.rglob(".*"))) == (expected, [])
 
 
-async def test_an_unwritable_or_slow_directory_never_fails_or_delays_a_tool(board, directory, monkeypatch, caplog):
+async def test_an_unwritable_or_slow_directory_never_fails_or_delays_a_tool(
+    board, directory, monkeypatch, caplog
+):
     directory.touch()
     shop = Shop(SessionStore(), status=board)
     assert await shop("add", LOCAL) == 1
@@ -261,9 +313,24 @@ async def test_the_adapter_publishes_no_handle_and_a_place_only_for_local_caller
 @pytest.mark.parametrize(
     ("command", "expected"),
     [
-        *((each, True) for each in (["-bash"], ["/bin/uv", "run"], ["uvx"], ["npm exec x"], ["node", "/bin/npx"])),
-        *((each, True) for each in (["python3", "-u", "-m", "fastmcp"], ["node", "npx-cli.js"], ["CMD.EXE"])),
-        *((each, False) for each in (["claude"], ["node", "mcp.js"], ["python", "mcp.py"], ["python"], [])),
+        *(
+            (each, True)
+            for each in (
+                ["-bash"],
+                ["/bin/uv", "run"],
+                ["uvx"],
+                ["npm exec x"],
+                ["node", "/bin/npx"],
+            )
+        ),
+        *(
+            (each, True)
+            for each in (["python3", "-u", "-m", "fastmcp"], ["node", "npx-cli.js"], ["CMD.EXE"])
+        ),
+        *(
+            (each, False)
+            for each in (["claude"], ["node", "mcp.js"], ["python", "mcp.py"], ["python"], [])
+        ),
     ],
 )
 def test_launchers_are_told_from_agents(command, expected):

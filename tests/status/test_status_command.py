@@ -18,7 +18,9 @@ def project(tmp_path):
     root = tmp_path / "pröj ect"
     (root / "sub").mkdir(parents=True)
     StatusBoard("shop").write(
-        Status(session_id=digest("ses_1"), project_root=root, counters=COUNTERS, alerts={"blocked": 1})
+        Status(
+            session_id=digest("ses_1"), project_root=root, counters=COUNTERS, alerts={"blocked": 1}
+        )
     )
     return root
 
@@ -30,21 +32,34 @@ def line(*arguments, **options):
 
 
 def test_the_default_line_a_template_and_json(project):
-    assert line(cwd=project) == "shop: tool_calls 12, tokens_input 3000, tokens_saved 2000, 67% saved, ! blocked 1\n"
-    template = "{tool_calls} {blocked} {absent} {saved_pct}% {tokens_saved:,} {{x}} {tool_calls.__class__}"
+    assert (
+        line(cwd=project)
+        == "shop: tool_calls 12, tokens_input 3000, tokens_saved 2000, 67% saved, ! blocked 1\n"
+    )
+    template = (
+        "{tool_calls} {blocked} {absent} {saved_pct}% {tokens_saved:,} {{x}} {tool_calls.__class__}"
+    )
     assert line("--format", template, cwd=project) == "12 1 0 67% 2,000 {x} 0\n"
     assert json.loads(line("--json", "--session", "ses_1"))["counters"] == COUNTERS
 
 
 def test_the_directory_is_the_flag_then_stdin_then_the_current_one(project, tmp_path):
     def finds(sent, *arguments, cwd=tmp_path, encoding="utf-8"):
-        return bool(line(*arguments, stdin=json.dumps(sent, ensure_ascii=False).encode(encoding), cwd=cwd))
+        return bool(
+            line(*arguments, stdin=json.dumps(sent, ensure_ascii=False).encode(encoding), cwd=cwd)
+        )
 
     inside = str(project / "sub")
     assert finds({"workspace": {"current_dir": inside}, "cwd": "/"})
-    assert finds({"workspace": None, "cwd": inside}, encoding="utf-8-sig") and finds({"cwd": inside}, encoding="utf-16")
+    assert finds({"workspace": None, "cwd": inside}, encoding="utf-8-sig") and finds(
+        {"cwd": inside}, encoding="utf-16"
+    )
     assert finds({"cwd": "/"}, "--cwd", inside) and not finds({"cwd": "/"}, cwd=project)
-    assert finds([1], cwd=project) and finds({"cwd": 5}, cwd=project) and line(stdin=b"\xff{", cwd=project)
+    assert (
+        finds([1], cwd=project)
+        and finds({"cwd": 5}, cwd=project)
+        and line(stdin=b"\xff{", cwd=project)
+    )
 
 
 def test_an_ascii_locale_finds_a_project_with_an_accent(project):
@@ -64,8 +79,12 @@ def test_a_pipe_that_stays_open_does_not_hang_it(project, children, sent):
 def test_nothing_fresh_prints_nothing(tmp_path):
     assert line(cwd=tmp_path) == ""
     updated_at = datetime.now(UTC) - timedelta(hours=13)
-    StatusBoard("shop").write(Status(session_id="a", project_root=tmp_path, counters=COUNTERS, updated_at=updated_at))
-    assert [line(*flags, cwd=tmp_path) for flags in ([], ["--json"], ["--latest"], ["--session", "a"])] == [""] * 4
+    StatusBoard("shop").write(
+        Status(session_id="a", project_root=tmp_path, counters=COUNTERS, updated_at=updated_at)
+    )
+    assert [
+        line(*flags, cwd=tmp_path) for flags in ([], ["--json"], ["--latest"], ["--session", "a"])
+    ] == [""] * 4
     assert line("--max-age", 14 * 3600, cwd=tmp_path)
 
 
@@ -79,7 +98,8 @@ def test_no_control_character_reaches_the_terminal(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "arguments", [["../x"], ["shop", "--max-age", "-1"], ["shop", "--format", "{tool_calls:zz}"], []]
+    "arguments",
+    [["../x"], ["shop", "--max-age", "-1"], ["shop", "--format", "{tool_calls:zz}"], []],
 )
 def test_bad_arguments_give_one_line(project, arguments):
     code, output, errors = sessionkit("status", *arguments, cwd=project)
@@ -92,7 +112,16 @@ def test_it_imports_nothing_heavy(project):
         [sys.executable, "-c", script], cwd=project, input="", text=True
     ).splitlines()
     assert first.startswith("shop:")
-    assert not set(modules.split()) & {"mcp", "fastmcp", "attr", "attrs", "cattrs", "asyncio", "filelock", "logging"}
+    assert not set(modules.split()) & {
+        "mcp",
+        "fastmcp",
+        "attr",
+        "attrs",
+        "cattrs",
+        "asyncio",
+        "filelock",
+        "logging",
+    }
 
 
 def test_old_files_are_not_even_opened(project, private_home, monkeypatch):

@@ -15,7 +15,13 @@ everywhere = on("sqlite", "redis", "cluster")
 @pytest.fixture
 def run(place, capsys):
     def run(*arguments, code=0):
-        where = ["--backend", place.url, "--namespace", place.namespace, *["--cluster"] * getattr(place, "cluster", 0)]
+        where = [
+            "--backend",
+            place.url,
+            "--namespace",
+            place.namespace,
+            *["--cluster"] * getattr(place, "cluster", 0),
+        ]
         assert main([arguments[0], *where, *arguments[1:]]) == code
         output, errors = capsys.readouterr()
         assert (errors.count("\n"), bool(output)) == ((1, False) if code else (0, True))
@@ -49,9 +55,20 @@ def test_looking_at_a_store_that_is_in_use(server, run):
         session.state["uncommitted"] = True
         assert run("show", "old", "--json") == server.snapshot("old").to_dict()
         shown = run("show", "old")
-    assert all(part in shown for part in ('"tea"', "tool_calls  2", "Q: Why?", "Because.\\x1b[2J", "2d ago  add  tea"))
-    assert [each["session_id"] for each in run("list", "--owner", "ann", "--json")] == ["新\0\ud800"]
-    assert run("stats", "--json") == {"sessions": 2, "created": 2, "expired": 0, "evicted": 0, "deleted": 0}
+    assert all(
+        part in shown
+        for part in ('"tea"', "tool_calls  2", "Q: Why?", "Because.\\x1b[2J", "2d ago  add  tea")
+    )
+    assert [each["session_id"] for each in run("list", "--owner", "ann", "--json")] == [
+        "新\0\ud800"
+    ]
+    assert run("stats", "--json") == {
+        "sessions": 2,
+        "created": 2,
+        "expired": 0,
+        "evicted": 0,
+        "deleted": 0,
+    }
     assert run("stats").splitlines()[:2] == ["sessions  2", "created   2"]
 
 
@@ -101,6 +118,14 @@ def test_a_wrong_namespace_is_named_and_not_created(server, place, run):
 )
 def test_a_wrong_url_gives_one_line_and_creates_nothing(tmp_path, url, cause):
     (tmp_path / "notes.txt").write_text("my notes\n" * 20)
-    code, output, errors = sessionkit("prune", "--backend", url.format(port=free_port()), cwd=tmp_path)
-    assert (code, output, errors.count("\n"), cause in errors, "hunter2" in errors) == (1, "", 1, True, False)
+    code, output, errors = sessionkit(
+        "prune", "--backend", url.format(port=free_port()), cwd=tmp_path
+    )
+    assert (code, output, errors.count("\n"), cause in errors, "hunter2" in errors) == (
+        1,
+        "",
+        1,
+        True,
+        False,
+    )
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]

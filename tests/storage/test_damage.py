@@ -5,7 +5,9 @@ from sessionkit import StateError
 
 
 @durable
-@pytest.mark.parametrize("content", [b"", b'{"version":0,"sta', b"\xff\xfe", b"[]", b'{"version":0,"state":7}'])
+@pytest.mark.parametrize(
+    "content", [b"", b'{"version":0,"sta', b"\xff\xfe", b"[]", b'{"version":0,"state":7}']
+)
 def test_damaged_state_harms_no_other_session_and_can_be_deleted(stores, place, content):
     store = stores()
     for session_id in ("bad", "good"):
@@ -34,7 +36,14 @@ def test_a_damaged_turn_is_reported_not_skipped_and_can_be_evicted(stores, place
 @on("sqlite")
 @pytest.mark.parametrize(
     "damage",
-    ["chars = 99999999", "name = x'ff'", "claims = x'ff'", "last_active = 'soon'", "turn_count = 5", "uid = x'ff'"],
+    [
+        "chars = 99999999",
+        "name = x'ff'",
+        "claims = x'ff'",
+        "last_active = 'soon'",
+        "turn_count = 5",
+        "uid = x'ff'",
+    ],
 )
 def test_a_damaged_row_fails_no_listing_and_no_write(make, place, damage):
     store = make(max_sessions=1, max_turns_per_session=2)

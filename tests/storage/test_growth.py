@@ -28,7 +28,11 @@ async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_p
         view = store.for_owner(f"owner {number}")
         with suppress(SessionNotFound), view.open("missing", create=False):
             pass
-        with suppress(ZeroDivisionError), view.open(f"{number:05}") as session, session.lock(f"lock {number}"):
+        with (
+            suppress(ZeroDivisionError),
+            view.open(f"{number:05}") as session,
+            session.lock(f"lock {number}"),
+        ):
             session.file(thing(session)).touch()
             session.state["n"] = 1 / (number % 10)
             session.record("q", "a")
@@ -43,7 +47,12 @@ async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_p
             await visit(number)
         gc.collect()
         files = sum(1 for root in (tmp_path, private_home) for _ in root.rglob("*"))
-        return (place.size(), files, len(open_things), psutil.Process().num_fds()), sys.getallocatedblocks()
+        return (
+            place.size(),
+            files,
+            len(open_things),
+            psutil.Process().num_fds(),
+        ), sys.getallocatedblocks()
 
     early, early_blocks = await footprint(range(2000))
     late, late_blocks = await footprint(range(2000, 10_000))

@@ -78,7 +78,9 @@ def test_a_kill_at_any_moment_keeps_every_returned_call_whole(make, place, child
         with store.open("s") as session:
             number, turn = session.state["n"], session.history()[-1]
             assert number - int(returned[-1]) in (0, 1)
-            assert number == int(turn.question) == turn.number + 1 == int(session.changes()[-1].tool)
+            assert (
+                number == int(turn.question) == turn.number + 1 == int(session.changes()[-1].tool)
+            )
 
 
 @durable
@@ -93,7 +95,9 @@ def test_a_killed_holder_frees_its_session(make, place, children):
 
 
 @durable
-def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(make, place, children, clock):
+def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
+    make, place, children, clock
+):
     store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=0.6)
     holder.hear()
     clock.advance(10**9)
@@ -136,7 +140,9 @@ def test_order_and_endings_survive_a_restart(make, place, children):
             store.record(session_id, "q", "a")
 
     for ids in ("ab", "a", "c"):
-        children.with_store(place, write, ids, max_sessions=2, options="clock=lambda: 1767225600").finish()
+        children.with_store(
+            place, write, ids, max_sessions=2, options="clock=lambda: 1767225600"
+        ).finish()
     store = make()
     assert [each.session_id for each in store.list_sessions()] == ["c", "a"]
     with pytest.raises(SessionNotFound, match="evicted"), store.open("b", create=False):
@@ -186,13 +192,17 @@ def test_processes_that_race_to_prune_tell_each_ending_once(make, place, childre
     for number in range(500):
         store.record(str(number), "q", "a")
     racers = [
-        children.with_store(place, prune, options="on_end=lambda ended: print(ended.session_id), clock=lambda: 4e9")
+        children.with_store(
+            place, prune, options="on_end=lambda ended: print(ended.session_id), clock=lambda: 4e9"
+        )
         for _ in range(3)
     ]
     assert [racer.hear() for racer in racers] == ["ready"] * 3
     for racer in racers:
         racer.tell()
-    assert sorted(int(each) for racer in racers for each in racer.finish().split()) == list(range(500))
+    assert sorted(int(each) for racer in racers for each in racer.finish().split()) == list(
+        range(500)
+    )
 
 
 @durable

@@ -35,7 +35,9 @@ def thaw(server):
 
 
 @pytest.mark.parametrize(("fail", "mend"), [(RedisServer.stop, RedisServer.start), (freeze, thaw)])
-async def test_an_outage_fails_all_callers_together_and_the_store_recovers(server, caplog, fail, mend):
+async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
+    server, caplog, fail, mend
+):
     caplog.set_level(logging.DEBUG)
     backend = RedisBackend(server.url, socket_timeout=0.5, max_connections=2)
     async with SessionStore(backend=backend) as store:
@@ -50,11 +52,15 @@ async def test_an_outage_fails_all_callers_together_and_the_store_recovers(serve
                 session.state["n"] = 1
                 session.record("q", "a")
                 fail(server)
-        calls = [store.aio.record("s", str(n), "") for n in range(200)] + [update(str(n % 2)) for n in range(200)]
+        calls = [store.aio.record("s", str(n), "") for n in range(200)] + [
+            update(str(n % 2)) for n in range(200)
+        ]
         # One timeout after another would take minutes.
         errors = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), 30)
         assert {type(error) for error in errors} == {BackendError}
-        assert PASSWORD not in "".join(map(told, errors)) + caplog.text + repr(store) + repr(backend)
+        assert PASSWORD not in "".join(map(told, errors)) + caplog.text + repr(store) + repr(
+            backend
+        )
         mend(server)
         async with store.open("held", timeout=5) as session:
             assert session.state.get("n", 0) == len(await session.aio.history())
@@ -92,7 +98,10 @@ def test_a_wrong_password_is_not_shown(server):
 
 def test_a_unix_socket(needs_redis, tmp_path_factory):
     directory = tmp_path_factory.mktemp("s")
-    with RedisServer(directory, "--unixsocket", "r"), SessionStore(backend=f"unix://{directory}/r") as store:
+    with (
+        RedisServer(directory, "--unixsocket", "r"),
+        SessionStore(backend=f"unix://{directory}/r") as store,
+    ):
         assert store.record("s", "q", "a") == (0, 1)
 
 
@@ -194,9 +203,20 @@ async def test_tls(needs_redis, tmp_path):
         *subject,
     ]
     subprocess.run(request, check=True, capture_output=True)
-    tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key, "--tls-auth-clients", "no"]
+    tls = [
+        "--tls-port",
+        str(port),
+        "--tls-cert-file",
+        certificate,
+        "--tls-key-file",
+        key,
+        "--tls-auth-clients",
+        "no",
+    ]
     with RedisServer(tmp_path, *tls):
-        async with SessionStore(backend=f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}") as store:
+        async with SessionStore(
+            backend=f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
+        ) as store:
             assert [await store.aio.record("s", "q", "a") for _ in range(2)] == [(0, 1), (1, 2)]
 
 

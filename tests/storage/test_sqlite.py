@@ -39,7 +39,10 @@ def overwrite(path, position):
         (lambda path: run_sql(path, "CREATE TABLE sessions (theirs)"), "another program"),
         (lambda path: run_sql(path, "PRAGMA journal_mode = WAL"), "another program"),
         (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 2")), "format 2"),
-        (lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 2")), "format 2"),
+        (
+            lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 2")),
+            "format 2",
+        ),
         (lambda path: (populate(path), os.truncate(path, 20_000)), "damaged"),
         (lambda path: overwrite(path, 40960), "damaged"),
     ],
@@ -63,7 +66,12 @@ def test_a_path_that_cannot_be_used_is_named(tmp_path):
 def test_every_way_to_name_a_database(tmp_path, monkeypatch, private_home):
     monkeypatch.chdir(tmp_path)
     path = tmp_path / "new dir" / "a?b#c%41.db"
-    backends = ["sqlite:///new dir/a?b#c%41.db", f"sqlite:///{path}", path, SQLiteBackend(path, fsync=True)]
+    backends = [
+        "sqlite:///new dir/a?b#c%41.db",
+        f"sqlite:///{path}",
+        path,
+        SQLiteBackend(path, fsync=True),
+    ]
     for count, backend in enumerate(backends):
         with SessionStore(backend=backend) as store:
             assert store.record("s", "q", "a") == (count, count + 1)
@@ -121,12 +129,17 @@ def lock_database(path):
 
 
 @on("sqlite")
-async def test_the_loop_runs_and_reads_answer_while_another_process_has_the_database(make, place, children):
+async def test_the_loop_runs_and_reads_answer_while_another_process_has_the_database(
+    make, place, children
+):
     store = make()
     store.record("s", "q", "a")
     locker = children.run(lock_database, str(place.path))
     locker.hear()
-    write, cancelled = (asyncio.create_task(store.aio.record("s", question, "a")) for question in ("kept", "cancelled"))
+    write, cancelled = (
+        asyncio.create_task(store.aio.record("s", question, "a"))
+        for question in ("kept", "cancelled")
+    )
     for _ in range(50):
         assert len(await store.aio.history("s")) == 1
     cancelled.cancel()

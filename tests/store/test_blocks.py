@@ -178,7 +178,13 @@ def test_a_session_is_unusable_after_its_block(store):
     for name in ("state", "counters", "workspace"):
         with pytest.raises(SessionError, match="block has ended"):
             getattr(session, name)
-    for call in (session.history, session.clear, session.delete, session.count, lambda: session.record("q", "a")):
+    for call in (
+        session.history,
+        session.clear,
+        session.delete,
+        session.count,
+        lambda: session.record("q", "a"),
+    ):
         with pytest.raises(SessionError, match="block has ended"):
             call()
 
@@ -232,7 +238,11 @@ def test_waiting_for_oneself_is_refused_at_once(make):
 
 def test_on_end_hears_each_ending_once_and_may_use_the_store(stores, clock):
     heard = []
-    store = stores(max_sessions=2, ttl=1000, on_end=lambda ended: heard.append((ended, bystander.session_count())))
+    store = stores(
+        max_sessions=2,
+        ttl=1000,
+        on_end=lambda ended: heard.append((ended, bystander.session_count())),
+    )
     bystander = getattr(store, "_store", store)
     ann = store.for_owner("ann")
     for session_id in "abc":

@@ -33,7 +33,12 @@ def test_reads_change_neither_order_nor_idle_time(stores, clock):
     store = stores(max_sessions=2, ttl=10)
     write(store, "ab")
     clock.advance(10)
-    for read in (store.history, store.snapshot, store.contains, lambda each: store.recent_history(each, 1)):
+    for read in (
+        store.history,
+        store.snapshot,
+        store.contains,
+        lambda each: store.recent_history(each, 1),
+    ):
         assert read("a")
     assert ids(store) == ["b", "a"]
     clock.advance(1)
@@ -50,9 +55,7 @@ def test_a_block_marks_its_session_at_entry_and_at_exit(store, readonly):
 
 
 def test_bounds_of_zero_keep_everything(stores, clock):
-    bounds = (
-        "max_sessions max_turns_per_session ttl max_sessions_per_owner max_changes max_history_chars max_state_bytes"
-    )
+    bounds = "max_sessions max_turns_per_session ttl max_sessions_per_owner max_changes max_history_chars max_state_bytes"
     store = stores(**dict.fromkeys(bounds.split(), 0)).for_owner("o")
     write(store, map(str, range(105)))
     with store.open("0") as session:
@@ -64,16 +67,27 @@ def test_bounds_of_zero_keep_everything(stores, clock):
         assert (len(session.history()), len(session.changes())) == (107, 105)
     clock.advance(timedelta(days=10_000))
     found = store.snapshot("0")
-    assert (store.prune(), store.session_count(), found.turn_count, len(found.changes)) == (0, 105, 107, 105)
+    assert (store.prune(), store.session_count(), found.turn_count, len(found.changes)) == (
+        0,
+        105,
+        107,
+        105,
+    )
 
 
 def test_enormous_bounds_work(stores, clock):
-    store = stores(max_sessions=10**30, max_turns_per_session=10**30, max_changes=10**30, ttl=math.inf)
+    store = stores(
+        max_sessions=10**30, max_turns_per_session=10**30, max_changes=10**30, ttl=math.inf
+    )
     with store.open("a") as session:
         session.record_change("tool")
     clock.advance(timedelta(days=10_000))
     write(store, "b")
-    assert (ids(store), store.prune(), store.list_sessions(limit=10**30, offset=10**30)) == (["b", "a"], 0, [])
+    assert (ids(store), store.prune(), store.list_sessions(limit=10**30, offset=10**30)) == (
+        ["b", "a"],
+        0,
+        [],
+    )
 
 
 def test_idle_for_exactly_ttl_is_alive_and_longer_is_invisible(stores, clock):
@@ -98,7 +112,12 @@ def test_an_expired_id_starts_from_nothing(stores, clock):
         session.count(old=1)
     clock.advance(11)
     with store.open("a") as session:
-        assert (session.is_new, session.state, session.history(), session.counters) == (True, {}, [], {})
+        assert (session.is_new, session.state, session.history(), session.counters) == (
+            True,
+            {},
+            [],
+            {},
+        )
 
 
 def test_an_expired_session_goes_before_a_live_one_even_if_written_later(stores, clock):
@@ -118,7 +137,11 @@ def test_an_owners_expired_session_goes_first_even_behind_a_full_batch(stores, c
     for session_id, pause in (("expired", 1), ("live", 8), ("new", 3)):
         clock.advance(pause)
         write(ann, [session_id])
-    assert (ids(ann), reason(ann, "expired"), store.stats().evicted) == (["new", "live"], "expired", 0)
+    assert (ids(ann), reason(ann, "expired"), store.stats().evicted) == (
+        ["new", "live"],
+        "expired",
+        0,
+    )
 
 
 def test_a_clock_that_steps_back_expires_nothing(stores, clock):

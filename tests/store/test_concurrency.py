@@ -31,7 +31,9 @@ async def test_tasks_and_threads_lose_no_update(make):
                 time.sleep(0.0002)
                 current_session().state["n"] = seen + 1
 
-    await asyncio.gather(*(in_task() for _ in range(200)), *(asyncio.to_thread(in_thread) for _ in range(4)))
+    await asyncio.gather(
+        *(in_task() for _ in range(200)), *(asyncio.to_thread(in_thread) for _ in range(4))
+    )
     assert store.snapshot("s").state == {"n": 300}
 
 
@@ -131,7 +133,9 @@ async def test_closing_the_store_turns_waiters_away(make):
 
 @pytest.mark.parametrize("repeated", [False, True])
 @pytest.mark.parametrize("contended", [False, True])
-async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(make, repeated, contended):
+async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
+    make, repeated, contended
+):
     store, other, finished = make(max_turns_per_session=0), make(max_turns_per_session=0), []
 
     async def update(store):

@@ -37,7 +37,12 @@ class Factory:
 
 def test_one_value_for_each_session_until_the_arguments_change(store):
     factory = Factory(store)
-    assert [factory.get("a"), factory.get("b"), factory.get("a", None), factory.get("a", argument=None)] == [0, 1, 0, 0]
+    assert [
+        factory.get("a"),
+        factory.get("b"),
+        factory.get("a", None),
+        factory.get("a", argument=None),
+    ] == [0, 1, 0, 0]
     paths = ["x"]
     assert (factory.get("a", paths), factory.get("a", ["x"]), factory.closed) == (2, 2, [0])
     paths.append("y")
@@ -72,8 +77,13 @@ ENDINGS = {
 ENDINGS_WHEN_UNUSED = {
     "idle": lambda factory, other, clock: (clock.advance(501), factory.store.prune()),
     "over max_live": lambda factory, other, clock: (factory.get("a"), factory.get("b")),
-    "evicted": lambda factory, other, clock: [factory.store.record(each, "q", "a") for each in "abc"],
-    "expired": lambda factory, other, clock: (clock.advance(1001), factory.store.record("a", "q", "a")),
+    "evicted": lambda factory, other, clock: [
+        factory.store.record(each, "q", "a") for each in "abc"
+    ],
+    "expired": lambda factory, other, clock: (
+        clock.advance(1001),
+        factory.store.record("a", "q", "a"),
+    ),
 }
 
 
@@ -189,7 +199,10 @@ def test_an_async_one_is_built_once_and_closed_in_the_task_that_built_it(make, e
     async def main():
         assert await asyncio.gather(*(get() for _ in range(8))) == ["browser"] * 8
         if ending != "loop ends":
-            ends = {"delete": lambda: store.aio.delete("s"), "thread": lambda: asyncio.to_thread(store.delete, "s")}
+            ends = {
+                "delete": lambda: store.aio.delete("s"),
+                "thread": lambda: asyncio.to_thread(store.delete, "s"),
+            }
             await ends.get(ending, store.aio.close)()
             assert len(tasks) == 2
 
@@ -251,7 +264,9 @@ def test_no_child_process_is_left_running(place, children):
                 browser(session)
         store.delete("5")
 
-    pids = [int(line) for line in children.with_store(place, server, max_sessions=4).finish().split()]
+    pids = [
+        int(line) for line in children.with_store(place, server, max_sessions=4).finish().split()
+    ]
     assert (len(pids), list(filter(psutil.pid_exists, pids))) == (6, [])
 
 
@@ -280,7 +295,9 @@ def test_a_forked_child_leaves_its_parents_objects_alone(place, children):
 
 
 @pytest.mark.parametrize("ending", ["deleted", "deleted in its block", "expired and opened again"])
-def test_objects_close_in_reverse_before_their_workspace_goes_and_a_successor_starts(stores, clock, ending):
+def test_objects_close_in_reverse_before_their_workspace_goes_and_a_successor_starts(
+    stores, clock, ending
+):
     store, closed = stores(ttl=1000), []
 
     @store.live

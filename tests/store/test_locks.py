@@ -29,7 +29,10 @@ async def test_a_reader_waits_for_the_lock_and_a_writer_tries_once(make):
     store, events = make(), []
 
     async def take(readonly):
-        async with store.open("s", readonly=readonly) as session, session.lock("job", timeout=float("inf")):
+        async with (
+            store.open("s", readonly=readonly) as session,
+            session.lock("job", timeout=float("inf")),
+        ):
             events.append("taken")
 
     async with store.open("s", readonly=True) as session, session.lock("job"):
@@ -45,7 +48,11 @@ def test_a_lock_is_freed_by_an_exception_and_is_not_reentrant(make):
     with make().open("s", readonly=True) as session:
         with pytest.raises(ZeroDivisionError), session.lock("job"):
             raise ZeroDivisionError
-        with session.lock("job", timeout=0), pytest.raises(SessionBusy, match="once"), session.lock("job"):
+        with (
+            session.lock("job", timeout=0),
+            pytest.raises(SessionBusy, match="once"),
+            session.lock("job"),
+        ):
             pass
 
 

@@ -26,14 +26,31 @@ small = st.integers(0, 3)
 
 
 class Model:
-    def __init__(self, clock, max_sessions, max_sessions_per_owner, max_turns_per_session, max_history_chars, ttl):
-        self.clock, self.ttl, self.cap, self.owner_cap = clock, ttl, max_sessions, max_sessions_per_owner
+    def __init__(
+        self,
+        clock,
+        max_sessions,
+        max_sessions_per_owner,
+        max_turns_per_session,
+        max_history_chars,
+        ttl,
+    ):
+        self.clock, self.ttl, self.cap, self.owner_cap = (
+            clock,
+            ttl,
+            max_sessions,
+            max_sessions_per_owner,
+        )
         self.max_turns, self.max_chars = max_turns_per_session, max_history_chars
         self.sessions, self.endings, self.totals = {}, {}, Counter()
 
     def expired(self):
         now = self.clock()
-        return [key for key, each in self.sessions.items() if 0 < self.ttl < now - each.active and not each.pins]
+        return [
+            key
+            for key, each in self.sessions.items()
+            if 0 < self.ttl < now - each.active and not each.pins
+        ]
 
     def end(self, key, reason):
         del self.sessions[key]
@@ -44,7 +61,9 @@ class Model:
         if key in self.expired():
             self.end(key, "expired")
         if create and key not in self.sessions:
-            self.sessions[key] = SimpleNamespace(active=self.clock(), turns=[], numbers=itertools.count(), n=0, pins=0)
+            self.sessions[key] = SimpleNamespace(
+                active=self.clock(), turns=[], numbers=itertools.count(), n=0, pins=0
+            )
             self.totals["created"] += 1
         return self.sessions.get(key)
 
@@ -53,9 +72,14 @@ class Model:
         session.active = max(session.active, self.clock())
         for each in self.expired():
             self.end(each, "expired")
-        while 0 < self.max_turns < len(session.turns) or 0 < self.max_chars < sum(len(q) for _, q in session.turns):
+        while 0 < self.max_turns < len(session.turns) or 0 < self.max_chars < sum(
+            len(q) for _, q in session.turns
+        ):
             session.turns.pop(0)
-        for cap, owners in ((self.owner_cap if key[0] else 0, [key[0]]), (self.cap, [None, "ann", "bob"])):
+        for cap, owners in (
+            (self.owner_cap if key[0] else 0, [key[0]]),
+            (self.cap, [None, "ann", "bob"]),
+        ):
             group = [each for each in self.sessions if each[0] in owners]
             free = [each for each in group if each != key and not self.sessions[each].pins]
             for each in free[: max(len(group) - cap, 0) if cap else 0]:
@@ -67,13 +91,23 @@ def test_the_store_behaves_like_the_model(stores, place):
 
     class Machine(RuleBasedStateMachine):
         @initialize(
-            cap=small, owner_cap=small, turns=small, chars=st.sampled_from([0, 6]), ttl=st.sampled_from([0, 10])
+            cap=small,
+            owner_cap=small,
+            turns=small,
+            chars=st.sampled_from([0, 6]),
+            ttl=st.sampled_from([0, 10]),
         )
         def start(self, cap, owner_cap, turns, chars, ttl):
-            bounds = {"max_sessions": cap, "max_sessions_per_owner": owner_cap, "max_turns_per_session": turns}
+            bounds = {
+                "max_sessions": cap,
+                "max_sessions_per_owner": owner_cap,
+                "max_turns_per_session": turns,
+            }
             bounds |= {"max_history_chars": chars, "ttl": ttl}
             self.clock, self.readers = ManualClock(), []
-            self.store = stores(clock=self.clock, namespace=f"{place.namespace}/{next(runs)}", **bounds)
+            self.store = stores(
+                clock=self.clock, namespace=f"{place.namespace}/{next(runs)}", **bounds
+            )
             self.model = Model(self.clock, **bounds)
 
         def teardown(self):
@@ -91,9 +125,17 @@ def test_the_store_behaves_like_the_model(stores, place):
             session = self.model.find(key, True)
             session.turns.append((next(session.numbers), text))
             self.model.written(key)
-            assert self.store.for_owner(key[0]).record(key[1], text, "") == (len(session.turns) - 1, len(session.turns))
+            assert self.store.for_owner(key[0]).record(key[1], text, "") == (
+                len(session.turns) - 1,
+                len(session.turns),
+            )
 
-        @rule(key=keys, text=texts, create=st.booleans(), ending=st.sampled_from(["commit", "fail", "clear", "delete"]))
+        @rule(
+            key=keys,
+            text=texts,
+            create=st.booleans(),
+            ending=st.sampled_from(["commit", "fail", "clear", "delete"]),
+        )
         def block(self, key, text, create, ending):
             opening = self.store.for_owner(key[0]).open(key[1], create=create)
             if (expected := self.model.find(key, create)) is None:
@@ -162,6 +204,9 @@ def test_the_store_behaves_like_the_model(stores, place):
             for key in live:
                 found, expected = self.store.for_owner(key[0]).snapshot(key[1]), model.sessions[key]
                 assert [(turn.number, turn.question) for turn in found.turns] == expected.turns
-                assert (found.state.get("n", 0), found.last_active.timestamp()) == (expected.n, expected.active)
+                assert (found.state.get("n", 0), found.last_active.timestamp()) == (
+                    expected.n,
+                    expected.active,
+                )
 
     run_state_machine_as_test(Machine, settings=settings(max_examples=30, stateful_step_count=30))

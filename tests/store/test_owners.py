@@ -19,7 +19,12 @@ def test_another_owner_is_told_the_same_as_for_an_unknown_id(store, stranger):
     def attempt():
         with pytest.raises(SessionNotFound) as caught, other.open("s", create=False):
             pass
-        reads = other.snapshot("s"), other.history("s"), other.list_sessions(), other.session_count()
+        reads = (
+            other.snapshot("s"),
+            other.history("s"),
+            other.list_sessions(),
+            other.session_count(),
+        )
         return str(caught.value), caught.value.reason, reads, other.delete("s"), store.contains("s")
 
     unknown = attempt()
@@ -30,7 +35,15 @@ def test_another_owner_is_told_the_same_as_for_an_unknown_id(store, stranger):
 
 
 def test_owner_and_id_never_run_together(store):
-    pairs = [("a", "b:c"), ("a:b", "c"), ("a", "bc"), ("ab", "c"), (None, "1:abc"), (None, "abc"), ("A", "bc")]
+    pairs = [
+        ("a", "b:c"),
+        ("a:b", "c"),
+        ("a", "bc"),
+        ("ab", "c"),
+        (None, "1:abc"),
+        (None, "abc"),
+        ("A", "bc"),
+    ]
     for number, (owner, session_id) in enumerate(pairs):
         store.for_owner(owner).record(session_id, str(number), "")
     assert [(each.owner, each.session_id) for each in store.list_sessions()] == pairs[::-1]
@@ -47,7 +60,13 @@ def test_an_owner_prunes_only_their_own(stores, clock):
 
 @pytest.mark.parametrize("bad", ["", "x" * 513, None, 7, b"a"])
 def test_a_bad_id_is_named_and_changes_nothing(store, bad):
-    calls = [store.history, store.snapshot, store.contains, store.delete, lambda each: store.record(each, "q", "a")]
+    calls = [
+        store.history,
+        store.snapshot,
+        store.contains,
+        store.delete,
+        lambda each: store.record(each, "q", "a"),
+    ]
     for call in [*calls, lambda each: store.open(each).__enter__()]:
         with pytest.raises(InvalidSessionId, match="1 to 512 characters"):
             call(bad)

@@ -83,7 +83,9 @@ class Cart:
 def holder(style, hint):
     if style == "attrs":
         return attrs.make_class("Holder", {"value": field(default=None, type=hint)})
-    return dataclasses.dataclass(type("Holder", (), {"__annotations__": {"value": hint}, "value": None}))
+    return dataclasses.dataclass(
+        type("Holder", (), {"__annotations__": {"value": hint}, "value": None})
+    )
 
 
 def save(store, value):
@@ -200,7 +202,10 @@ def test_a_refused_commit_names_the_innermost_field_and_keeps_the_last_good_stat
 
 
 def test_a_value_that_a_validator_would_refuse_on_load_is_refused_on_save():
-    with pytest.raises(StateError, match="'quantity' must be >= 0"), SessionStore(state=Cart).open("s") as session:
+    with (
+        pytest.raises(StateError, match="'quantity' must be >= 0"),
+        SessionStore(state=Cart).open("s") as session,
+    ):
         object.__setattr__(session.state, "quantity", -1)
 
 
@@ -213,7 +218,11 @@ def test_a_cycle_is_refused():
 def test_a_mutable_default_is_not_shared_between_sessions(make, shallow_copy):
     shared = {"items": []}
     default = Factory(shared.copy) if shallow_copy else shared
-    store = make(state=attrs.make_class("Careless", {"value": field(default=default, type=dict[str, list[int]])}))
+    store = make(
+        state=attrs.make_class(
+            "Careless", {"value": field(default=default, type=dict[str, list[int]])}
+        )
+    )
     for session_id in ("new", make().create({}), "another"):
         with store.open(session_id) as session:
             session.state.value["items"].append(1)
@@ -292,7 +301,9 @@ def test_a_new_field_needs_nothing_and_migrations_run_from_the_stored_version(st
                 assert session.state == Latest(total, "new")
 
 
-@pytest.mark.parametrize("migrations", [[], [dict, lambda data: data["missing"]], [dict, lambda data: None]])
+@pytest.mark.parametrize(
+    "migrations", [[], [dict, lambda data: data["missing"]], [dict, lambda data: None]]
+)
 def test_state_that_cannot_be_read_is_left_alone_and_can_be_deleted(stores, migrations):
     writer, ended = stores(migrations=[dict]), []
     store = stores(migrations=migrations, on_end=ended.append)
@@ -312,11 +323,17 @@ def test_stored_state_of_another_type_is_not_coerced(make):
 
 
 def test_a_converters_hooks_for_unions_and_collections_are_kept():
-    cat, dog = (attrs.make_class(name, {"age": field(default=1, type=int)}) for name in ("Cat", "Dog"))
+    cat, dog = (
+        attrs.make_class(name, {"age": field(default=1, type=int)}) for name in ("Cat", "Dog")
+    )
     grid, converter = dict[tuple[int, int], str], Converter()
     configure_tagged_union(cat | dog, converter)
-    converter.register_unstructure_hook_func(lambda hint: hint == grid, lambda cells: list(cells.items()))
-    converter.register_structure_hook_func(lambda hint: hint == grid, lambda pairs, _: {tuple(k): v for k, v in pairs})
+    converter.register_unstructure_hook_func(
+        lambda hint: hint == grid, lambda cells: list(cells.items())
+    )
+    converter.register_structure_hook_func(
+        lambda hint: hint == grid, lambda pairs, _: {tuple(k): v for k, v in pairs}
+    )
     for hint, value in [(cat | dog, dog()), (grid, {(1, 2): "x"}), *KEPT]:
         store = SessionStore(state=holder("attrs", hint), converter=converter)
         save(store, value)
@@ -357,13 +374,18 @@ def test_a_class_attribute_that_was_meant_as_a_field_is_refused(decorate):
         total: int = 0
 
     assert SessionStore(state=decorate(type("Overriding", (Sound,), {"kind": "other"}))).create()
-    for state, name in ((Undecorated, "total"), (decorate(type("Unannotated", (), {"items": []})), "items")):
+    for state, name in (
+        (Undecorated, "total"),
+        (decorate(type("Unannotated", (), {"items": []})), "items"),
+    ):
         with pytest.raises(TypeError, match=name):
             SessionStore(state=state)
 
 
 def test_a_renamed_key_is_not_taken_for_a_foreign_field():
-    store = SessionStore(state=holder("attrs", Annotated[int | None, override(rename="v", omit_if_default=True)]))
+    store = SessionStore(
+        state=holder("attrs", Annotated[int | None, override(rename="v", omit_if_default=True)])
+    )
     for value in (1, 2, None):
         save(store, value)
         assert store.snapshot("s").state.value == value

@@ -14,7 +14,9 @@ def questions(turns):
 def test_the_third_record_at_a_cap_of_two(stores):
     store = stores(max_turns_per_session=2)
     assert [store.record("a", str(n), "") for n in range(3)] == [(0, 1), (1, 2), (1, 2)]
-    assert store.history("a") == [Turn(number=n, question=str(n), answer="", at=START) for n in (1, 2)]
+    assert store.history("a") == [
+        Turn(number=n, question=str(n), answer="", at=START) for n in (1, 2)
+    ]
 
 
 def test_an_unknown_session_reads_as_nothing(store):
@@ -53,7 +55,9 @@ def test_an_oversized_turn_changes_nothing(stores):
     assert (questions(store.history("s")), store.session_count()) == (["12345"], 1)
 
 
-@pytest.mark.parametrize("text", ["\0", "a\0b", "\ud800", "\ud83d\ude00", "\udc00\ud800", '{x}"\\\n%s', "😀", " 1:a "])
+@pytest.mark.parametrize(
+    "text", ["\0", "a\0b", "\ud800", "\ud83d\ude00", "\udc00\ud800", '{x}"\\\n%s', "😀", " 1:a "]
+)
 def test_all_text_comes_back_as_it_went_in(store, text):
     view = store.for_owner(text)
     view.record(text, text, text)
@@ -67,7 +71,9 @@ def test_all_text_comes_back_as_it_went_in(store, text):
     assert found.turns == [Turn(number=0, question=text, answer=text, at=START)]
     assert found.changes == [Change(tool=text, summary=text, at=START)]
     assert (found.alerts, found.counters) == ({text: 1}, {text: 2})
-    info = SessionInfo(session_id=text, owner=text, created_at=START, last_active=START, turn_count=1)
+    info = SessionInfo(
+        session_id=text, owner=text, created_at=START, last_active=START, turn_count=1
+    )
     assert store.list_sessions() == view.list_sessions() == [info]
 
 
@@ -89,7 +95,10 @@ def test_record_does_not_wait_for_a_block_and_both_turns_are_kept(store):
     with store.open("s") as session:
         session.record("inside", "")
         assert store.record("s", "outside", "") == (0, 1)
-    assert [(turn.number, turn.question) for turn in store.history("s")] == [(0, "outside"), (1, "inside")]
+    assert [(turn.number, turn.question) for turn in store.history("s")] == [
+        (0, "outside"),
+        (1, "inside"),
+    ]
 
 
 def test_the_change_log_is_capped_and_summaries_are_cut(stores):
@@ -100,7 +109,10 @@ def test_the_change_log_is_capped_and_summaries_are_cut(stores):
         session.record_change("second")
         session.record_change("third", "x" * 5000)
         seen = session.changes()
-    assert [(change.tool, change.summary) for change in seen] == [("second", None), ("third", "x" * 4000)]
+    assert [(change.tool, change.summary) for change in seen] == [
+        ("second", None),
+        ("third", "x" * 4000),
+    ]
     assert store.snapshot("s").changes == seen
 
 
@@ -108,5 +120,9 @@ async def test_the_session_reads_as_coroutines(make):
     async with make().open("s") as session:
         session.record("q", "a")
         session.record_change("tool")
-        assert questions(await session.aio.history()) == questions(await session.aio.recent_history(1)) == ["q"]
+        assert (
+            questions(await session.aio.history())
+            == questions(await session.aio.recent_history(1))
+            == ["q"]
+        )
         assert [change.tool for change in await session.aio.changes()] == ["tool"]

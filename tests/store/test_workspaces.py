@@ -22,10 +22,15 @@ def test_every_id_and_owner_gets_its_own_private_place_inside_the_root(stores, t
     ids = ["a:b", "a_b", "A_B", "../x", "*", "CON", "/", ".", "\0", "x" * 512]
     places = {upload(store.for_owner(owner), each) for each in ids for owner in (None, "../ann")}
     assert len({str(each).lower() for each in places}) == 20
-    assert all(each.is_relative_to(tmp_path / "root") and stat.S_IMODE(each.stat().st_mode) == 0o700 for each in places)
+    assert all(
+        each.is_relative_to(tmp_path / "root") and stat.S_IMODE(each.stat().st_mode) == 0o700
+        for each in places
+    )
 
 
-@pytest.mark.parametrize("name", ["", ".", "..", "../x", "a/../../x", "..\\x", "/etc/x", "a\0", "link/x", "x" * 300])
+@pytest.mark.parametrize(
+    "name", ["", ".", "..", "../x", "a/../../x", "..\\x", "/etc/x", "a\0", "link/x", "x" * 300]
+)
 def test_a_name_that_leaves_the_workspace_is_refused(make, tmp_path, name):
     with make().open("s") as session:
         (session.workspace / "link").symlink_to(tmp_path)
@@ -50,7 +55,11 @@ def test_a_workspace_survives_clear_and_rollback_but_is_not_inherited(stores):
 @pytest.mark.parametrize("ending", ["deleted", "evicted", "expired"])
 def test_it_goes_with_its_session_after_on_end_has_seen_it(stores, clock, tmp_path, ending):
     seen = []
-    store = stores(max_sessions=1, ttl=1000, on_end=lambda ended: seen.append((ended.reason, workspace.exists())))
+    store = stores(
+        max_sessions=1,
+        ttl=1000,
+        on_end=lambda ended: seen.append((ended.reason, workspace.exists())),
+    )
     workspace, outside = upload(store), tmp_path / "outside" / "keep"
     outside.mkdir(parents=True)
     (workspace / "link").symlink_to(outside.parent)
@@ -69,13 +78,17 @@ def test_an_idle_server_removes_it_without_a_call(make, clock):
 def test_stores_that_share_a_root_leave_each_other_alone(make, place, tmp_path):
     root = tmp_path / "root"
     stores = [make(workspace_root=root), make(workspace_root=root, namespace=f"{place.namespace}2")]
-    stores += [make(workspace_root=root, backend=backend) for backend in (None, tmp_path / "other.db")]
+    stores += [
+        make(workspace_root=root, backend=backend) for backend in (None, tmp_path / "other.db")
+    ]
     workspaces = {upload(store) for store in stores}
     assert [store.prune() for store in stores] == [0] * 4
     assert [each.exists() for each in workspaces] == [True] * 4
 
 
-def test_what_a_killed_process_left_is_removed_and_a_live_sessions_never_is(make, place, children, tmp_path):
+def test_what_a_killed_process_left_is_removed_and_a_live_sessions_never_is(
+    make, place, children, tmp_path
+):
     def server(store):
         with store.open("ended") as session:
             print(session.workspace)

@@ -23,7 +23,9 @@ def agent():
             servers[name].kill()
             servers[name].wait()
         else:
-            answer = subprocess.run(argument, input=name, text=True, stdout=subprocess.PIPE, check=True).stdout
+            answer = subprocess.run(
+                argument, input=name, text=True, stdout=subprocess.PIPE, check=True
+            ).stdout
         print(json.dumps(answer))
     for server in servers.values():
         server.communicate()
@@ -42,13 +44,24 @@ class Agent:
 
     def start(self, *arguments, name="server", through=()):
         self._ask("start", name, [*through, sys.executable, *arguments])
-        hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "agent", "version": "1"}}
-        self._ask("send", name, {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello})
+        hello = {
+            "protocolVersion": "2025-06-18",
+            "capabilities": {},
+            "clientInfo": {"name": "agent", "version": "1"},
+        }
+        self._ask(
+            "send", name, {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}
+        )
         self._ask("send", name, {"jsonrpc": "2.0", "method": "notifications/initialized"})
         return self
 
     def call(self, tool, name="server", **arguments):
-        request = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments}}
+        request = {
+            "jsonrpc": "2.0",
+            "id": 1,
+            "method": "tools/call",
+            "params": {"name": tool, "arguments": arguments},
+        }
         return self._ask("send", name, request)["result"]["content"][0]["text"]
 
     def kill(self, name="server"):

@@ -43,7 +43,10 @@ class Connection:
         return (await self("create_session"))["session_id"]
 
     async def tools(self):
-        return {tool.name: tool.model_dump(by_alias=True) for tool in (await self.client.list_tools()).tools}
+        return {
+            tool.name: tool.model_dump(by_alias=True)
+            for tool in (await self.client.list_tools()).tools
+        }
 
 
 async def _agree(*_):
@@ -52,7 +55,9 @@ async def _agree(*_):
 
 def stdio(*arguments, cwd=None, env=None):
     environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {})
-    return StdioServerParameters(command=sys.executable, args=list(map(str, arguments)), env=environment, cwd=cwd)
+    return StdioServerParameters(
+        command=sys.executable, args=list(map(str, arguments)), env=environment, cwd=cwd
+    )
 
 
 @asynccontextmanager
@@ -69,18 +74,26 @@ async def connect(target, *, mode="legacy", headers=None):
         elif type(target).__module__.startswith("fastmcp"):
             import fastmcp
 
-            client = await stack.enter_async_context(fastmcp.Client(target, **({"mode": mode} if IS_NEWER else {})))
+            client = await stack.enter_async_context(
+                fastmcp.Client(target, **({"mode": mode} if IS_NEWER else {}))
+            )
             yield Connection(client.session)
             return
         elif not IS_NEWER:
             from mcp.shared.memory import create_connected_server_and_client_session
 
-            yield Connection(await stack.enter_async_context(create_connected_server_and_client_session(target)))
+            yield Connection(
+                await stack.enter_async_context(create_connected_server_and_client_session(target))
+            )
             return
         if IS_NEWER:
-            client = await stack.enter_async_context(mcp.Client(target, mode=mode, elicitation_callback=_agree))
+            client = await stack.enter_async_context(
+                mcp.Client(target, mode=mode, elicitation_callback=_agree)
+            )
         else:
-            client = await stack.enter_async_context(mcp.ClientSession(*(await stack.enter_async_context(target))[:2]))
+            client = await stack.enter_async_context(
+                mcp.ClientSession(*(await stack.enter_async_context(target))[:2])
+            )
             await client.initialize()
         yield Connection(client)
 
@@ -88,10 +101,22 @@ async def connect(target, *, mode="legacy", headers=None):
 def serve(children, framework, transport, *options):
     """Start the shop on a free loopback port and return its URL."""
     port = free_port()
-    command = [sys.executable, "-m", "support.shop", framework, transport, "--port", str(port), *options]
+    command = [
+        sys.executable,
+        "-m",
+        "support.shop",
+        framework,
+        transport,
+        "--port",
+        str(port),
+        *options,
+    ]
     server = children.command(*command, stdout=subprocess.DEVNULL)
     until(
-        lambda: server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close(), ignoring=OSError
+        lambda: (
+            server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close()
+        ),
+        ignoring=OSError,
     )
     assert server.poll() is None
     return f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"

@@ -21,14 +21,22 @@ class MemoryPlace:
 
     def size(self):
         tables = self._backend._tables.values()
-        return sum(len(t._recent) + len(t._owned) + len(t._on_time) + len(t._behind) + len(t._endings) for t in tables)
+        return sum(
+            len(t._recent) + len(t._owned) + len(t._on_time) + len(t._behind) + len(t._endings)
+            for t in tables
+        )
 
     def check(self):
         for table in self._backend._tables.values():
             rows = list(table._recent.values())
             assert table.sessions == len(rows)
-            assert {row.uid for row in rows} == {*table._on_time, *(row.uid for row in table._behind)}
-            assert Counter(row.key[0] for row in rows) == {owner: len(each) for owner, each in table._owned.items()}
+            assert {row.uid for row in rows} == {
+                *table._on_time,
+                *(row.uid for row in table._behind),
+            }
+            assert Counter(row.key[0] for row in rows) == {
+                owner: len(each) for owner, each in table._owned.items()
+            }
             for index in (table._on_time.values(), table._behind):
                 times = [row.last_active for row in index]
                 assert times == sorted(times)
@@ -36,7 +44,9 @@ class MemoryPlace:
                 assert row.claims == ()
                 assert row.last_active >= table.earliest
                 assert row.turn_count == len(row.turns or ())
-                assert row.chars == sum(len(question) + len(answer) for question, answer, _ in row.turns or ())
+                assert row.chars == sum(
+                    len(question) + len(answer) for question, answer, _ in row.turns or ()
+                )
 
 
 class SQLitePlace:
@@ -65,7 +75,11 @@ class SQLitePlace:
         self.sql(query, session_id.encode())
 
     def claims(self):
-        return [claim for (claims,) in self.sql("SELECT claims FROM sessions") for claim in claims.split()]
+        return [
+            claim
+            for (claims,) in self.sql("SELECT claims FROM sessions")
+            for claim in claims.split()
+        ]
 
     def check(self):
         if not self.path.exists():
@@ -73,9 +87,15 @@ class SQLitePlace:
         assert self.sql("PRAGMA integrity_check") == [("ok",)]
         assert self.claims() == []
         for table in ("states", "turns", "changes"):
-            assert self.sql(f"SELECT * FROM {table} WHERE session NOT IN (SELECT id FROM sessions)") == []
+            assert (
+                self.sql(f"SELECT * FROM {table} WHERE session NOT IN (SELECT id FROM sessions)")
+                == []
+            )
         recounted = "SELECT count(*), ifnull(sum(chars), 0) FROM turns WHERE session = s.id"
-        assert self.sql(f"SELECT name FROM sessions s WHERE (turn_count, chars) != ({recounted})") == []
+        assert (
+            self.sql(f"SELECT name FROM sessions s WHERE (turn_count, chars) != ({recounted})")
+            == []
+        )
         counted = "SELECT count(*) FROM sessions WHERE namespace = n.id"
         assert self.sql(f"SELECT name FROM namespaces n WHERE sessions != ({counted})") == []
         owned = self.sql("SELECT namespace, owner, count(*) FROM sessions GROUP BY 1, 2")
@@ -95,11 +115,16 @@ class RedisPlace:
         return RedisBackend(self.url, cluster=self.cluster, **options)
 
     def keys(self):
-        return {key.removeprefix(self.prefix) for key in self.client.scan_iter(self.prefix + b"*", count=10_000)}
+        return {
+            key.removeprefix(self.prefix)
+            for key in self.client.scan_iter(self.prefix + b"*", count=10_000)
+        }
 
     def size(self):
         length = {b"hash": self.client.hlen, b"zset": self.client.zcard, b"list": self.client.llen}
-        return sum(length[self.client.type(self.prefix + key)](self.prefix + key) for key in self.keys())
+        return sum(
+            length[self.client.type(self.prefix + key)](self.prefix + key) for key in self.keys()
+        )
 
     def set_state(self, session_id, content):
         self.client.hset(self.prefix + f"session:0:{session_id}".encode(), "state", content)
@@ -123,14 +148,22 @@ class RedisPlace:
         sessions = members(b"session:")
         assert self.claims() == []
         assert ranked(b"recent") == ranked(b"active") == sessions
-        assert {key for owner in members(b"owner:") for key in ranked(b"owner:" + owner)} == sessions
+        assert {
+            key for owner in members(b"owner:") for key in ranked(b"owner:" + owner)
+        } == sessions
         assert members(b"turns:") | members(b"changes:") | members(b"tallies:") <= sessions
         assert client.hlen(prefix + b"uids") == len(sessions)
         assert ranked(b"endings") == set(client.hkeys(prefix + b"reasons"))
         for key in sessions:
             turns = [json.loads(turn) for turn in client.lrange(prefix + b"turns:" + key, 0, -1)]
-            recorded = [int(each) for each in client.hmget(prefix + b"session:" + key, "turn_count", "chars")]
-            assert recorded == [len(turns), sum(len(question) + len(answer) for _, _, question, answer in turns)]
+            recorded = [
+                int(each)
+                for each in client.hmget(prefix + b"session:" + key, "turn_count", "chars")
+            ]
+            assert recorded == [
+                len(turns),
+                sum(len(question) + len(answer) for _, _, question, answer in turns),
+            ]
 
     def remove(self):
         for key in self.keys():

@@ -48,7 +48,9 @@ class Children(ExitStack):
         self.directory = directory
 
     def command(self, *command, cwd=None, env=None, **options):
-        environment = os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(ROOT / "tests")} | (env or {})
+        environment = (
+            os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(ROOT / "tests")} | (env or {})
+        )
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
         child = Child(command, cwd=cwd or self.directory, env=environment, text=True, **streams)
         self.enter_context(child)
@@ -63,7 +65,11 @@ class Children(ExitStack):
 
     def with_store(self, place, function, *arguments, lease=15, options="", **bounds):
         """Like `run`, with a store on the test's place as the first argument."""
-        backend = f"RedisBackend({place.url!r}, lease={lease})" if "redis:" in place.url else repr(place.url)
+        backend = (
+            f"RedisBackend({place.url!r}, lease={lease})"
+            if "redis:" in place.url
+            else repr(place.url)
+        )
         prelude = (
             "from sessionkit import *\nfrom sessionkit.backends import *\n"
             f"config = SessionConfig(**{bounds!r})\n"
@@ -77,5 +83,7 @@ COMMAND = (sys.executable, "-m", "sessionkit")
 
 def sessionkit(*arguments, stdin=b"", **options):
     """Run the command line. Return its exit code, stdout and stderr."""
-    done = subprocess.run([*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=60, **options)
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=60, **options
+    )
     return done.returncode, done.stdout.decode(), done.stderr.decode()

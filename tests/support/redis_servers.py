@@ -8,7 +8,9 @@ from pathlib import Path
 
 from support.waiting import free_port, until
 
-PROGRAM = shutil.which(os.environ.get("SESSIONKIT_TEST_REDIS", "redis-server")) or shutil.which("valkey-server")
+PROGRAM = shutil.which(os.environ.get("SESSIONKIT_TEST_REDIS", "redis-server")) or shutil.which(
+    "valkey-server"
+)
 MISSING = "needs redis-server: `apt install redis-server`, `brew install redis`, or set SESSIONKIT_TEST_REDIS"
 
 
@@ -23,7 +25,16 @@ class RedisServer:
     def start(self):
         import redis
 
-        command = [PROGRAM, "--port", str(self.port), "--bind", "127.0.0.1", "--save", "", *self.options]
+        command = [
+            PROGRAM,
+            "--port",
+            str(self.port),
+            "--bind",
+            "127.0.0.1",
+            "--save",
+            "",
+            *self.options,
+        ]
         self.process = subprocess.Popen(command, cwd=self.directory, stdout=subprocess.DEVNULL)
         self.client = redis.Redis.from_url(self.url)
         until(self.client.ping, ignoring=redis.RedisError)
@@ -45,11 +56,20 @@ def start_cluster(directory, stack):
     """Three shards. Return one of them."""
     buses = [str(free_port()) for _ in range(3)]
     nodes = [
-        stack.enter_context(RedisServer(directory / bus, "--cluster-enabled", "yes", "--cluster-port", bus))
+        stack.enter_context(
+            RedisServer(directory / bus, "--cluster-enabled", "yes", "--cluster-port", bus)
+        )
         for bus in buses
     ]
-    for node, bus, slots in zip(nodes, buses, [(0, 5000), (5001, 11000), (11001, 16383)], strict=True):
+    for node, bus, slots in zip(
+        nodes, buses, [(0, 5000), (5001, 11000), (11001, 16383)], strict=True
+    ):
         node.client.execute_command("CLUSTER", "ADDSLOTSRANGE", *slots)
         nodes[0].client.execute_command("CLUSTER", "MEET", "127.0.0.1", node.port, bus)
-    until(lambda: all("cluster_state:ok" in str(node.client.execute_command("CLUSTER", "INFO")) for node in nodes))
+    until(
+        lambda: all(
+            "cluster_state:ok" in str(node.client.execute_command("CLUSTER", "INFO"))
+            for node in nodes
+        )
+    )
     return nodes[0]

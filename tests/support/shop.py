@@ -46,11 +46,18 @@ def new_server(framework, signs_in=False, stateless=False):
 
     class Verifier(TokenVerifier):
         async def verify_token(self, token):
-            return AccessToken(token=token, client_id="app", scopes=[], claims={"iss": "tests", "sub": token})
+            return AccessToken(
+                token=token, client_id="app", scopes=[], claims={"iss": "tests", "sub": token}
+            )
 
     if framework == "fastmcp":
-        return FastMCP("shop", mask_error_details=True, auth=Verifier() if signs_in else None), SessionAdapter
-    auth = {"token_verifier": Verifier(), "auth": AuthSettings(issuer_url="http://127.0.0.1", resource_server_url=None)}
+        return FastMCP(
+            "shop", mask_error_details=True, auth=Verifier() if signs_in else None
+        ), SessionAdapter
+    auth = {
+        "token_verifier": Verifier(),
+        "auth": AuthSettings(issuer_url="http://127.0.0.1", resource_server_url=None),
+    }
     if IS_NEWER:
         from mcp.server.mcpserver import MCPServer
 
@@ -98,7 +105,9 @@ def high_level(framework, store, status=None, **options):
             from fastmcp.tools import ToolResult
 
             return ToolResult(content="Out of stock.", is_error=True)
-        return types.CallToolResult(content=[types.TextContent(type="text", text="Out of stock.")], isError=True)
+        return types.CallToolResult(
+            content=[types.TextContent(type="text", text="Out of stock.")], isError=True
+        )
 
     @server.tool()
     @sessions.inject
@@ -122,8 +131,12 @@ def high_level(framework, store, status=None, **options):
         session.state.items.append(item)
         if ctx.input_responses:
             return len(session.state.items)
-        question = types.ElicitRequestFormParams(message="Sure?", requestedSchema={"type": "object", "properties": {}})
-        return types.InputRequiredResult(inputRequests={"sure": types.ElicitRequest(params=question)})
+        question = types.ElicitRequestFormParams(
+            message="Sure?", requestedSchema={"type": "object", "properties": {}}
+        )
+        return types.InputRequiredResult(
+            inputRequests={"sure": types.ElicitRequest(params=question)}
+        )
 
     @server.tool()
     @sessions.inject
@@ -183,17 +196,22 @@ def low_level(store):
                     text, failed = str(len(session.state.items)), False
         except SessionError as error:
             text, failed = str(error), True
-        return types.CallToolResult(content=[types.TextContent(type="text", text=text)], isError=failed)
+        return types.CallToolResult(
+            content=[types.TextContent(type="text", text=text)], isError=failed
+        )
 
     async def list_tools(*_):
         tools = [
-            types.Tool(name=name, inputSchema={"type": "object"}) for name in ("add", "add_slowly", "create_session")
+            types.Tool(name=name, inputSchema={"type": "object"})
+            for name in ("add", "add_slowly", "create_session")
         ]
         return types.ListToolsResult(tools=tools)
 
     if IS_NEWER:
         return Server(
-            "shop", on_list_tools=list_tools, on_call_tool=lambda ctx, p: answer(ctx, p.name, p.arguments or {})
+            "shop",
+            on_list_tools=list_tools,
+            on_call_tool=lambda ctx, p: answer(ctx, p.name, p.arguments or {}),
         )
     server = Server("shop")
     server.list_tools()(list_tools)
@@ -208,7 +226,11 @@ def build(framework, store, **options):
 def http_app(framework, server, transport):
     stateless = transport == "stateless"
     if framework == "fastmcp":
-        return server.http_app(transport="sse") if transport == "sse" else server.http_app(stateless_http=stateless)
+        return (
+            server.http_app(transport="sse")
+            if transport == "sse"
+            else server.http_app(stateless_http=stateless)
+        )
     if transport == "sse":
         return server.sse_app()
     if IS_NEWER or framework == "sdk":
@@ -219,7 +241,9 @@ def http_app(framework, server, transport):
     from starlette.routing import Route
 
     manager = StreamableHTTPSessionManager(server, stateless=stateless)
-    return Starlette(routes=[Route("/mcp", StreamableHTTPASGIApp(manager))], lifespan=lambda _: manager.run())
+    return Starlette(
+        routes=[Route("/mcp", StreamableHTTPASGIApp(manager))], lifespan=lambda _: manager.run()
+    )
 
 
 async def serve_low_level(server):
@@ -237,9 +261,13 @@ def main():
     parser.add_argument("--signs-in", action="store_true")
     given = parser.parse_args()
     logging.disable(logging.WARNING)
-    store = SessionStore(SessionConfig(), state=Cart, backend=given.backend, namespace=given.namespace)
+    store = SessionStore(
+        SessionConfig(), state=Cart, backend=given.backend, namespace=given.namespace
+    )
     options = {"signs_in": given.signs_in, "stateless": given.transport == "stateless"}
-    server = build(given.framework, store, status=given.status and StatusBoard(given.status), **options)
+    server = build(
+        given.framework, store, status=given.status and StatusBoard(given.status), **options
+    )
     if given.front == "tasks":
         server = in_background(store, **options)
     elif given.front == "proxy":
@@ -252,7 +280,11 @@ def main():
     if given.port:
         import uvicorn
 
-        uvicorn.run(http_app(given.framework, server, given.transport), host="127.0.0.1", port=int(given.port))
+        uvicorn.run(
+            http_app(given.framework, server, given.transport),
+            host="127.0.0.1",
+            port=int(given.port),
+        )
     elif given.framework == "lowlevel":
         asyncio.run(serve_low_level(server))
     else:

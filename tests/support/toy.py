@@ -27,7 +27,10 @@ class ToyAdapter(BaseAdapter):
 
 def signed_in(subject, issuer="https://id.example", **facts):
     return Caller(
-        token=SimpleNamespace(token="secret", client_id="app", subject=subject, claims={"iss": issuer}), **facts
+        token=SimpleNamespace(
+            token="secret", client_id="app", subject=subject, claims={"iss": issuer}
+        ),
+        **facts,
     )
 
 

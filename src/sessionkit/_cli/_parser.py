@@ -33,21 +33,40 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 def _add_status(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("app", metavar="APP", help="the name that the server gave its StatusBoard")
-    parser.add_argument("--format", metavar="TEMPLATE", help="{name} is a counter, an alert or saved_pct")
-    parser.add_argument("--cwd", metavar="DIR", help="default: from the JSON on stdin, else the current directory")
-    parser.add_argument("--max-age", metavar="SECONDS", type=float, default=12 * 3600, help="default: 12 hours")
+    parser.add_argument(
+        "--format", metavar="TEMPLATE", help="{name} is a counter, an alert or saved_pct"
+    )
+    parser.add_argument(
+        "--cwd", metavar="DIR", help="default: from the JSON on stdin, else the current directory"
+    )
+    parser.add_argument(
+        "--max-age", metavar="SECONDS", type=float, default=12 * 3600, help="default: 12 hours"
+    )
     whose = parser.add_mutually_exclusive_group()
-    whose.add_argument("--session", metavar="ID", help="this session, by its handle or its status id")
-    whose.add_argument("--latest", action="store_true", help="the project's latest session, from any window")
-    whose.add_argument("--under", metavar="PID", type=int, help="the session of an agent that runs under this process")
+    whose.add_argument(
+        "--session", metavar="ID", help="this session, by its handle or its status id"
+    )
+    whose.add_argument(
+        "--latest", action="store_true", help="the project's latest session, from any window"
+    )
+    whose.add_argument(
+        "--under",
+        metavar="PID",
+        type=int,
+        help="the session of an agent that runs under this process",
+    )
 
 
 def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
     if command in ("show", "delete"):
         parser.add_argument("id", metavar="ID")
-    parser.add_argument("--backend", metavar="URL", required=True, help="sqlite:///file.db or redis://host")
+    parser.add_argument(
+        "--backend", metavar="URL", required=True, help="sqlite:///file.db or redis://host"
+    )
     parser.add_argument("--namespace", metavar="N", default="default")
-    parser.add_argument("--cluster", action="store_true", help="the Redis server is part of a cluster")
+    parser.add_argument(
+        "--cluster", action="store_true", help="the Redis server is part of a cluster"
+    )
     if command != "stats":
         parser.add_argument("--owner", help="as `list` shows it")
     if command == "list":
@@ -55,7 +74,9 @@ def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
 
 
 def parse(argv: list[str]) -> argparse.Namespace:
-    parser = _Parser("sessionkit", description="Status lines and stored sessions.", formatter_class=_formatter)
+    parser = _Parser(
+        "sessionkit", description="Status lines and stored sessions.", formatter_class=_formatter
+    )
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for command in argv[:1] if argv and argv[0] in _COMMANDS else _COMMANDS:
         about = _COMMANDS[command]

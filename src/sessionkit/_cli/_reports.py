@@ -13,13 +13,19 @@ _EXCERPT = 100
 
 
 def _width(text: str) -> int:
-    return sum(0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF") for each in text)
+    return sum(
+        0 if unicodedata.combining(each) else 1 + (unicodedata.east_asian_width(each) in "WF")
+        for each in text
+    )
 
 
 def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
-    padded = ((cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)) for row in cells)
+    padded = (
+        (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        for row in cells
+    )
     return "\n".join(indent + "  ".join(row).rstrip() for row in padded)
 
 
@@ -36,8 +42,15 @@ def _excerpt(text: str | None) -> str:
 
 
 def listing(sessions: Sequence[SessionInfo]) -> str:
-    rows = [[s.session_id, s.owner or "-", s.turn_count, _ago(s.created_at), _ago(s.last_active)] for s in sessions]
-    return table([["ID", "OWNER", "TURNS", "CREATED", "LAST ACTIVE"], *rows]) if rows else "No sessions."
+    rows = [
+        [s.session_id, s.owner or "-", s.turn_count, _ago(s.created_at), _ago(s.last_active)]
+        for s in sessions
+    ]
+    return (
+        table([["ID", "OWNER", "TURNS", "CREATED", "LAST ACTIVE"], *rows])
+        if rows
+        else "No sessions."
+    )
 
 
 def details(session: Snapshot[Any]) -> str:
@@ -53,8 +66,14 @@ def details(session: Snapshot[Any]) -> str:
     sections: dict[str, Sequence[Sequence[object]]] = {
         "counters": [[name, number(amount)] for name, amount in session.counters.items()],
         "alerts": [[name, number(amount)] for name, amount in session.alerts.items()],
-        "state": [[line] for line in json.dumps(session.state, indent=2, ensure_ascii=False).split("\n")],
+        "state": [
+            [line] for line in json.dumps(session.state, indent=2, ensure_ascii=False).split("\n")
+        ],
         "turns": turns,
-        "changes": [[_ago(change.at), change.tool, _excerpt(change.summary)] for change in session.changes],
+        "changes": [
+            [_ago(change.at), change.tool, _excerpt(change.summary)] for change in session.changes
+        ],
     }
-    return "\n\n".join([table(facts), *(f"{name}\n{table(rows, '  ')}" for name, rows in sections.items() if rows)])
+    return "\n\n".join(
+        [table(facts), *(f"{name}\n{table(rows, '  ')}" for name, rows in sections.items() if rows)]
+    )

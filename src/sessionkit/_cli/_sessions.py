@@ -36,8 +36,12 @@ def _backend(options: Namespace) -> Backend:
         return RedisBackend(url, cluster=True)
     backend = open_backend(Path(url) if os.path.isfile(url) else url)
     if isinstance(backend, MemoryBackend):
-        raise CommandError("Sessions in memory cannot be seen from outside their server. Give a SQLite or Redis URL.")
-    if isinstance(backend, SQLiteBackend) and not (backend._path.is_file() and backend._path.stat().st_size):
+        raise CommandError(
+            "Sessions in memory cannot be seen from outside their server. Give a SQLite or Redis URL."
+        )
+    if isinstance(backend, SQLiteBackend) and not (
+        backend._path.is_file() and backend._path.stat().st_size
+    ):
         raise CommandError(
             f"There is no database at {backend._path}. An absolute path takes four slashes: sqlite:////."
         )
@@ -50,10 +54,14 @@ def _open(options: Namespace) -> SessionStore[Any]:
     probe = Steps(backend, options.namespace, SessionConfig(), float)
     try:
         if (described := finish(probe.run(BLOCKING, lambda _: probe.namespace.describe()))) is None:
-            raise CommandError(f"{backend._location} has no namespace {options.namespace!r}. Check --namespace.")
+            raise CommandError(
+                f"{backend._location} has no namespace {options.namespace!r}. Check --namespace."
+            )
         bounds = described[1]._asdict()
         config = SessionConfig(ttl=timedelta(microseconds=bounds.pop("ttl")), **bounds)
-        store: SessionStore[Any] = SessionStore(config, backend=backend, namespace=options.namespace)
+        store: SessionStore[Any] = SessionStore(
+            config, backend=backend, namespace=options.namespace
+        )
     finally:
         backend._detach(probe.namespace)
     store._core.upkeep.sweeper.stop()  # Looking changes nothing.
@@ -62,12 +70,16 @@ def _open(options: Namespace) -> SessionStore[Any]:
 
 
 def _missing(store: SessionStore[Any], options: Namespace) -> CommandError:
-    owners = [each.owner for each in store.list_sessions(limit=HUGE) if each.session_id == options.id]
+    owners = [
+        each.owner for each in store.list_sessions(limit=HUGE) if each.session_id == options.id
+    ]
     if not owners:
         hint = "It has ended, or the id is wrong: `sessionkit list` shows the ids."
     else:
         hint = f"Pass --owner {owners[0]!r}." if owners[0] else "Leave --owner out."
-    return CommandError(f"No such session: {shorten(options.id)} in namespace {options.namespace!r}. {hint}")
+    return CommandError(
+        f"No such session: {shorten(options.id)} in namespace {options.namespace!r}. {hint}"
+    )
 
 
 def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]:

@@ -29,7 +29,11 @@ def _read_stdin() -> object:
             while not found and len(received) < 2**24 and (chunk := os.read(0, 2**20)):
                 received += chunk
                 try:
-                    found.append(json.loads(received.decode(json.detect_encoding(received), "surrogateescape")))
+                    found.append(
+                        json.loads(
+                            received.decode(json.detect_encoding(received), "surrogateescape")
+                        )
+                    )
                 except (ValueError, RecursionError):
                     continue
         except OSError:
@@ -100,4 +104,6 @@ def status_line(options: Namespace) -> str:
         return ""
     if options.json:
         return to_json(status)
-    return without_controls(_summary(options.app, status) if options.format is None else _fill(options.format, status))
+    return without_controls(
+        _summary(options.app, status) if options.format is None else _fill(options.format, status)
+    )

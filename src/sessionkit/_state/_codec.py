@@ -13,12 +13,21 @@ from .._errors import LimitExceeded, StateError
 from ._compare import blame, differing_field, same, share_a_part
 from ._converter import make_converter
 from ._plain import Check, compile_check
-from ._shapes import has_fields, is_model, is_record, record_fields, resolve_annotations, stray_attributes
+from ._shapes import (
+    has_fields,
+    is_model,
+    is_record,
+    record_fields,
+    resolve_annotations,
+    stray_attributes,
+)
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
 # ASCII output would merge two lone surrogates into one character.
-_dumps = json.JSONEncoder(ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")).encode
+_dumps = json.JSONEncoder(
+    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
+).encode
 _loads = json.JSONDecoder().decode
 
 
@@ -44,10 +53,16 @@ def _describe(error: BaseException, _: object) -> str:
 
 class Codec:
     def __init__(
-        self, state: type | None, migrations: Iterable[Migration], converter: Converter | None, max_bytes: int
+        self,
+        state: type | None,
+        migrations: Iterable[Migration],
+        converter: Converter | None,
+        max_bytes: int,
     ) -> None:
         if converter is not None and not isinstance(converter, Converter):
-            raise TypeError(f"converter must be a cattrs.Converter, not {type(converter).__name__}.")
+            raise TypeError(
+                f"converter must be a cattrs.Converter, not {type(converter).__name__}."
+            )
         if not isinstance(migrations, Iterable):
             raise TypeError("migrations must be a list of functions from dict to dict.")
         self._migrations = tuple(migrations)
@@ -77,7 +92,11 @@ class Codec:
         if self._own_hooks or not is_record(self._hint):
             return None
         fields = record_fields(self._hint)
-        is_renamed = any(hasattr(note, "rename") for each in fields for note in getattr(each.type, "__metadata__", ()))
+        is_renamed = any(
+            hasattr(note, "rename")
+            for each in fields
+            for note in getattr(each.type, "__metadata__", ())
+        )
         return None if is_renamed else frozenset(field.name for field in fields)
 
     @cached_property
@@ -86,7 +105,11 @@ class Codec:
 
     @cached_property
     def _unstructure(self) -> Callable[[Any], Any]:
-        return (lambda state: state) if self._is_dict else self._converter.get_unstructure_hook(self._hint)
+        return (
+            (lambda state: state)
+            if self._is_dict
+            else self._converter.get_unstructure_hook(self._hint)
+        )
 
     @cached_property
     def _shares_defaults(self) -> bool:
@@ -110,10 +133,14 @@ class Codec:
             raise self._refusal(state) from error
         raise self._refusal(state)
 
-    def encode(self, state: Any, unless: bytes | None = None, foreign: dict[str, Any] | None = None) -> bytes | None:
+    def encode(
+        self, state: Any, unless: bytes | None = None, foreign: dict[str, Any] | None = None
+    ) -> bytes | None:
         """Return what to store, or `None` if that is `unless`: unchanged state is no write and meets no bound."""
         text = self.to_json(state)
-        content = (_dumps(_loads(text) | foreign) if foreign else text).encode("utf-8", "surrogatepass")
+        content = (_dumps(_loads(text) | foreign) if foreign else text).encode(
+            "utf-8", "surrogatepass"
+        )
         stored = b'{"version":%d,"state":%b}' % (len(self._migrations), content)
         if stored == unless:
             return None
@@ -161,19 +188,25 @@ class Codec:
 
     def _migrate(self, data: Any, version: int) -> Any:
         if version > len(self._migrations):
-            raise _unreadable(f"it has version {version}, which is newer than this server's {len(self._migrations)}")
+            raise _unreadable(
+                f"it has version {version}, which is newer than this server's {len(self._migrations)}"
+            )
         for index, migration in enumerate(self._migrations[version:], version):
             try:
                 data = migration(data)
             except Exception as error:
                 raise _unreadable(f"migrations[{index}] raised {type(error).__name__}") from error
             if not isinstance(data, dict):
-                raise _unreadable(f"migrations[{index}] returned {type(data).__name__} instead of a dict")
+                raise _unreadable(
+                    f"migrations[{index}] returned {type(data).__name__} instead of a dict"
+                )
         return data
 
     def _trouble(self, value: Any, hint: Any) -> str | None:
         try:
-            back = self._converter.structure(_loads(_dumps(self._converter.unstructure(value, hint))), hint)
+            back = self._converter.structure(
+                _loads(_dumps(self._converter.unstructure(value, hint))), hint
+            )
             if same(value, back):
                 return None
         except RecursionError:
@@ -186,7 +219,9 @@ class Codec:
         if type(back) is type(value) and has_fields(type(value)):
             return f"its field {differing_field(value, back)} would read back as something else"
         if type(back) is type(value):
-            return f"this {type(value).__name__} would read back with other keys, values or settings"
+            return (
+                f"this {type(value).__name__} would read back with other keys, values or settings"
+            )
         return f"this {type(value).__name__} would read back as {type(back).__name__}"
 
     def _refusal(self, state: Any) -> StateError:
@@ -200,7 +235,9 @@ class Codec:
 
 def _checked_class(state: Any) -> Any:
     if state is not dict and not has_fields(state):
-        raise TypeError(f"state must be an attrs class, a dataclass or a pydantic model class, not {state!r}.")
+        raise TypeError(
+            f"state must be an attrs class, a dataclass or a pydantic model class, not {state!r}."
+        )
     if is_record(state) and (name := next(stray_attributes(state), None)):
         raise TypeError(
             f"state={state.__name__} has an attribute {name} that is no field: all sessions would share it, "
@@ -209,5 +246,7 @@ def _checked_class(state: Any) -> Any:
     try:
         state()
     except Exception as error:
-        raise TypeError(f"state={state.__name__} must build with no arguments: give each field a default.") from error
+        raise TypeError(
+            f"state={state.__name__} must build with no arguments: give each field a default."
+        ) from error
     return state

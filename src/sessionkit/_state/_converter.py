@@ -46,7 +46,9 @@ def _read_float(stored: Any, kind: type) -> object:
 
 
 def _write_datetime(value: datetime) -> str:
-    return value.isoformat() + (f"[{value.tzinfo.key}]" if isinstance(value.tzinfo, ZoneInfo) else "")
+    return value.isoformat() + (
+        f"[{value.tzinfo.key}]" if isinstance(value.tzinfo, ZoneInfo) else ""
+    )
 
 
 def _read_datetime(stored: str, _: type) -> datetime:
@@ -70,11 +72,17 @@ def _construct(stored: str, kind: type) -> object:
 
 _FORMS: dict[type, tuple[Hook, Hook]] = {
     float: (lambda value: value if math.isfinite(value) else str(value), _read_float),
-    bytes: (lambda value: b64encode(value).decode(), lambda stored, _: b64decode(stored, validate=True)),
+    bytes: (
+        lambda value: b64encode(value).decode(),
+        lambda stored, _: b64decode(stored, validate=True),
+    ),
     datetime: (_write_datetime, _read_datetime),
     date: (date.isoformat, lambda stored, _: date.fromisoformat(stored)),
     time: (time.isoformat, lambda stored, _: time.fromisoformat(stored)),
-    timedelta: (lambda value: [value.days, value.seconds, value.microseconds], lambda stored, _: timedelta(*stored)),
+    timedelta: (
+        lambda value: [value.days, value.seconds, value.microseconds],
+        lambda stored, _: timedelta(*stored),
+    ),
     Enum: (_write_enum, _read_enum),
     Decimal: (str, _construct),
     UUID: (str, _construct),
@@ -115,7 +123,9 @@ def _add_collections(converter: Converter, is_ours: Callable[[Any], bool]) -> No
             except Exception:  # JSON has made text of a number or a boolean.
                 return converter.structure(json.loads(key), key_type)
 
-        return {read_key(key): converter.structure(value, value_type) for key, value in stored.items()}
+        return {
+            read_key(key): converter.structure(value, value_type) for key, value in stored.items()
+        }
 
     converter.register_structure_hook_factory(is_list, read_list)
     converter.register_unstructure_hook_factory(is_list, write_list)
@@ -128,17 +138,20 @@ def _add_classes(converter: Converter, is_ours: Callable[[Any], bool]) -> None:
         return is_mutable and not all(field.init for field in record_fields(hint))
 
     converter.register_unstructure_hook_factory(
-        has_hidden_fields, lambda cls: make_dict_unstructure_fn(cls, converter, _cattrs_include_init_false=True)
+        has_hidden_fields,
+        lambda cls: make_dict_unstructure_fn(cls, converter, _cattrs_include_init_false=True),
     )
     converter.register_structure_hook_factory(
-        has_hidden_fields, lambda cls: make_dict_structure_fn(cls, converter, _cattrs_include_init_false=True)
+        has_hidden_fields,
+        lambda cls: make_dict_structure_fn(cls, converter, _cattrs_include_init_false=True),
     )
     converter.register_unstructure_hook_func(
         lambda hint: is_model(hint) and is_ours(hint),
         lambda model: model.model_dump(mode="json", by_alias=True, round_trip=True, warnings=False),
     )
     converter.register_structure_hook_func(
-        lambda hint: is_model(hint) and is_ours(hint), lambda stored, cls: cls.model_validate_json(json.dumps(stored))
+        lambda hint: is_model(hint) and is_ours(hint),
+        lambda stored, cls: cls.model_validate_json(json.dumps(stored)),
     )
 
 
@@ -148,7 +161,9 @@ def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
     A `detailed` one names the field that it cannot read, and is slower.
     """
     base = given or Converter()
-    converter = base.copy(unstruct_collection_overrides={abc.Set: list, deque: list}, detailed_validation=detailed)
+    converter = base.copy(
+        unstruct_collection_overrides={abc.Set: list, deque: list}, detailed_validation=detailed
+    )
 
     def is_ours(kind: Any) -> bool:
         if given is None:
@@ -157,11 +172,15 @@ def make_converter(given: Converter | None, *, detailed: bool) -> Converter:
             hook = given.get_unstructure_hook(kind, cache_result=False)
         except Exception:
             return True
-        if hook in (dict, list) or (hook is str and kind in (Path, PurePath)):  # cattrs' own choices.
+        if hook in (dict, list) or (
+            hook is str and kind in (Path, PurePath)
+        ):  # cattrs' own choices.
             return True
         return str(getattr(hook, "__module__", "builtins") or "cattrs").startswith("cattrs")
 
-    converter._union_struct_registry.update(base._union_struct_registry)  # `copy` leaves these hooks behind.
+    converter._union_struct_registry.update(
+        base._union_struct_registry
+    )  # `copy` leaves these hooks behind.
 
     for scalar in filter(is_ours, (str, int)):
         converter.register_structure_hook(scalar, _read_scalar)

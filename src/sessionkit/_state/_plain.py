@@ -36,10 +36,16 @@ def _runs_no_code(cls: Any) -> bool:
     return (
         generated is not None
         and generated.co_filename.startswith(("<attrs", "<string"))
-        and generated.co_argcount + generated.co_kwonlyargcount == 1 + len(record_fields(cls))  # No InitVar.
-        and not any(hasattr(cls, hook) for hook in ("__attrs_pre_init__", "__attrs_post_init__", "__post_init__"))
+        and generated.co_argcount + generated.co_kwonlyargcount
+        == 1 + len(record_fields(cls))  # No InitVar.
+        and not any(
+            hasattr(cls, hook)
+            for hook in ("__attrs_pre_init__", "__attrs_post_init__", "__post_init__")
+        )
         and all(
-            field.init and not getattr(field, "validator", None) and not getattr(field, "converter", None)
+            field.init
+            and not getattr(field, "validator", None)
+            and not getattr(field, "converter", None)
             for field in record_fields(cls)
         )
     )
@@ -61,7 +67,9 @@ def compile_check(hint: Any, enclosing: tuple[Any, ...] = ()) -> Check:
             return f"(type({value}) is float or type({value}) is int and -2**53 < {value} < 2**53)"
         if hint is Path:
             return f"type({value}) is {named(type(Path()))}"
-        if hint in _EXACT or (isinstance(hint, type) and issubclass(hint, Enum) and _has_plain_values(hint)):
+        if hint in _EXACT or (
+            isinstance(hint, type) and issubclass(hint, Enum) and _has_plain_values(hint)
+        ):
             return f"type({value}) is {named(hint)}"
         if origin in (Union, UnionType) and len(arguments) == 2 and arguments[1] is NoneType:
             return f"({value} is None or {test(value, arguments[0], enclosing)})"
@@ -71,7 +79,10 @@ def compile_check(hint: Any, enclosing: tuple[Any, ...] = ()) -> Check:
             keys, values = (named(compile_check(argument, enclosing)) for argument in arguments)
             return f"type({value}) is dict and all(map({keys}, {value})) and all(map({values}, {value}.values()))"
         if origin is None and is_record(hint) and hint not in enclosing and _runs_no_code(hint):
-            fields = (test(f"{value}.{name}", each, (*enclosing, hint)) for name, each in field_hints(hint).items())
+            fields = (
+                test(f"{value}.{name}", each, (*enclosing, hint))
+                for name, each in field_hints(hint).items()
+            )
             return " and ".join([f"type({value}) is {named(hint)}", *fields])
         return "False"
 

@@ -42,7 +42,12 @@ def stray_attributes(cls: type) -> Iterator[str]:
         declared.update(name for name, hint in get_annotations(base).items() if "Var" in str(hint))
     for base in cls.__mro__:
         for name, value in vars(base).items():
-            is_data = not (callable(value) or hasattr(value, "__get__") or name.startswith("_") or name.isupper())
+            is_data = not (
+                callable(value)
+                or hasattr(value, "__get__")
+                or name.startswith("_")
+                or name.isupper()
+            )
             if is_data and name not in declared:
                 yield name
 
@@ -50,7 +55,9 @@ def stray_attributes(cls: type) -> Iterator[str]:
 def _field_hints(cls: Any) -> dict[str, Any]:
     """The stored fields of a record or a model, with their annotations. Cached, so resolve those first."""
     if is_model(cls):
-        return {name: field.annotation for name, field in cls.model_fields.items() if not field.exclude}
+        return {
+            name: field.annotation for name, field in cls.model_fields.items() if not field.exclude
+        }
     return {field.name: _bare(field.type or Any) for field in record_fields(cls)}
 
 
@@ -79,7 +86,9 @@ def resolve_annotations(hint: Any, seen: set[type]) -> None:
             try:
                 hints = get_type_hints(cls, include_extras=True)
             except NameError:  # A class that is defined in a function may still refer to itself.
-                hints = get_type_hints(cls, localns={each.__name__: each for each in seen}, include_extras=True)
+                hints = get_type_hints(
+                    cls, localns={each.__name__: each for each in seen}, include_extras=True
+                )
             for field in quoted:
                 object.__setattr__(field, "type", hints.get(field.name, field.type))
         for field in fields:

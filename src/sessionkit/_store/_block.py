@@ -75,7 +75,9 @@ class Block(Scope[Session[S]], Generic[S]):
             editing._check()
         if core.upkeep.is_dormant:
             core.upkeep.wake()
-        claim = Claim(self._key, self._create, True, None if editing is None else editing._opened.uid)
+        claim = Claim(
+            self._key, self._create, True, None if editing is None else editing._opened.uid
+        )
         self._is_entered = True
         try:
             self._hold, opened = await core.holds.acquire(
@@ -118,7 +120,9 @@ class Block(Scope[Session[S]], Generic[S]):
             await self._fail(io, error)
             raise
         # Only a read-only block can lose its session without harm, and only if it has nothing to add.
-        if (ending := await self._release(io, commit)) and (not self._readonly or commit.turns or commit.changes):
+        if (ending := await self._release(io, commit)) and (
+            not self._readonly or commit.turns or commit.changes
+        ):
             raise not_found(session.id, ending)
         if self._editing is not None:
             self._editing._catch_up(session, commit.state or session._opened.state)
@@ -127,7 +131,9 @@ class Block(Scope[Session[S]], Generic[S]):
         session = self._session
         if self._failure_tally and isinstance(error, Exception):
             session._tallies[self._failure_tally] = session._tallies.get(self._failure_tally, 0) + 1
-        if session._clears != session._opened.clears:  # What was built since belongs to a state that is gone.
+        if (
+            session._clears != session._opened.clears
+        ):  # What was built since belongs to a state that is gone.
             session._discarded += self._core.upkeep.resources.retire_sessions([session._opened.uid])
         session._is_deleted = self._ends_on_failure
         with _keeping_the_first_error():
@@ -140,5 +146,7 @@ class Block(Scope[Session[S]], Generic[S]):
             self._session._is_deleted = True
             return outcome
         if outcome:
-            self._session._opened.tallies = (self._editing or self._session)._opened.tallies = outcome
+            self._session._opened.tallies = (self._editing or self._session)._opened.tallies = (
+                outcome
+            )
         return None

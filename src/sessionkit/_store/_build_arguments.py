@@ -21,11 +21,15 @@ def as_it_is_now(value: Any, seen: set[int], depth: int = 20) -> Any:
     if kind is not tuple:  # Equal tuples may or may not be one object.
         seen.add(id(value))
     if is_mutable_record:
-        names = field_hints(kind) if is_model(kind) else (field.name for field in record_fields(kind))
+        names = (
+            field_hints(kind) if is_model(kind) else (field.name for field in record_fields(kind))
+        )
         return kind, [as_it_is_now(getattr(value, name, None), seen, depth - 1) for name in names]
     if kind is dict:
         return {key: as_it_is_now(item, seen, depth - 1) for key, item in value.items()}
-    return set(value) if kind is set else kind(as_it_is_now(item, seen, depth - 1) for item in value)
+    return (
+        set(value) if kind is set else kind(as_it_is_now(item, seen, depth - 1) for item in value)
+    )
 
 
 def are_equal(left: dict[str, Any], right: dict[str, Any]) -> bool:

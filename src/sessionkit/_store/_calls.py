@@ -44,7 +44,9 @@ class AsyncStore(Generic[S]):
             return await self._steps.run(io, step, *arguments)
 
     async def _read(self, session_id: str, turns: int, *, whole: bool = False) -> Contents | None:
-        return await self._step(self._namespace.read, (self._owner, checked_id(session_id)), turns, whole, whole)
+        return await self._step(
+            self._namespace.read, (self._owner, checked_id(session_id)), turns, whole, whole
+        )
 
     async def _write(self, claim: Claim, commit: Commit) -> None:
         """Commit without reading the state, which may be damaged."""
@@ -56,7 +58,9 @@ class AsyncStore(Generic[S]):
 
     async def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
         core, key = self._core, (self._owner, checked_id(session_id))
-        turn = _history.turn_entry(question, answer, core.config.max_history_chars, self._steps.now())
+        turn = _history.turn_entry(
+            question, answer, core.config.max_history_chars, self._steps.now()
+        )
         if core.upkeep.is_dormant:
             core.upkeep.wake()
         with self._driver() as io:
@@ -68,7 +72,9 @@ class AsyncStore(Generic[S]):
     async def history(self, session_id: str) -> list[Turn]:
         return await self.recent_history(session_id, HUGE)
 
-    async def recent_history(self, session_id: str, n: int, *, max_chars: int | None = None) -> list[Turn]:
+    async def recent_history(
+        self, session_id: str, n: int, *, max_chars: int | None = None
+    ) -> list[Turn]:
         found = await self._read(session_id, _history.checked_window(n, max_chars))
         return [] if found is None else _history.as_turns(found.turns, found.next_turn, max_chars)
 
@@ -94,9 +100,13 @@ class AsyncStore(Generic[S]):
         return census.stored - census.unpruned
 
     async def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
-        page = min(_arguments.whole_number("limit", limit), HUGE), min(_arguments.whole_number("offset", offset), HUGE)
+        page = (
+            min(_arguments.whole_number("limit", limit), HUGE),
+            min(_arguments.whole_number("offset", offset), HUGE),
+        )
         return [
-            SessionInfo(**_described(each)) for each in await self._step(self._namespace.listing, self._scope, *page)
+            SessionInfo(**_described(each))
+            for each in await self._step(self._namespace.listing, self._scope, *page)
         ]
 
     async def create(self, state: S | None = None) -> str:

@@ -66,7 +66,9 @@ class GeneratorCloser(Closer):
 class AsyncCloser(Closer):
     """Keeps the generator in a task of its own: task groups must be left by the task that entered them."""
 
-    async def open(self, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]) -> Any:
+    async def open(
+        self, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]
+    ) -> Any:
         self._loop = asyncio.get_running_loop()
         self._wanted = asyncio.Event()
         self._lock = threading.Lock()
@@ -81,7 +83,10 @@ class AsyncCloser(Closer):
             raise
 
     async def _keep(
-        self, generator: AsyncGenerator[Any, None], ready: "asyncio.Future[Any]", on_shutdown: Callable[[], object]
+        self,
+        generator: AsyncGenerator[Any, None],
+        ready: "asyncio.Future[Any]",
+        on_shutdown: Callable[[], object],
     ) -> None:
         try:
             value = _yielded(self._name, await anext(generator, _NOTHING))
@@ -92,7 +97,9 @@ class AsyncCloser(Closer):
         _unclosed[self] = None
         if not ready.done():
             ready.set_result(value)
-            with suppress(asyncio.CancelledError):  # `asyncio.run` cancels what is left when it ends.
+            with suppress(
+                asyncio.CancelledError
+            ):  # `asyncio.run` cancels what is left when it ends.
                 await self._wanted.wait()
         on_shutdown()
         self._take_turn()
@@ -114,9 +121,14 @@ class AsyncCloser(Closer):
             self._loop.call_soon_threadsafe(self._wanted.set)
         except RuntimeError:
             if self._take_turn():
-                log.warning("The live object %s cannot be closed: the loop that built it is gone", self._name)
+                log.warning(
+                    "The live object %s cannot be closed: the loop that built it is gone",
+                    self._name,
+                )
         task = current_task()
-        would_stall = task is not None and task.get_loop() is self._loop and (io.blocks or task is self._task)
+        would_stall = (
+            task is not None and task.get_loop() is self._loop and (io.blocks or task is self._task)
+        )
         done = io.signal()
         with self._lock:
             if would_stall or self._waiters is None or not self._loop.is_running():

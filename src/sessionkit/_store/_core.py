@@ -15,7 +15,13 @@ from ._upkeep import Upkeep
 
 class Core:
     def __init__(
-        self, config: SessionConfig, codec: Codec, steps: Steps, upkeep: Upkeep, *, owns_backend: bool
+        self,
+        config: SessionConfig,
+        codec: Codec,
+        steps: Steps,
+        upkeep: Upkeep,
+        *,
+        owns_backend: bool,
     ) -> None:
         self.config, self.codec, self.steps, self.upkeep = config, codec, steps, upkeep
         self.holds = Holds(steps, upkeep)

@@ -33,14 +33,20 @@ def checked_window(n: int, max_chars: int | None) -> int:
     return min(_arguments.whole_number("n", n), HUGE)
 
 
-def as_turns(entries: Sequence[Entry], next_number: int, max_chars: int | None = None) -> list[Turn]:
+def as_turns(
+    entries: Sequence[Entry], next_number: int, max_chars: int | None = None
+) -> list[Turn]:
     """Number the newest entries, going back to the first that does not fit whole."""
     turns: list[Turn] = []
     for question, answer, at in reversed(entries):
         answer = answer or ""
         if max_chars is not None and (max_chars := max_chars - len(question) - len(answer)) < 0:
             break
-        turns.append(Turn(number=next_number - len(turns) - 1, question=question, answer=answer, at=moment(at)))
+        turns.append(
+            Turn(
+                number=next_number - len(turns) - 1, question=question, answer=answer, at=moment(at)
+            )
+        )
     return turns[::-1]
 
 

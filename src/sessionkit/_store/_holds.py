@@ -11,7 +11,15 @@ from time import monotonic
 
 from attrs import Factory, define
 
-from .._errors import BackendError, Reason, SessionBusy, SessionError, not_found, shorten, store_closed
+from .._errors import (
+    BackendError,
+    Reason,
+    SessionBusy,
+    SessionError,
+    not_found,
+    shorten,
+    store_closed,
+)
 from .._system._forking import ForkAware, forks
 from .._system._resuming import run
 from .._system._ticker import Ticker
@@ -40,7 +48,11 @@ class Hold:
 
     def describe(self) -> str:
         session = shorten(self.claim.key[1])
-        return f"Session {session}" if self.title is None else f"The lock {self.title!r} of session {session}"
+        return (
+            f"Session {session}"
+            if self.title is None
+            else f"The lock {self.title!r} of session {session}"
+        )
 
     def blocks(self, waiter: "Hold", io: Driver) -> bool:
         """Whether this hold cannot be released while that caller waits."""
@@ -50,7 +62,9 @@ class Hold:
 
 
 def _busy(hold: Hold) -> SessionBusy:
-    return SessionBusy(f"{hold.describe()} is in use by another call. Try again when that call has finished.")
+    return SessionBusy(
+        f"{hold.describe()} is in use by another call. Try again when that call has finished."
+    )
 
 
 def _hopeless(first: Hold, hold: Hold) -> SessionBusy:
@@ -107,10 +121,14 @@ class Holds(ForkAware):
         """Commit and let go. Return the session's tallies if the commit added to them, or why it is gone."""
         if hold not in self._holds:
             self._steps.check_open()
-            raise SessionError("This block was opened before a fork and belongs to the parent. Open the session again.")
+            raise SessionError(
+                "This block was opened before a fork and belongs to the parent. Open the session again."
+            )
         steps = self._steps
         try:
-            outcome, removed = await steps.run(io, steps.namespace.release, hold.claim, commit, firm=True)
+            outcome, removed = await steps.run(
+                io, steps.namespace.release, hold.claim, commit, firm=True
+            )
         except BaseException as error:
             await self._withdraw(io, hold, error)
             raise
@@ -162,15 +180,21 @@ class Holds(ForkAware):
             if probe := is_last or now >= probe_at:
                 probe_at = now + 0.05
             hold.may_be_stored = True
-            outcome, removed = await steps.run(io, steps.namespace.acquire, claim, not is_last, probe)
+            outcome, removed = await steps.run(
+                io, steps.namespace.acquire, claim, not is_last, probe
+            )
             hold.removed += removed
             if type(outcome) is Opened:
                 return outcome
             if outcome is not None or is_last:
                 hold.may_be_stored = False
-                raise not_found(claim.key[1], outcome) if isinstance(outcome, Reason) else _busy(hold)
+                raise (
+                    not_found(claim.key[1], outcome) if isinstance(outcome, Reason) else _busy(hold)
+                )
             # The delay grows with the wait, so a hand-over is never late by more than a tenth of it.
-            await io.wait(io.signal(), min(max((now - started) / 10, 0.0005), 0.025, deadline - now))
+            await io.wait(
+                io.signal(), min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
+            )
             now = monotonic()
 
     async def _withdraw(self, io: Driver, hold: Hold, error: BaseException) -> None:
@@ -214,7 +238,9 @@ class Holds(ForkAware):
             self._abandoned.add(claim)
 
     async def _release_claim(self, io: Driver, claim: Claim) -> list[Removed]:
-        _, removed = await self._steps.run(io, self._steps.namespace.release, claim, _NOTHING, firm=True)
+        _, removed = await self._steps.run(
+            io, self._steps.namespace.release, claim, _NOTHING, firm=True
+        )
         self._abandoned.discard(claim)
         return removed
 
@@ -238,7 +264,9 @@ class Holds(ForkAware):
                 if hold.signal:
                     hold.signal.set()
         removed = [hold.removed.pop() for hold in holds for _ in hold.removed[:]]
-        with suppress(SessionError):  # What cannot be freed now lapses with the connection or the lease.
+        with suppress(
+            SessionError
+        ):  # What cannot be freed now lapses with the connection or the lease.
             for claim in (*(hold.claim for hold in holds if hold.may_be_stored), *self._abandoned):
                 removed += self._steps.namespace.release(claim, _NOTHING, self._steps.now())[1]
         return removed

@@ -20,4 +20,6 @@ def checked_id(value: object, what: str = "A session id") -> str:
         return str.__str__(value)
     else:
         found = f"{len(value):,} characters long" if value else "empty"
-    raise InvalidSessionId(f"{what} must be text of 1 to {MAX_LENGTH} characters, and this one is {found}.")
+    raise InvalidSessionId(
+        f"{what} must be text of 1 to {MAX_LENGTH} characters, and this one is {found}."
+    )

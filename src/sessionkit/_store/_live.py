@@ -28,15 +28,21 @@ _serials = count()
 class Live(Generic[P, V, R]):
     """Call it to get the session's value, `V`. An async one returns a coroutine, `R`."""
 
-    def __init__(self, core: Core, function: Callable[..., Any], max_live: int, idle: float) -> None:
+    def __init__(
+        self, core: Core, function: Callable[..., Any], max_live: int, idle: float
+    ) -> None:
         _arguments.function("The target of @store.live", function)
         update_wrapper(self, function, updated=())
         self._core, self._function = core, function
         self._signature = inspect.signature(function)
         self._name = getattr(function, "__name__", type(function).__name__)
         if not self._signature.parameters:
-            raise TypeError(f"The live object {self._name} must take the session as its first parameter.")
-        self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+            raise TypeError(
+                f"The live object {self._name} must take the session as its first parameter."
+            )
+        self._is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(
+            function
+        )
         self._resources = core.upkeep.resources
         self._shelf = Shelf(self._name, max_live, idle * 1e6)
         self._resources.shelves.append(self._shelf)
@@ -46,7 +52,9 @@ class Live(Generic[P, V, R]):
     def __call__(self, session: Session[Any], /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Return the session's value, building it if there is none for these arguments."""
         result: Any = (
-            self._await(session, args, kwargs) if self._is_async else run(self._get(BLOCKING, session, args, kwargs))
+            self._await(session, args, kwargs)
+            if self._is_async
+            else run(self._get(BLOCKING, session, args, kwargs))
         )
         return result  # type: ignore[no-any-return]
 
@@ -62,11 +70,15 @@ class Live(Generic[P, V, R]):
         self._check(session)
         resource = Resource(value, self._bind(session, args, kwargs), session._clears)
         with self._resources.lock:
-            if (current := self._current(session)) and current.value is value:  # Replacing it would close it.
+            if (
+                current := self._current(session)
+            ) and current.value is value:  # Replacing it would close it.
                 current.arguments = resource.arguments
                 self._use(session, current)
             else:
-                session._discarded += self._shelf.make_room(session._opened.uid) + self._install(session, resource)
+                session._discarded += self._shelf.make_room(session._opened.uid) + self._install(
+                    session, resource
+                )
 
     def drop(self, session: Session[Any]) -> None:
         """Forget the session's value. It is closed once no open block has used it."""
@@ -76,16 +88,24 @@ class Live(Generic[P, V, R]):
 
     def _check(self, session: Session[Any]) -> None:
         if not isinstance(session, Session):
-            raise TypeError(f"{self._name} takes an open Session first, not {type(session).__name__}.")
+            raise TypeError(
+                f"{self._name} takes an open Session first, not {type(session).__name__}."
+            )
         if session._core is not self._core:
-            raise SessionError(f"{self._name} belongs to another store than this session. Use that store's `live`.")
+            raise SessionError(
+                f"{self._name} belongs to another store than this session. Use that store's `live`."
+            )
         session._check()
 
-    def _bind(self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    def _bind(
+        self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> dict[str, Any]:
         bound = self._signature.bind(session, *args, **kwargs)
         bound.apply_defaults()
         seen = {id(each.value) for each in session._used}  # Another live object stands for itself.
-        return {name: as_it_is_now(value, seen) for name, value in list(bound.arguments.items())[1:]}
+        return {
+            name: as_it_is_now(value, seen) for name, value in list(bound.arguments.items())[1:]
+        }
 
     def _current(self, session: Session[Any]) -> Resource | None:
         resource = self._shelf.resources.get(session._opened.uid)
@@ -110,11 +130,15 @@ class Live(Generic[P, V, R]):
         self._core.upkeep.sweeper.start()
         return replaced
 
-    async def _await(self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _await(
+        self, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         with Awaiting() as io:
             return await self._get(io, session, args, kwargs)
 
-    async def _get(self, io: Driver, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    async def _get(
+        self, io: Driver, session: Session[Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> Any:
         self._check(session)
         shelf, uid, arguments = self._shelf, session._opened.uid, self._bind(session, args, kwargs)
         me = current_task() if self._is_async else threading.current_thread()
@@ -130,7 +154,9 @@ class Live(Generic[P, V, R]):
                     build = shelf.builds[uid] = Build(me)
                     break
                 if build.builder is me:
-                    raise SessionError(f"The live object {self._name} asks for itself while it is built. Use peek.")
+                    raise SessionError(
+                        f"The live object {self._name} asks for itself while it is built. Use peek."
+                    )
                 build.waiters.append(built := io.signal())
             await io.wait(built)
         try:
@@ -162,7 +188,9 @@ class Live(Generic[P, V, R]):
             keeper = resource.closer = AsyncCloser(self._name)
             resource.value = await keeper.open(made, forget)
         elif type(made).__module__ == "contextlib" and hasattr(made, "gen"):
-            raise TypeError(f"The live object {self._name} is closed by the store. Remove its @contextmanager.")
+            raise TypeError(
+                f"The live object {self._name} is closed by the store. Remove its @contextmanager."
+            )
         else:
             resource.value = await made if self._is_async else made
 
@@ -185,7 +213,9 @@ class LiveDecorator(Protocol):
 
 
 def live_decorator(core: Core, max_live: int = 0, idle: float = 0) -> LiveDecorator:
-    def live(function: Any = None, /, *, max_live: int = max_live, idle: _arguments.Duration = idle) -> Any:
+    def live(
+        function: Any = None, /, *, max_live: int = max_live, idle: _arguments.Duration = idle
+    ) -> Any:
         core.steps.check_open()
         limits = _arguments.whole_number("max_live", max_live), _arguments.seconds("idle", idle)
         return live_decorator(core, *limits) if function is None else Live(core, function, *limits)

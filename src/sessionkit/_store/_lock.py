@@ -9,7 +9,13 @@ from ._holds import Hold, Holds
 
 class NamedLock(Scope[None]):
     def __init__(self, holds: Holds, key: Key, uid: str, title: str, timeout: float) -> None:
-        self._holds, self._key, self._uid, self._title, self._timeout = holds, key, uid, title, timeout
+        self._holds, self._key, self._uid, self._title, self._timeout = (
+            holds,
+            key,
+            uid,
+            title,
+            timeout,
+        )
         self._hold: Hold
 
     async def _enter(self, io: Driver) -> None:

@@ -31,7 +31,9 @@ class SessionReads:
 
     async def changes(self) -> list[Change]:
         _, stored, _ = await self._stored(0, changes=True)
-        return _history.as_changes((stored + self._session._changes)[-self._session._core.config.max_changes :])
+        return _history.as_changes(
+            (stored + self._session._changes)[-self._session._core.config.max_changes :]
+        )
 
     async def _stored(self, turns: int, *, changes: bool) -> tuple[list[Entry], list[Entry], int]:
         session = self._session

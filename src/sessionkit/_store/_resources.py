@@ -63,7 +63,9 @@ class Shelf:
         for other, resource in self.resources.items():
             if not resource.users and other not in self.builds:
                 return self.retire([other])
-        raise LimitExceeded(f"All {self.max_live} live objects of {self.name} are in use. Try again in a moment.")
+        raise LimitExceeded(
+            f"All {self.max_live} live objects of {self.name} are in use. Try again in a moment."
+        )
 
 
 class Resources(ForkAware):
@@ -97,7 +99,9 @@ class Resources(ForkAware):
 
     def retire_idle(self) -> list[Resource]:
         now = self.now()
-        return self._retire(lambda shelf: (uid for uid, each in shelf.resources.items() if shelf.is_idle(each, now)))
+        return self._retire(
+            lambda shelf: (uid for uid, each in shelf.resources.items() if shelf.is_idle(each, now))
+        )
 
     def retire_stale(self, uids: Collection[str], clears: Mapping[str, int]) -> list[Resource]:
         """Retire what these sessions had before they ended or were cleared. `clears` lacks the ended ones."""
@@ -105,7 +109,9 @@ class Resources(ForkAware):
         def is_stale(uid: str, resource: Resource | None) -> bool:
             return resource is not None and (uid not in clears or resource.clears < clears[uid])
 
-        return self._retire(lambda shelf: (uid for uid in uids if is_stale(uid, shelf.resources.get(uid))))
+        return self._retire(
+            lambda shelf: (uid for uid in uids if is_stale(uid, shelf.resources.get(uid)))
+        )
 
     def leave(self, used: Mapping[Resource, Shelf], uid: str) -> list[Resource]:
         """A block has ended. Idle time counts from here."""

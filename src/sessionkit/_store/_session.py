@@ -21,7 +21,9 @@ from ._workspaces import file_in
 if TYPE_CHECKING:
     from ._block import Block
 
-REVERSED_DECORATORS = "Put @sessions.inject below the framework's own decorator, directly above the function."
+REVERSED_DECORATORS = (
+    "Put @sessions.inject below the framework's own decorator, directly above the function."
+)
 _READ_ONLY = "This session was opened read-only, so nothing was changed. Change it inside `with session.edit() as s:`."
 
 
@@ -49,7 +51,9 @@ class Session(Generic[S]):
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> NoReturn:
-        raise TypeError(f"A Session cannot be an argument that the model fills in. {REVERSED_DECORATORS}")
+        raise TypeError(
+            f"A Session cannot be an argument that the model fills in. {REVERSED_DECORATORS}"
+        )
 
     @property
     def id(self) -> str:
@@ -85,7 +89,9 @@ class Session(Generic[S]):
         """Add a turn at a clean exit."""
         self._check()
         core = self._core
-        self._turns.append(_history.turn_entry(question, answer, core.config.max_history_chars, core.steps.now()))
+        self._turns.append(
+            _history.turn_entry(question, answer, core.config.max_history_chars, core.steps.now())
+        )
 
     def history(self) -> list[Turn]:
         """All turns, this block's own included, oldest first."""
@@ -117,12 +123,16 @@ class Session(Generic[S]):
     def alert(self, name: str) -> None:
         """Add one to an alert, which a status line shows at once. It is kept even if the block fails."""
         self._check()
-        _tallies.add(_tallies.ALERT, {_arguments.text("name", name): 1}, self._tallies, self._opened.tallies)
+        _tallies.add(
+            _tallies.ALERT, {_arguments.text("name", name): 1}, self._tallies, self._opened.tallies
+        )
 
     @property
     def counters(self) -> dict[str, float]:
         self._check()
-        return _tallies.of_kind(_tallies.COUNTER, _tallies.added(self._opened.tallies, self._tallies))
+        return _tallies.of_kind(
+            _tallies.COUNTER, _tallies.added(self._opened.tallies, self._tallies)
+        )
 
     @property
     def alerts(self) -> dict[str, float]:
@@ -147,14 +157,18 @@ class Session(Generic[S]):
 
         self._check()
         if not self._readonly:
-            raise SessionBusy("edit() is for read-only blocks. This one writes already: change session.state itself.")
+            raise SessionBusy(
+                "edit() is for read-only blocks. This one writes already: change session.state itself."
+            )
         return Block(self._core, self._key, self._core.timeout(timeout), create=False, editing=self)
 
     def lock(self, name: str, *, timeout: _arguments.Duration | None = None) -> Scope[None]:
         """A named lock of this session, across processes. In a writing block it tries once."""
         self._check()
         title, patience = _arguments.label("name", name), self._core.timeout(timeout)
-        return NamedLock(self._core.holds, self._key, self._opened.uid, title, patience if self._readonly else 0)
+        return NamedLock(
+            self._core.holds, self._key, self._opened.uid, title, patience if self._readonly else 0
+        )
 
     @property
     def workspace(self) -> Path:
@@ -170,7 +184,9 @@ class Session(Generic[S]):
 
     def _check(self) -> None:
         if not self._is_open:
-            raise SessionError("This Session's block has ended. Open the session again, and use the new Session.")
+            raise SessionError(
+                "This Session's block has ended. Open the session again, and use the new Session."
+            )
         self._core.steps.check_open()
 
     def _check_writable(self) -> None:
@@ -193,17 +209,25 @@ class Session(Generic[S]):
                 raise StateError(_READ_ONLY)
         else:
             try:
-                state = self._core.codec.encode(self._state, unless=self._opened.state, foreign=self._foreign)
+                state = self._core.codec.encode(
+                    self._state, unless=self._opened.state, foreign=self._foreign
+                )
             except SessionError:
                 if not self._is_deleted:
                     raise
         is_cleared = self._clears != self._opened.clears
-        return Commit(self._tallies, state, self._turns, self._changes, is_cleared, self._is_deleted)
+        return Commit(
+            self._tallies, state, self._turns, self._changes, is_cleared, self._is_deleted
+        )
 
     def _catch_up(self, edit: "Session[S]", state: bytes | None) -> None:
         """Show what an `edit()` has committed."""
         self._was_changed = self._is_tampered()
         self._state, self._as_read = self._core.codec.decode(state), None
-        self._opened.tallies, self._opened.clears, self._clears = edit._opened.tallies, edit._clears, edit._clears
+        self._opened.tallies, self._opened.clears, self._clears = (
+            edit._opened.tallies,
+            edit._clears,
+            edit._clears,
+        )
         if edit._is_deleted:
             self._turns, self._changes = [], []

@@ -18,11 +18,18 @@ HUGE = 2**52
 
 def _bounds(config: SessionConfig) -> Bounds:
     values = (getattr(config, name) for name in Bounds._fields)
-    return Bounds(*(min(each if isinstance(each, int) else round(each.total_seconds() * 1e6), HUGE) for each in values))
+    return Bounds(
+        *(
+            min(each if isinstance(each, int) else round(each.total_seconds() * 1e6), HUGE)
+            for each in values
+        )
+    )
 
 
 class Steps:
-    def __init__(self, backend: Backend, name: str, config: SessionConfig, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, backend: Backend, name: str, config: SessionConfig, clock: Callable[[], float]
+    ) -> None:
         self.backend = backend
         self.name = name
         self.namespace = backend._attach(name, _bounds(config))
@@ -37,7 +44,9 @@ class Steps:
         if self.is_closed:
             raise store_closed()
 
-    async def run(self, io: Driver, step: Callable[..., T], *arguments: Any, firm: bool = False) -> T:
+    async def run(
+        self, io: Driver, step: Callable[..., T], *arguments: Any, firm: bool = False
+    ) -> T:
         """Run `step(*arguments, now)`. A `firm` step keeps trying a busy database even if cancelled."""
         if self.never_waits:
             return self._attempt(step, arguments)
@@ -57,7 +66,9 @@ class Steps:
             return result
         while True:
             try:
-                return await io.call(backend._workers, backend._perform, asked_at, self._attempt, (step, arguments))
+                return await io.call(
+                    backend._workers, backend._perform, asked_at, self._attempt, (step, arguments)
+                )
             except Contended:
                 if monotonic() - asked_at > _PATIENCE:
                     raise

@@ -48,14 +48,22 @@ class SessionStore(Generic[S]):
     ) -> None:
         config = SessionConfig() if config is None else config
         if not isinstance(config, SessionConfig):
-            raise TypeError(f"config must be a SessionConfig, not {type(config).__name__}. Pass a class as state=.")
+            raise TypeError(
+                f"config must be a SessionConfig, not {type(config).__name__}. Pass a class as state=."
+            )
         if workspace_root is not None:
             _arguments.path("workspace_root", workspace_root)
         _arguments.clock(clock)
         name, on_end = _arguments.label("namespace", namespace), checked_on_end(on_end)
         codec = Codec(state, migrations, converter, config.max_state_bytes)
         steps = Steps(open_backend(backend), name, config, clock)
-        upkeep = Upkeep(steps, codec, Workspaces(steps.backend, workspace_root), on_end, config.ttl.total_seconds())
+        upkeep = Upkeep(
+            steps,
+            codec,
+            Workspaces(steps.backend, workspace_root),
+            on_end,
+            config.ttl.total_seconds(),
+        )
         self._core = Core(config, codec, steps, upkeep, owns_backend=steps.backend is not backend)
         self._look_at(None)
 
@@ -90,7 +98,9 @@ class SessionStore(Generic[S]):
         """All turns, oldest first; none for an unknown session."""
         return run(self._calls.history(session_id))
 
-    def recent_history(self, session_id: str, n: int, *, max_chars: int | None = None) -> list[Turn]:
+    def recent_history(
+        self, session_id: str, n: int, *, max_chars: int | None = None
+    ) -> list[Turn]:
         """The last `n` turns, oldest first, back to the first that does not fit whole in `max_chars`."""
         return run(self._calls.recent_history(session_id, n, max_chars=max_chars))
 

@@ -10,7 +10,11 @@ _MAX_NAMES = 256
 
 
 def of_kind(kind: str, tallies: Tallies) -> Tallies:
-    return {name[len(kind) :]: amount for name, amount in sorted(tallies.items()) if name.startswith(kind)}
+    return {
+        name[len(kind) :]: amount
+        for name, amount in sorted(tallies.items())
+        if name.startswith(kind)
+    }
 
 
 def added(base: Tallies, amounts: Tallies) -> Tallies:
@@ -29,6 +33,8 @@ def add(kind: str, amounts: Tallies, pending: Tallies, stored: Tallies) -> None:
     named = {kind + name: amount for name, amount in amounts.items()}
     new = [name for name in named if name not in stored and name not in pending]
     if new and len(stored.keys() | pending.keys()) + len(new) > _MAX_NAMES:
-        raise LimitExceeded(f"A session has at most {_MAX_NAMES} counters and alerts. Use a fixed set of names.")
+        raise LimitExceeded(
+            f"A session has at most {_MAX_NAMES} counters and alerts. Use a fixed set of names."
+        )
     for name, amount in named.items():
         pending[name] = pending.get(name, 0) + amount

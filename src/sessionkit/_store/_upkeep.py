@@ -28,12 +28,16 @@ def checked_on_end(on_end: OnEnd | None) -> OnEnd | None:
     if on_end is not None:
         _arguments.function("on_end", on_end)
         if inspect.iscoroutinefunction(on_end):
-            raise TypeError("on_end must be a plain function, not `async def`: it may run where there is no loop.")
+            raise TypeError(
+                "on_end must be a plain function, not `async def`: it may run where there is no loop."
+            )
     return on_end
 
 
 class Upkeep(ForkAware):
-    def __init__(self, steps: Steps, codec: Codec, workspaces: Workspaces, on_end: OnEnd | None, ttl: float) -> None:
+    def __init__(
+        self, steps: Steps, codec: Codec, workspaces: Workspaces, on_end: OnEnd | None, ttl: float
+    ) -> None:
         self._steps, self._codec, self._on_end = steps, codec, on_end
         self.workspaces = workspaces
         self.resources = Resources(steps.now)
@@ -44,7 +48,9 @@ class Upkeep(ForkAware):
             self.sweeper.start()
 
     def _after_fork_in_child(self) -> None:
-        self.is_dormant = self._on_end is not None  # A child that never uses the store must not end its sessions.
+        self.is_dormant = (
+            self._on_end is not None
+        )  # A child that never uses the store must not end its sessions.
 
     def wake(self) -> None:
         self.is_dormant = False
@@ -56,7 +62,9 @@ class Upkeep(ForkAware):
 
     async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
         if self.resources.exist():
-            await self.resources.close(io, self.resources.retire_sessions({each.uid for each in removed}))
+            await self.resources.close(
+                io, self.resources.retire_sessions({each.uid for each in removed})
+            )
 
     async def after_removal(self, io: Driver, removed: Sequence[Removed]) -> None:
         """Close the live objects, tell `on_end`, and only then remove the files that either may need."""
@@ -77,7 +85,11 @@ class Upkeep(ForkAware):
         except StateError:
             state = None
         try:
-            on_end(Ended(session_id=session_id, owner=owner or None, reason=removed.reason, state=state))
+            on_end(
+                Ended(
+                    session_id=session_id, owner=owner or None, reason=removed.reason, state=state
+                )
+            )
         except Exception:
             log.exception("on_end failed for session %s", shorten(session_id))
 
@@ -90,7 +102,9 @@ class Upkeep(ForkAware):
             await self.after_removal(io, removed)
             total += found
         if uids := self.resources.sessions():
-            await self.resources.close(io, self.resources.retire_stale(uids, await self._stored(io, uids)))
+            await self.resources.close(
+                io, self.resources.retire_stale(uids, await self._stored(io, uids))
+            )
         if self.workspaces.may_exist():
             await self._tidy_workspaces(io)
         return total
@@ -99,7 +113,9 @@ class Upkeep(ForkAware):
         stored: dict[str, int] = {}
         for start in range(0, len(uids), _BATCH):
             batch = uids[start : start + _BATCH]
-            stored |= await self._steps.run(io, lambda uids, _: self._steps.namespace.stored(uids), batch)
+            stored |= await self._steps.run(
+                io, lambda uids, _: self._steps.namespace.stored(uids), batch
+            )
         return stored
 
     async def _tidy_workspaces(self, io: Driver) -> None:

@@ -31,18 +31,30 @@ def file_in(workspace: Path, name: AnyPath) -> Path:
         path = (workspace / relative).resolve()
         is_device = sys.platform == "win32" and path.is_reserved()
         fits = all(len(os.fsencode(part)) <= 255 for part in path.parts)
-        if workspace in path.parents and ".." not in PureWindowsPath(relative).parts and fits and not is_device:
+        if (
+            workspace in path.parents
+            and ".." not in PureWindowsPath(relative).parts
+            and fits
+            and not is_device
+        ):
             make_private_directory(path.parent)
             return path
-    raise _BadFileName(f"{relative[:80]!r} is not a file name inside the workspace. Use a plain name such as 'a.csv'.")
+    raise _BadFileName(
+        f"{relative[:80]!r} is not a file name inside the workspace. Use a plain name such as 'a.csv'."
+    )
 
 
 def _remove_tree(path: Path) -> None:
     """Remove as much as possible. The next sweep tries again."""
     shutil.rmtree(path, ignore_errors=True)
-    if not path.is_symlink() and path.exists():  # Read-only parts, such as an unpacked archive leaves.
+    if (
+        not path.is_symlink() and path.exists()
+    ):  # Read-only parts, such as an unpacked archive leaves.
         for directory, subdirectories, files in os.walk(path):
-            for entry in (Path(directory, name) for name in (".", *subdirectories, *(files * (os.name == "nt")))):
+            for entry in (
+                Path(directory, name)
+                for name in (".", *subdirectories, *(files * (os.name == "nt")))
+            ):
                 with suppress(OSError):
                     if not entry.is_symlink():
                         entry.chmod(stat.S_IRWXU)
@@ -71,7 +83,11 @@ class Workspaces:
         self.in_use = False
 
     def _home(self, origin: str) -> Path:
-        return self._root / origin if self._roster is None else self._roster.directory / f"{origin}-{os.getpid()}"
+        return (
+            self._root / origin
+            if self._roster is None
+            else self._roster.directory / f"{origin}-{os.getpid()}"
+        )
 
     def has_leftovers(self) -> bool:
         """Whether to sweep from the start. Other programs' files must not give a memory store a thread."""
@@ -80,7 +96,9 @@ class Workspaces:
     def may_exist(self) -> bool:
         if self._roster is None:
             return bool(list_directory(self._root))
-        return len(list_directory(self._roster.directory)) > 1  # The roster's guard is always there.
+        return (
+            len(list_directory(self._roster.directory)) > 1
+        )  # The roster's guard is always there.
 
     def exists(self, origin: str, uid: str) -> bool:
         could = bool(_occupied) if self._roster else uid.isalnum()  # A damaged record has no uid.
@@ -96,7 +114,9 @@ class Workspaces:
                 self._occupy(self._roster, home)
             make_private_directory(home / uid)
         except OSError as error:
-            raise BackendError(f"Cannot make a workspace in {self._root}: {error}. Check workspace_root.") from error
+            raise BackendError(
+                f"Cannot make a workspace in {self._root}: {error}. Check workspace_root."
+            ) from error
         self._origins.add(origin)
         self.in_use = True
         return home / uid
@@ -107,7 +127,9 @@ class Workspaces:
             for path in [path for path, vacate in _occupied.items() if not vacate.alive]:
                 del _occupied[path]
             if home not in _occupied:
-                _occupied[home] = weakref.finalize(self._backend, _vacate, home, roster.join(home.name), os.getpid())
+                _occupied[home] = weakref.finalize(
+                    self._backend, _vacate, home, roster.join(home.name), os.getpid()
+                )
 
     def _remove_orphans(self, roster: Roster) -> None:
         with roster.guard():
@@ -128,7 +150,12 @@ class Workspaces:
                 self._remove_orphans(self._roster)
         self.in_use = False
         origins = self._origins | ({origin} if origin else set())
-        found = {uid: each for each in origins for uid in list_directory(self._home(each)) if uid.isalnum()}
+        found = {
+            uid: each
+            for each in origins
+            for uid in list_directory(self._home(each))
+            if uid.isalnum()
+        }
         self.in_use |= bool(found)
         return found
 

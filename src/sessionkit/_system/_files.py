@@ -11,9 +11,13 @@ AnyPath = str | os.PathLike[str]
 
 
 def state_directory(app: str) -> str:
-    if sys.platform == "linux":  # Importing platformdirs would double a status line's start-up time.
+    if (
+        sys.platform == "linux"
+    ):  # Importing platformdirs would double a status line's start-up time.
         configured = os.environ.get("XDG_STATE_HOME", "")
-        return os.path.join(configured if os.path.isabs(configured) else os.path.expanduser("~/.local/state"), app)
+        return os.path.join(
+            configured if os.path.isabs(configured) else os.path.expanduser("~/.local/state"), app
+        )
     from platformdirs import user_state_dir
 
     return user_state_dir(app, appauthor=False)

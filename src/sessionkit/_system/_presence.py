@@ -39,7 +39,9 @@ class Roster:
     def guard(self) -> BaseFileLock:
         """The lock for `join` and `tidy`: a file that is not yet locked looks like a dead one."""
         make_private_directory(self.directory)
-        return FileLock(self.directory / _GUARD, timeout=30, mode=0o600, thread_local=False, poll_interval=0.005)
+        return FileLock(
+            self.directory / _GUARD, timeout=30, mode=0o600, thread_local=False, poll_interval=0.005
+        )
 
     def join(self, name: str) -> Presence:
         return Presence(self.directory / f"{name}.lock")

@@ -60,7 +60,12 @@ def ancestors(pid: int) -> list[Process]:
     """The parent first, then its parent, and so on."""
     found: dict[int, Process] = {}
     process = find(pid)
-    while process and process.parent and process.parent not in found and (process := find(process.parent)):
+    while (
+        process
+        and process.parent
+        and process.parent not in found
+        and (process := find(process.parent))
+    ):
         found[process.pid] = process
     return list(found.values())
 
@@ -82,7 +87,12 @@ def is_another(pid: int, started: float | None) -> bool:
 
 def _program(word: str) -> str:
     # npm renames itself to "npm exec ...", and a login shell's name starts with a dash.
-    return os.path.basename("npm" if word.startswith("npm ") else word).lstrip("-").lower().removesuffix(".exe")
+    return (
+        os.path.basename("npm" if word.startswith("npm ") else word)
+        .lstrip("-")
+        .lower()
+        .removesuffix(".exe")
+    )
 
 
 def _is_launcher(command: list[str]) -> bool:
@@ -97,4 +107,7 @@ def _is_launcher(command: list[str]) -> bool:
 def host() -> Process | None:
     """The nearest ancestor that is no launcher: the agent that started this server."""
     above = ancestors(os.getpid())
-    return next((each for each in above if not _is_launcher(_command(each.pid))), above[0] if above else None)
+    return next(
+        (each for each in above if not _is_launcher(_command(each.pid))),
+        above[0] if above else None,
+    )

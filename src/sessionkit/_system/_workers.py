@@ -39,7 +39,9 @@ class Workers:
                 raise RuntimeError("The workers have stopped.")
             if self._threads <= len(self._unfinished) and self._threads < self._limit:
                 arguments = (self._jobs, self._unfinished)
-                threading.Thread(target=_serve, args=arguments, name="sessionkit", daemon=True).start()
+                threading.Thread(
+                    target=_serve, args=arguments, name="sessionkit", daemon=True
+                ).start()
                 self._threads += 1
             self._unfinished.append(None)
             self._jobs.put((work, announce))

@@ -73,7 +73,9 @@ class BaseAdapter(ABC, Generic[S]):
         if not isinstance(store, SessionStore):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
         if store.aio._scope is not None:
-            raise ValueError("store must be the whole store, not for_owner(...). Pass owner= to choose the owner.")
+            raise ValueError(
+                "store must be the whole store, not for_owner(...). Pass owner= to choose the owner."
+            )
         self.store, self._core = store, store._core
         self._resolver = Resolver(self._core, noun, identify, owner)
         self._publisher = None if status is None else Publisher(status)
@@ -82,7 +84,12 @@ class BaseAdapter(ABC, Generic[S]):
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
     @overload
     def inject(
-        self, /, *, readonly: bool = False, new: bool = False, timeout: _arguments.Duration | None = None
+        self,
+        /,
+        *,
+        readonly: bool = False,
+        new: bool = False,
+        timeout: _arguments.Duration | None = None,
     ) -> Injector: ...
     def inject(
         self,
@@ -100,24 +107,32 @@ class BaseAdapter(ABC, Generic[S]):
         """
         patience = self._core.timeout(timeout)
         if new and not self._resolver.has_handles:
-            raise TypeError("new=True makes a handle that no call could pass back. Add by_handle to identify.")
+            raise TypeError(
+                "new=True makes a handle that no call could pass back. Add by_handle to identify."
+            )
 
         def decorate(tool: Callable[..., Any], depth: int = 1) -> Callable[..., Any]:
             signature = ToolSignature(tool, self.context_type, sys._getframe(depth))
             for expected in filter(self._core.codec.is_another_class, signature.session_arguments):
                 log.warning(
-                    "%s expects Session[%s], which is not its store's state=", signature.name, expected.__name__
+                    "%s expects Session[%s], which is not its store's state=",
+                    signature.name,
+                    expected.__name__,
                 )
             is_async = inspect.iscoroutinefunction(tool)
 
             async def handle(caller: Caller, given: object, arguments: dict[str, Any]) -> Any:
-                visit = Visit(self, caller, given, patience, readonly=readonly, new=new, counts=True)
+                visit = Visit(
+                    self, caller, given, patience, readonly=readonly, new=new, counts=True
+                )
                 with suppress(RollBack):
                     async with visit as session:
                         if signature.session:
                             arguments[signature.session] = session
                         result = await (
-                            tool(**arguments) if is_async else run_in_thread(tool, arguments, visit.block._hold)
+                            tool(**arguments)
+                            if is_async
+                            else run_in_thread(tool, arguments, visit.block._hold)
                         )
                         check_result(result)
                 return result
@@ -142,7 +157,12 @@ class BaseAdapter(ABC, Generic[S]):
         """
         unmask = None if isinstance(ctx, Caller) else lambda message: self._error_in(ctx, message)
         return Visit(
-            self, self._caller_of(ctx), session_id, self._core.timeout(timeout), readonly=readonly, unmask=unmask
+            self,
+            self._caller_of(ctx),
+            session_id,
+            self._core.timeout(timeout),
+            readonly=readonly,
+            unmask=unmask,
         )
 
     def install(self, server: Any, *, tools: Iterable[str] = ("create", "end")) -> None:
@@ -161,18 +181,28 @@ class BaseAdapter(ABC, Generic[S]):
         """The error that gets its text through from wherever `ctx` was handed out."""
         return self.tool_error(message)
 
-    def _expose(self, signature: ToolSignature, handler: Handler, *, takes_id: bool) -> Callable[..., Any]:
+    def _expose(
+        self, signature: ToolSignature, handler: Handler, *, takes_id: bool
+    ) -> Callable[..., Any]:
         argument = self._resolver.argument if takes_id else None
 
         async def wrapper(*args: Any, **arguments: Any) -> Any:
             if args:
                 arguments.update(zip(signature.positional, args, strict=False))
-            ctx = arguments.get(signature.context) if signature.context else arguments.pop(ADDED_CONTEXT, None)
+            ctx = (
+                arguments.get(signature.context)
+                if signature.context
+                else arguments.pop(ADDED_CONTEXT, None)
+            )
             if ctx is None:
-                raise TypeError(f"{signature.name} was not called by its server. Call {signature.name}.plain instead.")
+                raise TypeError(
+                    f"{signature.name} was not called by its server. Call {signature.name}.plain instead."
+                )
             try:
                 return await handler(
-                    self._caller_of(ctx), arguments.pop(argument, None) if argument else None, arguments
+                    self._caller_of(ctx),
+                    arguments.pop(argument, None) if argument else None,
+                    arguments,
                 )
             except Exception as error:
                 if cause := session_error_in(error):

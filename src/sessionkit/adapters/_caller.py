@@ -40,5 +40,7 @@ def token_owner(caller: Caller) -> str | None:
     # Not `client_id`: all users of one application share it.
     secret = token if isinstance(token, str) else getattr(token, "token", None)
     if not (isinstance(secret, str) and secret):
-        raise TypeError("Caller.token needs a `subject`, `claims['sub']` or `token` attribute. Or pass owner= instead.")
+        raise TypeError(
+            "Caller.token needs a `subject`, `claims['sub']` or `token` attribute. Or pass owner= instead."
+        )
     return f"token:{digest(secret)}"

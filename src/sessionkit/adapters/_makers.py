@@ -12,7 +12,11 @@ class Makers:
     """A caller is known by the session that they would get without a handle. The oldest handles are dropped."""
 
     def __init__(self, core: Core) -> None:
-        self._steps, self._codec, self._limit = core.steps, core.codec, max(1000, core.config.max_sessions)
+        self._steps, self._codec, self._limit = (
+            core.steps,
+            core.codec,
+            max(1000, core.config.max_sessions),
+        )
         self._upkeep = core.upkeep
         self._lock = threading.Lock()
         self._in_use: dict[Key, str] = {}
@@ -42,7 +46,15 @@ class Makers:
         found = await self._steps.run(io, self._steps.namespace.read, maker, 0, True, True)
         if found is None:
             return True
-        is_fresh = found.state is None or self._codec.encode(self._codec.fresh(), unless=found.state) is None
-        if not is_fresh or found.summary.turn_count or found.changes or self._upkeep.has_belongings(found.uid):
+        is_fresh = (
+            found.state is None
+            or self._codec.encode(self._codec.fresh(), unless=found.state) is None
+        )
+        if (
+            not is_fresh
+            or found.summary.turn_count
+            or found.changes
+            or self._upkeep.has_belongings(found.uid)
+        ):
             self._in_use[maker] = found.uid  # It stays theirs if they empty it.
         return self._in_use.get(maker) != found.uid

@@ -26,7 +26,9 @@ class Publisher:
             raise TypeError(f"status must be a StatusBoard, not {type(board).__name__}.")
         self._board = board
         self._lock = threading.Lock()
-        self._calls: OrderedDict[str, float] = OrderedDict()  # The last `tool_calls` published, by session uid.
+        self._calls: OrderedDict[str, float] = (
+            OrderedDict()
+        )  # The last `tool_calls` published, by session uid.
 
     @cached_property
     def _place(self) -> tuple[str | None, int | None, float | None]:

@@ -14,7 +14,9 @@ def _transport_id(context: Any) -> str | None:
     ) >= _FIRST_WITHOUT_SESSIONS or context.session.client_params is None:
         return None
     # Each transport checks one of these places and ignores the other.
-    found = context.request.headers.getlist("mcp-session-id") + context.request.query_params.getlist("session_id")
+    found = context.request.headers.getlist(
+        "mcp-session-id"
+    ) + context.request.query_params.getlist("session_id")
     return str(found[0]) if len(found) == 1 else None
 
 

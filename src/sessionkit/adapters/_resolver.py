@@ -29,7 +29,9 @@ class Target(NamedTuple):
 
 
 def _fitted(prefix: str, text: str) -> str:
-    return f"{prefix}:{text}" if len(prefix) + len(text) < MAX_LENGTH else f"{prefix}#{digest(text)}"
+    return (
+        f"{prefix}:{text}" if len(prefix) + len(text) < MAX_LENGTH else f"{prefix}#{digest(text)}"
+    )
 
 
 def _answer(argument: str, value: object) -> str | None:
@@ -50,14 +52,22 @@ def _as_sources(identify: Iterable[Identifier]) -> list[Source]:
 
     sources += (each if isinstance(each, Source) else wrap(each) for each in identify)
     if not sources or (by_handle in sources and by_name in sources):
-        raise ValueError("identify needs at least one source, and cannot have both by_handle and by_name.")
+        raise ValueError(
+            "identify needs at least one source, and cannot have both by_handle and by_name."
+        )
     return sources
 
 
 class Resolver:
-    def __init__(self, core: Core, noun: str, identify: Iterable[Identifier], owner: Identifier) -> None:
-        if not (_arguments.text("noun", noun).isascii() and noun.isidentifier() and noun[0].isalpha()):
-            raise ValueError(f"noun must be a word such as 'cart', not {noun!r}: it becomes part of tool names.")
+    def __init__(
+        self, core: Core, noun: str, identify: Iterable[Identifier], owner: Identifier
+    ) -> None:
+        if not (
+            _arguments.text("noun", noun).isascii() and noun.isidentifier() and noun[0].isalpha()
+        ):
+            raise ValueError(
+                f"noun must be a word such as 'cart', not {noun!r}: it becomes part of tool names."
+            )
         _arguments.function("owner", owner)
         self.noun, self._owner, self._sources = noun, owner, _as_sources(identify)
         self.has_handles, self.has_names = by_handle in self._sources, by_name in self._sources
@@ -80,10 +90,14 @@ class Resolver:
         if (target := await self.find(io, caller, owner, argument)) is None:
             raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._how_to_start()}")
         if target.create and await self.makers.forgot(io, target.key):
-            raise InvalidSessionId(f"Pass the {self.argument} that you were given. Lost it? {self._how_to_start()}")
+            raise InvalidSessionId(
+                f"Pass the {self.argument} that you were given. Lost it? {self._how_to_start()}"
+            )
         return target
 
-    async def find(self, io: Driver, caller: Caller, owner: str, argument: str | None = None) -> Target | None:
+    async def find(
+        self, io: Driver, caller: Caller, owner: str, argument: str | None = None
+    ) -> Target | None:
         for source in self._sources:
             text = source.pick(caller, owner or None)
             if source is by_handle and argument:
@@ -106,7 +120,9 @@ class Resolver:
     def _understood(self, given: object) -> str | None:
         """Return the handle or the name in an argument, or None if it counts as not given."""
         name = f"{self.noun}_id"
-        bare = (given if isinstance(given, str) else checked_id(given, name)).strip(_WRAPPING).lower()
+        bare = (
+            (given if isinstance(given, str) else checked_id(given, name)).strip(_WRAPPING).lower()
+        )
         if bare in _NOT_GIVEN:
             return None
         if self.has_handles and HANDLE.fullmatch(bare):

@@ -70,9 +70,17 @@ class Seats(ForkAware):
         backend = self._steps.backend
         # A home directory may be shared between machines.
         store = digest(
-            json.dumps([backend._directory is None and backend._location, self._steps.name, platform.node()])
+            json.dumps(
+                [
+                    backend._directory is None and backend._location,
+                    self._steps.name,
+                    platform.node(),
+                ]
+            )
         )
-        roster = Roster(Path(backend._directory or state_directory("sessionkit"), "projects", store))
+        roster = Roster(
+            Path(backend._directory or state_directory("sessionkit"), "projects", store)
+        )
         try:
             with self._lock, roster.guard():
                 if owner not in self._taken:
@@ -105,5 +113,7 @@ class Seats(ForkAware):
 
     def _last_active(self, owner: str, seat: str) -> int | None:
         steps = self._steps
-        found = run(steps.run(BLOCKING, steps.namespace.read, (owner, _session_id(seat)), 0, False, False))
+        found = run(
+            steps.run(BLOCKING, steps.namespace.read, (owner, _session_id(seat)), 0, False, False)
+        )
         return None if found is None else found.summary.last_active

@@ -10,7 +10,13 @@ from ._caller import Caller, token_owner
 
 # Where ChatGPT, Codex (twice), VS Code and OpenCode put their conversation id in `_meta`.
 _CODEX_TURN = "x-codex-turn-metadata"
-_CONVERSATION_KEYS = ("openai/session", "threadId", _CODEX_TURN, "vscode.conversationId", "sessionID")
+_CONVERSATION_KEYS = (
+    "openai/session",
+    "threadId",
+    _CODEX_TURN,
+    "vscode.conversationId",
+    "sessionID",
+)
 _UNGUESSABLE = 16  # Characters. Two strangers could pick the same shorter id.
 
 
@@ -42,7 +48,9 @@ def _conversation(caller: Caller, owner: str | None) -> str | None:
 by_handle = Source("handle", lambda caller, owner: None)
 """The `<noun>_id` argument, which must be a live handle."""
 
-by_name = Source("name", lambda caller, owner: DEFAULT_SESSION_ID if caller.local or owner else None)
+by_name = Source(
+    "name", lambda caller, owner: DEFAULT_SESSION_ID if caller.local or owner else None
+)
 """The `<noun>_id` argument as a name that a local or signed-in caller chooses."""
 
 by_conversation = Source("conversation", _conversation)

@@ -16,20 +16,28 @@ from ._visit import Visit
 if TYPE_CHECKING:
     from ._base import BaseAdapter
 
-Handler = Callable[[Caller, object, dict[str, Any]], Awaitable[Any]]  # Given the id argument and the others.
+Handler = Callable[
+    [Caller, object, dict[str, Any]], Awaitable[Any]
+]  # Given the id argument and the others.
 
 
 def _idle_time(ttl: timedelta) -> str:
     if ttl in (timedelta(0), timedelta.max):
         return "It does not expire while idle."
     seconds = ttl.total_seconds()
-    size, unit = next((each for each in ((3600, "hour"), (60, "minute")) if seconds % each[0] == 0), (1, "second"))
+    size, unit = next(
+        (each for each in ((3600, "hour"), (60, "minute")) if seconds % each[0] == 0), (1, "second")
+    )
     return f"It expires after {seconds / size:.10g} {unit}{'' if seconds == size else 's'} without use."
 
 
 class Tools:
     def __init__(self, adapter: "BaseAdapter[Any]") -> None:
-        self._adapter, self._resolver, self._noun = adapter, adapter._resolver, adapter._resolver.noun
+        self._adapter, self._resolver, self._noun = (
+            adapter,
+            adapter._resolver,
+            adapter._resolver.noun,
+        )
 
     def make(self, kind: str) -> Callable[..., Any]:
         noun, idle = self._noun, _idle_time(self._adapter._core.config.ttl)
@@ -40,7 +48,12 @@ class Tools:
                 dict[str, str],
                 f"Start a new {noun} and return its {noun}_id. Pass that with every later call. {idle}",
             ),
-            "end": (f"end_{noun}", self._end, dict[str, bool], f"End the {noun} and discard all that it holds."),
+            "end": (
+                f"end_{noun}",
+                self._end,
+                dict[str, bool],
+                f"End the {noun} and discard all that it holds.",
+            ),
             "list": (
                 f"list_{noun}s",
                 self._list,
@@ -60,7 +73,9 @@ class Tools:
         return self._adapter._expose(signature, handler, takes_id=kind == "end")
 
     async def _create(self, caller: Caller, *_: object) -> dict[str, str]:
-        async with Visit(self._adapter, caller, None, self._adapter._core.timeout(None), new=True) as session:
+        async with Visit(
+            self._adapter, caller, None, self._adapter._core.timeout(None), new=True
+        ) as session:
             return {f"{self._noun}_id": session.id}
 
     async def _end(self, caller: Caller, given: object, _: object) -> dict[str, bool]:
@@ -81,4 +96,8 @@ class Tools:
                 f"Only a signed-in caller can list {self._noun}s. Sign in, or call create_{self._noun}."
             )
         listed = await self._adapter.store.aio.for_owner(owner).list_sessions(limit=HUGE)
-        return {f"{self._noun}_ids": [each.session_id for each in listed if HANDLE.fullmatch(each.session_id)]}
+        return {
+            f"{self._noun}_ids": [
+                each.session_id for each in listed if HANDLE.fullmatch(each.session_id)
+            ]
+        }

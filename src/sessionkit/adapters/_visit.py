@@ -56,8 +56,19 @@ class Visit(Scope[Session[S]], Generic[S]):
         counts: bool = False,
         unmask: Callable[[str], Exception] | None = None,
     ) -> None:
-        self._adapter, self._resolver, self._caller, self._given = adapter, adapter._resolver, caller, given
-        self._timeout, self._readonly, self._new, self._counts, self._unmask = timeout, readonly, new, counts, unmask
+        self._adapter, self._resolver, self._caller, self._given = (
+            adapter,
+            adapter._resolver,
+            caller,
+            given,
+        )
+        self._timeout, self._readonly, self._new, self._counts, self._unmask = (
+            timeout,
+            readonly,
+            new,
+            counts,
+            unmask,
+        )
         self._maker: Target | None = None
         self.block: Block[S]
 
@@ -79,7 +90,11 @@ class Visit(Scope[Session[S]], Generic[S]):
         else:
             target = await resolver.resolve(io, self._caller, self._given)
         block: Block[S] = Block(
-            self._adapter._core, target.key, self._timeout, create=target.create, readonly=self._readonly
+            self._adapter._core,
+            target.key,
+            self._timeout,
+            create=target.create,
+            readonly=self._readonly,
         )
         self.block, self._target, block._ends_on_failure = block, target, self._new
         try:
@@ -106,7 +121,9 @@ class Visit(Scope[Session[S]], Generic[S]):
             return
         if self._maker is not None:
             self._resolver.makers.add(session.id, self._maker.key)
-        self._adapter._after_call(self._caller, session._key, None if session._is_deleted else session._opened)
+        self._adapter._after_call(
+            self._caller, session._key, None if session._is_deleted else session._opened
+        )
 
     def _raise(self, error: SessionError) -> NoReturn:
         if self._unmask is None or getattr(error, "_is_unmasked", False):

@@ -13,7 +13,9 @@ from ._requests import caller_from
 __all__ = ["SessionAdapter"]
 
 if find_spec("mcp") is None:
-    raise ModuleNotFoundError("This adapter needs the MCP SDK: install mcp-sessionkit's `mcp` extra.", name="mcp")
+    raise ModuleNotFoundError(
+        "This adapter needs the MCP SDK: install mcp-sessionkit's `mcp` extra.", name="mcp"
+    )
 
 _IS_SDK_2 = find_spec("mcp.server.mcpserver") is not None
 _PACKAGE = "mcp.server.mcpserver" if _IS_SDK_2 else "mcp.server.fastmcp"
@@ -42,7 +44,9 @@ class SessionAdapter(BaseAdapter[S]):
         return error
 
     def add_tool(self, server: Any, function: Callable[..., Any]) -> None:
-        if not isinstance(server, getattr(import_module(_PACKAGE), "MCPServer" if _IS_SDK_2 else "FastMCP")):
+        if not isinstance(
+            server, getattr(import_module(_PACKAGE), "MCPServer" if _IS_SDK_2 else "FastMCP")
+        ):
             raise TypeError(
                 f"install() needs the SDK's high-level server, not {type(server).__name__}. "
                 "For the fastmcp package, use sessionkit.adapters.fastmcp. "

@@ -142,7 +142,9 @@ class Namespace(ABC):
         """Add a turn, creating the session. Return how many turns it keeps."""
 
     @abstractmethod
-    def acquire(self, claim: Claim, queue: bool, probe: bool, now: int) -> tuple[Opened | Reason | None, list[Removed]]:
+    def acquire(
+        self, claim: Claim, queue: bool, probe: bool, now: int
+    ) -> tuple[Opened | Reason | None, list[Removed]]:
         """Try to hold a claim. Return the session, why it is not there, or None if another claim is ahead.
 
         A claim that must wait keeps its place only with `queue`. Without `probe`, a backend for which it is
@@ -150,7 +152,9 @@ class Namespace(ABC):
         """
 
     @abstractmethod
-    def release(self, claim: Claim, commit: Commit, now: int) -> tuple[Tallies | Reason | None, list[Removed]]:
+    def release(
+        self, claim: Claim, commit: Commit, now: int
+    ) -> tuple[Tallies | Reason | None, list[Removed]]:
         """Commit and drop a claim. Return why the session is gone, None if the claim is lost, or else the tallies,
         which may be left out if the commit adds to none.
         """
@@ -248,4 +252,6 @@ def newer_format(location: str, found: object) -> BackendError:
 
 
 def damaged(part: str) -> StateError:
-    return StateError(f"This session's stored {part} cannot be read. It was left as it is; delete the session.")
+    return StateError(
+        f"This session's stored {part} cannot be read. It was left as it is; delete the session."
+    )

@@ -54,7 +54,9 @@ class _MemoryTable(Table[_Row]):
 
     def insert(self, key: Key, now: int) -> _Row:
         row = _Row(key, new_uid(), now, now)
-        self._recent[key] = self._on_time[row.uid] = self._owned.setdefault(key[0], OrderedDict())[key] = row
+        self._recent[key] = self._on_time[row.uid] = self._owned.setdefault(key[0], OrderedDict())[
+            key
+        ] = row
         self.sessions += 1
         self.earliest = min(self.earliest, now)
         return row
@@ -105,17 +107,26 @@ class _MemoryTable(Table[_Row]):
         self.earliest = min((row.last_active for row in oldest), default=math.inf)
         if self.earliest >= cutoff:
             return iter(())
-        return takewhile(lambda row: row.last_active < cutoff, merge(self._on_time.values(), self._behind, key=_age))
+        return takewhile(
+            lambda row: row.last_active < cutoff,
+            merge(self._on_time.values(), self._behind, key=_age),
+        )
 
     def owned(self, owner: str) -> int:
         return len(self._owned.get(owner, ()))
 
     def totals(self) -> tuple[int, int, int]:
-        return self._totals[Reason.EXPIRED], self._totals[Reason.EVICTED], self._totals[Reason.DELETED]
+        return (
+            self._totals[Reason.EXPIRED],
+            self._totals[Reason.EVICTED],
+            self._totals[Reason.DELETED],
+        )
 
     def stored(self, uids: Sequence[str]) -> dict[str, int]:
         behind = {row.uid: row for row in self._behind}
-        return {uid: row.clears for uid in uids if (row := self._on_time.get(uid) or behind.get(uid))}
+        return {
+            uid: row.clears for uid in uids if (row := self._on_time.get(uid) or behind.get(uid))
+        }
 
     def recorded_bounds(self) -> None:
         return None  # No other program can look at this data.

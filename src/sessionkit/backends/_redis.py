@@ -19,18 +19,32 @@ from ._redis_steps import RedisNamespace, exchange_of
 SCHEMES = ("redis", "rediss", "unix")
 _DEFAULTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0, "protocol": 2}
 # A retry could apply a write twice, and replies must stay bytes.
-_REFUSED = ("retry", "retry_on_timeout", "retry_on_error", "cluster_error_retry_attempts", "decode_responses")
+_REFUSED = (
+    "retry",
+    "retry_on_timeout",
+    "retry_on_error",
+    "cluster_error_retry_attempts",
+    "decode_responses",
+)
 
 
 def _describe(url: str) -> tuple[str, dict[str, Any]]:
     """Return the URL without its secrets, and the options that it holds."""
     try:
         parts = urlsplit(url)
-        if parts.scheme in SCHEMES and url.count("@") == parts.netloc.count("@") and parts.port != 0:
-            options: dict[str, Any] = {name: values[0] for name, values in parse_qs(parts.query).items()}
+        if (
+            parts.scheme in SCHEMES
+            and url.count("@") == parts.netloc.count("@")
+            and parts.port != 0
+        ):
+            options: dict[str, Any] = {
+                name: values[0] for name, values in parse_qs(parts.query).items()
+            }
             if parts.password:
                 options["password"] = unquote(parts.password)
-            if parts.scheme == "unix" or (parts.hostname and (parts.path.strip("/") or "0").isdigit()):
+            if parts.scheme == "unix" or (
+                parts.hostname and (parts.path.strip("/") or "0").isdigit()
+            ):
                 return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}", options
     except ValueError:
         pass  # Its text may quote the password, so it is not chained.
@@ -62,7 +76,9 @@ class RedisBackend(Backend):
         options = {**client_options, **in_url}
         for name in _REFUSED:
             if options.get(name):
-                raise ValueError(f"{name} cannot be set: sessionkit decodes replies itself and never repeats a write.")
+                raise ValueError(
+                    f"{name} cannot be set: sessionkit decodes replies itself and never repeats a write."
+                )
         if not (limit := str(options.get("max_connections") or 16)).isdigit():
             raise ValueError(f"max_connections must be a whole number above zero, not {limit}.")
         self._worker_count = int(limit) or 16
@@ -70,7 +86,9 @@ class RedisBackend(Backend):
         try:
             from . import _redis_link
         except ImportError as error:
-            raise BackendError("The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra.") from error
+            raise BackendError(
+                "The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra."
+            ) from error
         self._client = _redis_link
         # Renewing a lease is not among the calls that `max_connections` limits, so a busy store cannot lose one.
         unlimited = {**_DEFAULTS, **client_options, "max_connections": 2**31}
@@ -83,7 +101,9 @@ class RedisBackend(Backend):
     def _start_afresh(self) -> None:
         super()._start_afresh()
         self._link = self._new_link()
-        self._permits: SimpleQueue[int] = SimpleQueue()  # A semaphore, and a much quicker one than threading's.
+        self._permits: SimpleQueue[int] = (
+            SimpleQueue()
+        )  # A semaphore, and a much quicker one than threading's.
         for permit in range(self._worker_count):
             self._permits.put(permit)
         self._outage = (-math.inf, "")
@@ -134,7 +154,9 @@ class RedisBackend(Backend):
         if started is None:
             return None
         sent_on, read_reply = started
-        return Flight(sent_on.fileno(), partial(self._client.has_whole_reply, sent_on), finish, let_go)
+        return Flight(
+            sent_on.fileno(), partial(self._client.has_whole_reply, sent_on), finish, let_go
+        )
 
     def _run(self, step: str, arguments: tuple[bytes, ...]) -> Any:
         return self._guarded(self._link.run, step, arguments)
@@ -151,7 +173,9 @@ class RedisBackend(Backend):
     def _translate(self, error: Exception) -> SessionError:
         detail = str(error).replace(str(self._password), "***") if self._password else str(error)
         if "SESSIONKIT format " in str(error):
-            return newer_format(self._location, str(error).partition("SESSIONKIT format ")[2].split()[0])
+            return newer_format(
+                self._location, str(error).partition("SESSIONKIT format ")[2].split()[0]
+            )
         if "SESSIONKIT foreign" in str(error):
             return BackendError(
                 f"Another program's key in {self._location} has the name that this namespace needs. "
@@ -160,8 +184,14 @@ class RedisBackend(Backend):
         if "WRONGTYPE" in str(error):
             return damaged("data")
         if isinstance(error, self._client.Refusal):
-            hint = "Pass cluster=True." if "MOVED" in f"{type(error).__name__.upper()} {error}" else "Check the server."
-            return BackendError(f"Redis at {self._location} refused the call: {detail.rstrip('.')}. {hint}")
+            hint = (
+                "Pass cluster=True."
+                if "MOVED" in f"{type(error).__name__.upper()} {error}"
+                else "Check the server."
+            )
+            return BackendError(
+                f"Redis at {self._location} refused the call: {detail.rstrip('.')}. {hint}"
+            )
         message = f"Redis at {self._location} is unavailable: {detail.rstrip('.')}. Try again when it is back."
         self._outage = (time.monotonic(), message)
         return BackendError(message)

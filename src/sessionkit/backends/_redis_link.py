@@ -30,7 +30,10 @@ def _options(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _packed(*command: bytes) -> list[bytes]:
-    return [b"*%d\r\n%b" % (len(command), b"".join([b"$%d\r\n%b\r\n" % (len(each), each) for each in command]))]
+    return [
+        b"*%d\r\n%b"
+        % (len(command), b"".join([b"$%d\r\n%b\r\n" % (len(each), each) for each in command]))
+    ]
 
 
 def _is_usable(connection: Any) -> bool:
@@ -44,7 +47,11 @@ def _is_usable(connection: Any) -> bool:
 def _is_whole(reply: bytes) -> bool:
     """Whether these bytes are a complete reply, and no error."""
     position, missing = 0, 1
-    while missing and (end := reply.find(b"\r\n", position)) > 0 and (kind := reply[position]) in b"*$:":
+    while (
+        missing
+        and (end := reply.find(b"\r\n", position)) > 0
+        and (kind := reply[position]) in b"*$:"
+    ):
         size = int(reply[position + 1 : end])
         position = end + 2 + (size + 2 if kind == ord("$") and size >= 0 else 0)
         missing += (max(size, 0) if kind == ord("*") else 0) - 1
@@ -63,7 +70,9 @@ class Link:
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
         self._pool: Any = redis.Redis.from_url(url, **_options(options)).connection_pool
-        self._idle = [self._new_connection()]  # Connects to nothing, and shows a misspelled option now.
+        self._idle = [
+            self._new_connection()
+        ]  # Connects to nothing, and shows a misspelled option now.
 
     def _new_connection(self) -> Any:
         return self._pool.connection_class(**self._pool.connection_kwargs)
@@ -77,25 +86,35 @@ class Link:
             connection.disconnect()
         return self._complete(connection, step, arguments, is_sent=False)
 
-    def start(self, step: str, arguments: tuple[bytes, ...]) -> tuple[socket.socket, Callable[[], Any]] | None:
+    def start(
+        self, step: str, arguments: tuple[bytes, ...]
+    ) -> tuple[socket.socket, Callable[[], Any]] | None:
         """Send a script if that takes no waiting. Return its socket, and the function that reads the reply."""
         try:
             connection = self._idle.pop()
         except IndexError:
             return None
-        is_plain = type(connection._sock) is socket.socket  # With TLS, a reply cannot be looked at in advance.
+        is_plain = (
+            type(connection._sock) is socket.socket
+        )  # With TLS, a reply cannot be looked at in advance.
         if not (is_plain and sum(map(len, arguments)) < _NEVER_BLOCKS and _is_usable(connection)):
             self._idle.append(connection)
             return None
-        connection.send_packed_command(_packed(b"EVALSHA", _script(step)[0], b"1", *arguments), check_health=False)
+        connection.send_packed_command(
+            _packed(b"EVALSHA", _script(step)[0], b"1", *arguments), check_health=False
+        )
         return connection._sock, partial(self._complete, connection, step, arguments, is_sent=True)
 
-    def _complete(self, connection: Any, step: str, arguments: tuple[bytes, ...], *, is_sent: bool) -> Any:
+    def _complete(
+        self, connection: Any, step: str, arguments: tuple[bytes, ...], *, is_sent: bool
+    ) -> Any:
         digest, source = _script(step)
         try:
             if not is_sent:
                 connection.send_packed_command(_packed(b"EVALSHA", digest, b"1", *arguments))
-            with suppress(redis.exceptions.NoScriptError):  # Nothing ran, so what follows is no repeat.
+            with suppress(
+                redis.exceptions.NoScriptError
+            ):  # Nothing ran, so what follows is no repeat.
                 return connection.read_response()
             connection.send_packed_command(_packed(b"EVAL", source, b"1", *arguments))
             return connection.read_response()
@@ -121,7 +140,9 @@ class ClusterLink:
 
     def run(self, step: str, arguments: tuple[bytes, ...]) -> Any:
         if (client := self._clients.get(None)) is None:
-            client = self._clients.setdefault(None, redis.RedisCluster.from_url(self._url, **_options(self._options)))
+            client = self._clients.setdefault(
+                None, redis.RedisCluster.from_url(self._url, **_options(self._options))
+            )
         digest, source = _script(step)
         with suppress(redis.exceptions.NoScriptError):
             return client.evalsha(digest, 1, *arguments)

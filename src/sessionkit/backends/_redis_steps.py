@@ -39,7 +39,9 @@ _dumps = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(
 
 P = ParamSpec("P")
 Command = tuple[str, tuple[bytes, ...]]  # A script's name, and its key and arguments.
-Exchange = Generator[Command, Any, T]  # Yields one command and is sent the reply, however that was waited for.
+Exchange = Generator[
+    Command, Any, T
+]  # Yields one command and is sent the reply, however that was waited for.
 
 
 def _step(
@@ -82,13 +84,18 @@ def _unpack_entries(part: str, packed: list[bytes]) -> list[Entry]:
 
 def _unpack_tallies(packed: list[bytes]) -> Tallies:
     try:
-        amounts = (int(amount) if amount.lstrip(b"-").isdigit() else float(amount) for amount in packed[1::2])
+        amounts = (
+            int(amount) if amount.lstrip(b"-").isdigit() else float(amount)
+            for amount in packed[1::2]
+        )
         return dict(zip(map(to_text, packed[::2]), amounts, strict=True))
     except ValueError as error:
         raise damaged("tallies") from error
 
 
-def _unpack_removed(key: bytes, uid: bytes, origin: bytes, reason: bytes, state: bytes | None) -> Removed:
+def _unpack_removed(
+    key: bytes, uid: bytes, origin: bytes, reason: bytes, state: bytes | None
+) -> Removed:
     return Removed(_unpack_key(key), uid.decode(), origin.decode(), Reason(reason.decode()), state)
 
 
@@ -109,10 +116,14 @@ class RedisNamespace(Namespace, ForkAware):
         self._leased = set()
 
     def _command(self, step: str, *payload: bytes, **request: object) -> Command:
-        present = {name: value for name, value in request.items() if value is not None}  # JSON's null is true in Lua.
+        present = {
+            name: value for name, value in request.items() if value is not None
+        }  # JSON's null is true in Lua.
         return step, (self._meta, self._bounds, to_bytes(_dumps(present)), *payload)
 
-    def _write(self, step: str, *payload: bytes, **request: object) -> Exchange[tuple[list[Any], list[Removed]]]:
+    def _write(
+        self, step: str, *payload: bytes, **request: object
+    ) -> Exchange[tuple[list[Any], list[Removed]]]:
         announce = not self._has_written
         gone, *reply = yield self._command(
             step, *payload, nonce=new_uid(), announce=announce, batch=EXPIRY_BATCH, **request
@@ -129,7 +140,9 @@ class RedisNamespace(Namespace, ForkAware):
 
     @_step
     def append(self, key: Key, turn: Entry, now: int) -> Exchange[tuple[int, list[Removed]]]:
-        reply, removed = yield from self._write("append", _pack_entry(turn), key=_pack_key(key), now=now)
+        reply, removed = yield from self._write(
+            "append", _pack_entry(turn), key=_pack_key(key), now=now
+        )
         return reply[0], removed
 
     @_step
@@ -158,7 +171,13 @@ class RedisNamespace(Namespace, ForkAware):
             return reply[0] and Reason(reply[0].decode()), removed
         uid, origin, created_at, is_new, clears = reply[0].decode().split()
         return Opened(
-            uid, origin, int(created_at), is_new == "1", int(clears), reply[1], _unpack_tallies(reply[2])
+            uid,
+            origin,
+            int(created_at),
+            is_new == "1",
+            int(clears),
+            reply[1],
+            _unpack_tallies(reply[2]),
         ), removed
 
     @_step
@@ -180,7 +199,9 @@ class RedisNamespace(Namespace, ForkAware):
             delete=commit.delete,
             now=now,
         )
-        return _unpack_tallies(outcome) if isinstance(outcome, list) else outcome and Reason(outcome.decode()), removed
+        return _unpack_tallies(outcome) if isinstance(outcome, list) else outcome and Reason(
+            outcome.decode()
+        ), removed
 
     @_step
     def prune(self, owner: str | None, limit: int, now: int) -> Exchange[tuple[int, list[Removed]]]:
@@ -188,11 +209,25 @@ class RedisNamespace(Namespace, ForkAware):
         return reply[0], removed
 
     @_step
-    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Exchange[Contents | None]:
-        found = yield self._command("read", key=_pack_key(key), turns=turns, changes=changes, state=state, now=now)
+    def read(
+        self, key: Key, turns: int, changes: bool, state: bool, now: int
+    ) -> Exchange[Contents | None]:
+        found = yield self._command(
+            "read", key=_pack_key(key), turns=turns, changes=changes, state=state, now=now
+        )
         if found is None:
             return None
-        uid, created_at, last_active, turn_count, next_turn, turn_log, change_log, tallies, stored_state = found
+        (
+            uid,
+            created_at,
+            last_active,
+            turn_count,
+            next_turn,
+            turn_log,
+            change_log,
+            tallies,
+            stored_state,
+        ) = found
         if len(turn_log) != min(turns, turn_count):
             raise damaged("history")
         return Contents(
@@ -206,7 +241,9 @@ class RedisNamespace(Namespace, ForkAware):
         )
 
     @_step
-    def listing(self, owner: str | None, limit: int, offset: int, now: int) -> Exchange[list[Summary]]:
+    def listing(
+        self, owner: str | None, limit: int, offset: int, now: int
+    ) -> Exchange[list[Summary]]:
         page = yield self._command("listing", owner=owner, limit=limit, offset=offset, now=now)
         return [Summary(_unpack_key(key), *numbers) for key, *numbers in page]
 

@@ -40,7 +40,14 @@ class Rules(Namespace, Generic[R]):
         self._table = table
         self._bounds = bounds
         # Copied out because the fields of a named tuple are slow to read.
-        self._max_sessions, self._max_turns, self._ttl, self._max_owned, self._max_changes, self._max_chars = bounds
+        (
+            self._max_sessions,
+            self._max_turns,
+            self._ttl,
+            self._max_owned,
+            self._max_changes,
+            self._max_chars,
+        ) = bounds
 
     def append(self, key: Key, turn: Entry, now: int) -> tuple[int, list[Removed]]:
         removed: list[Removed] = []
@@ -50,7 +57,9 @@ class Rules(Namespace, Generic[R]):
             self._settle(row, now, removed)
             return row.turn_count, removed
 
-    def acquire(self, claim: Claim, queue: bool, probe: bool, now: int) -> tuple[Opened | Reason | None, list[Removed]]:
+    def acquire(
+        self, claim: Claim, queue: bool, probe: bool, now: int
+    ) -> tuple[Opened | Reason | None, list[Removed]]:
         table, key = self._table, claim.key
         removed: list[Removed] = []
         with table.writing:
@@ -71,9 +80,13 @@ class Rules(Namespace, Generic[R]):
                 return None, removed
             self._settle(row, now, removed)
             state, tallies = (table.state(row), table.tallies(row)) if claim.load else (None, {})
-            return Opened(row.uid, table.origin, row.created_at, is_new, row.clears, state, tallies), removed
+            return Opened(
+                row.uid, table.origin, row.created_at, is_new, row.clears, state, tallies
+            ), removed
 
-    def release(self, claim: Claim, commit: Commit, now: int) -> tuple[Tallies | Reason | None, list[Removed]]:
+    def release(
+        self, claim: Claim, commit: Commit, now: int
+    ) -> tuple[Tallies | Reason | None, list[Removed]]:
         table, key = self._table, claim.key
         removed: list[Removed] = []
         with table.writing:
@@ -93,7 +106,9 @@ class Rules(Namespace, Generic[R]):
     def prune(self, owner: str | None, limit: int, now: int) -> tuple[int, list[Removed]]:
         removed: list[Removed] = []
         with self._table.writing:
-            return self._remove_some(self._expired(owner, now), limit, Reason.EXPIRED, removed), removed
+            return self._remove_some(
+                self._expired(owner, now), limit, Reason.EXPIRED, removed
+            ), removed
 
     def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
         table = self._table
@@ -114,7 +129,11 @@ class Rules(Namespace, Generic[R]):
 
     def listing(self, owner: str | None, limit: int, offset: int, now: int) -> list[Summary]:
         with self._table.reading:
-            rows = (row for row in self._table.by_recency(owner, newest_first=True) if not self._is_expired(row, now))
+            rows = (
+                row
+                for row in self._table.by_recency(owner, newest_first=True)
+                if not self._is_expired(row, now)
+            )
             return [_summary(row) for row in islice(rows, offset, offset + limit)]
 
     def census(self, owner: str | None, now: int) -> Census:
@@ -194,7 +213,9 @@ class Rules(Namespace, Generic[R]):
     def _settle(self, row: R, now: int, removed: list[Removed]) -> None:
         """End a write: mark the session active and apply the bounds."""
         table = self._table
-        while row.turn_count > 1 and (0 < self._max_turns < row.turn_count or 0 < self._max_chars < row.chars):
+        while row.turn_count > 1 and (
+            0 < self._max_turns < row.turn_count or 0 < self._max_chars < row.chars
+        ):
             row.chars -= table.pop_turn(row)
             row.turn_count -= 1
         table.save(row, now if now > row.last_active else row.last_active)
@@ -206,18 +227,24 @@ class Rules(Namespace, Generic[R]):
         if 0 < self._max_sessions < table.sessions:
             self._make_room(None, table.sessions - self._max_sessions, row, now, removed)
 
-    def _make_room(self, owner: str | None, excess: int, written: R, now: int, removed: list[Removed]) -> None:
+    def _make_room(
+        self, owner: str | None, excess: int, written: R, now: int, removed: list[Removed]
+    ) -> None:
         excess -= self._remove_some(self._expired(owner, now), excess, Reason.EXPIRED, removed)
         oldest = self._table.by_recency(owner, newest_first=False)
         free = (row for row in oldest if row.uid != written.uid and not self._is_held(row))
         self._remove_some(free, excess, Reason.EVICTED, removed)
 
-    def _remove_some(self, rows: Iterator[R], limit: int, reason: Reason, removed: list[Removed]) -> int:
+    def _remove_some(
+        self, rows: Iterator[R], limit: int, reason: Reason, removed: list[Removed]
+    ) -> int:
         chosen = list(islice(rows, limit))
         for row in chosen:
             self._remove(row, reason, removed)
         return len(chosen)
 
     def _remove(self, row: R, reason: Reason, removed: list[Removed]) -> None:
-        removed.append(Removed(row.key, row.uid, self._table.origin, reason, self._table.state(row)))
+        removed.append(
+            Removed(row.key, row.uid, self._table.origin, reason, self._table.state(row))
+        )
         self._table.remove(row, reason, self._bounds.endings)

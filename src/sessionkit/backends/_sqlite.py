@@ -72,7 +72,9 @@ class SQLiteBackend(Backend):
 
     def _connect(self) -> sqlite3.Connection:
         if not self._users:
-            raise BackendError(f"The connection to {self._path} is closed. Create a new SessionStore.")
+            raise BackendError(
+                f"The connection to {self._path} is closed. Create a new SessionStore."
+            )
         self._connection = connect(self._path, fsync=self._fsync)
         return self._connection
 

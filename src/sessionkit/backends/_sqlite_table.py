@@ -9,7 +9,18 @@ from typing import TYPE_CHECKING, Any
 from attrs import define
 
 from .._errors import Reason
-from ._interface import FORMAT, Bounds, Entry, Key, Tallies, damaged, new_uid, newer_format, to_bytes, to_text
+from ._interface import (
+    FORMAT,
+    Bounds,
+    Entry,
+    Key,
+    Tallies,
+    damaged,
+    new_uid,
+    newer_format,
+    to_bytes,
+    to_text,
+)
 from ._sqlite_file import translate
 from ._table import Row, Table
 
@@ -47,12 +58,22 @@ def _row(columns: Any) -> _Row:
         key = to_text(owner), to_text(name)
     except ValueError:
         key = owner.decode(errors="replace"), name.decode(errors="replace")
-    return _Row(key, uid.decode("latin-1"), created_at, last_active, tuple(claims.decode("latin-1").split()), *rest)
+    return _Row(
+        key,
+        uid.decode("latin-1"),
+        created_at,
+        last_active,
+        tuple(claims.decode("latin-1").split()),
+        *rest,
+    )
 
 
 def _entries(part: str, rows: list[Any]) -> list[Entry]:
     try:
-        return [(to_text(first), None if second is None else to_text(second), int(at)) for first, second, at in rows]
+        return [
+            (to_text(first), None if second is None else to_text(second), int(at))
+            for first, second, at in rows
+        ]
     except (ValueError, AttributeError) as error:
         raise damaged(part) from error
 
@@ -110,7 +131,14 @@ class SQLiteTable(Table[_Row]):
             new = (self._name, FORMAT, new_uid(), self._bounds)
             run("INSERT INTO namespaces (name, format, origin, bounds) VALUES (?, ?, ?, ?)", new)
             found = run(_NAMESPACE, (self._name,)).fetchone()
-        stored_format, self._id, self.origin, self.sessions, sequence, earliest = found or (FORMAT, 0, "", 0, 0, None)
+        stored_format, self._id, self.origin, self.sessions, sequence, earliest = found or (
+            FORMAT,
+            0,
+            "",
+            0,
+            0,
+            None,
+        )
         if stored_format != FORMAT:
             raise newer_format(self._backend._location, stored_format)
         self._sequence = sequence or 0
@@ -127,7 +155,9 @@ class SQLiteTable(Table[_Row]):
         return None if found is None else found[0]
 
     def is_alive(self, holder: str) -> bool:
-        return holder == self._backend._holder or (holder.isalnum() and self._backend._roster.is_present(holder))
+        return holder == self._backend._holder or (
+            holder.isalnum() and self._backend._roster.is_present(holder)
+        )
 
     def get(self, key: Key) -> _Row | None:
         found = self._run(_GET, (self._id, to_bytes(key[0]), to_bytes(key[1]))).fetchone()
@@ -149,7 +179,15 @@ class SQLiteTable(Table[_Row]):
         if active_at is None:
             self._run("UPDATE sessions SET claims = ? WHERE id = ?", (claims, row.id))
             return
-        values = (claims, row.next_turn, row.turn_count, row.chars, row.clears, row.tallies, active_at)
+        values = (
+            claims,
+            row.next_turn,
+            row.turn_count,
+            row.chars,
+            row.clears,
+            row.tallies,
+            active_at,
+        )
         if row.sequence == self._sequence:
             self._run(_SAVE_IN_PLACE, (*values, row.id))
         else:
@@ -162,7 +200,9 @@ class SQLiteTable(Table[_Row]):
         number = sum(self.totals())
         ending = (self._id, number, to_bytes(row.key[0]), to_bytes(row.key[1]), reason.value)
         self._run("INSERT OR REPLACE INTO endings VALUES (?, ?, ?, ?, ?)", ending)
-        self._run("DELETE FROM endings WHERE namespace = ? AND number <= ?", (self._id, number - endings))
+        self._run(
+            "DELETE FROM endings WHERE namespace = ? AND number <= ?", (self._id, number - endings)
+        )
 
     def ending(self, key: Key) -> Reason:
         query = "SELECT reason FROM endings WHERE namespace = ? AND owner = ? AND name = ?"
@@ -175,7 +215,11 @@ class SQLiteTable(Table[_Row]):
             return map(_row, self._run(query, (self._id, to_bytes(owner))))
         scope = "" if owner is None else "AND owner = x''"
         return map(
-            _row, self._run(f"{_ROWS} INDEXED BY sessions_by_recency WHERE namespace = ? {scope} {order}", (self._id,))
+            _row,
+            self._run(
+                f"{_ROWS} INDEXED BY sessions_by_recency WHERE namespace = ? {scope} {order}",
+                (self._id,),
+            ),
         )
 
     def idle_since(self, cutoff: int) -> Iterator[_Row]:
@@ -186,11 +230,18 @@ class SQLiteTable(Table[_Row]):
 
     def owned(self, owner: str) -> int:
         return (
-            self._value("SELECT sessions FROM owners WHERE namespace = ? AND owner = ?", self._id, to_bytes(owner)) or 0
+            self._value(
+                "SELECT sessions FROM owners WHERE namespace = ? AND owner = ?",
+                self._id,
+                to_bytes(owner),
+            )
+            or 0
         )
 
     def totals(self) -> tuple[int, int, int]:
-        found = self._run("SELECT expired, evicted, deleted FROM namespaces WHERE id = ?", (self._id,)).fetchone()
+        found = self._run(
+            "SELECT expired, evicted, deleted FROM namespaces WHERE id = ?", (self._id,)
+        ).fetchone()
         return found or (0, 0, 0)
 
     def stored(self, uids: Sequence[str]) -> dict[str, int]:
@@ -202,7 +253,9 @@ class SQLiteTable(Table[_Row]):
         return None if bounds is None else Bounds(**json.loads(bounds))
 
     def state(self, row: _Row) -> bytes | None:
-        state: bytes | None = self._value("SELECT CAST(state AS BLOB) FROM states WHERE session = ?", row.id)
+        state: bytes | None = self._value(
+            "SELECT CAST(state AS BLOB) FROM states WHERE session = ?", row.id
+        )
         return state
 
     def set_state(self, row: _Row, state: bytes) -> None:
@@ -211,7 +264,11 @@ class SQLiteTable(Table[_Row]):
 
     def tallies(self, row: _Row) -> Tallies:
         try:
-            return {name: amount + 0 for name, amount in json.loads(row.tallies).items()} if row.tallies else {}
+            return (
+                {name: amount + 0 for name, amount in json.loads(row.tallies).items()}
+                if row.tallies
+                else {}
+            )
         except (ValueError, TypeError, AttributeError) as error:
             raise damaged("tallies") from error
 
@@ -243,10 +300,18 @@ class SQLiteTable(Table[_Row]):
         number = self._value("SELECT max(number) FROM changes WHERE session = ?", row.id) or 0
         for tool, summary, at in changes:
             number += 1
-            values = (row.id, number, at, to_bytes(tool), None if summary is None else to_bytes(summary))
+            values = (
+                row.id,
+                number,
+                at,
+                to_bytes(tool),
+                None if summary is None else to_bytes(summary),
+            )
             self._run("INSERT INTO changes VALUES (?, ?, ?, ?, ?)", values)
         if keep:
-            self._run("DELETE FROM changes WHERE session = ? AND number <= ?", (row.id, number - keep))
+            self._run(
+                "DELETE FROM changes WHERE session = ? AND number <= ?", (row.id, number - keep)
+            )
 
     def clear_logs(self, row: _Row) -> None:
         self._run("DELETE FROM turns WHERE session = ?", (row.id,))

@@ -28,8 +28,16 @@ if TYPE_CHECKING:
 
 _KEPT_FOR = 7 * 24 * 3600
 _LARGEST = 2**20  # Bytes. Anything larger is not one of ours.
-_SAFE = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_-")  # No capitals: some file systems ignore case.
-_DEVICES = {"con", "prn", "aux", "nul", *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10))}
+_SAFE = frozenset(
+    "abcdefghijklmnopqrstuvwxyz0123456789_-"
+)  # No capitals: some file systems ignore case.
+_DEVICES = {
+    "con",
+    "prn",
+    "aux",
+    "nul",
+    *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)),
+}
 
 
 def _file_name(session_id: str) -> str:
@@ -49,7 +57,9 @@ def _upwards(directory: AnyPath) -> Iterator[str]:
 def _read(path: str) -> Status | None:
     try:
         found = os.stat(path)
-        if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:  # Opening a pipe would hang.
+        if (
+            not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST
+        ):  # Opening a pipe would hang.
             return None
         with open(path, "rb") as file:
             return from_json(file.read())
@@ -88,9 +98,15 @@ class StatusBoard:
         plain_name("app", app)
         if directory is None:
             parent = os.environ.get("SESSIONKIT_STATUS_DIR")
-            directory = os.path.join(parent, app) if parent else os.path.join(state_directory(app), "status")
+            directory = (
+                os.path.join(parent, app)
+                if parent
+                else os.path.join(state_directory(app), "status")
+            )
         _arguments.clock(clock)
-        self._directory = os.path.abspath(os.path.expanduser(_arguments.path("directory", directory)))
+        self._directory = os.path.abspath(
+            os.path.expanduser(_arguments.path("directory", directory))
+        )
         self._interval, self._clock = _arguments.seconds("interval", interval), clock
         self._tidied_at = float("-inf")
         self._throttles: dict[None, Throttle] = {}  # Made on first use, and by one thread only.
@@ -110,16 +126,24 @@ class StatusBoard:
 
     def _paths(self, status: Status) -> list[str]:
         paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
-        return [*paths, self._project_path(os.path.abspath(status.project_root))] if status.project_root else paths
+        return (
+            [*paths, self._project_path(os.path.abspath(status.project_root))]
+            if status.project_root
+            else paths
+        )
 
     def _withdraw(self, ended: Status) -> None:
         for path in self._paths(ended):
             if (found := _read(path)) and found.session_id == ended.session_id:
                 remove_file(path)
         if root := ended.project_root:  # The project's latest is now another session's.
-            others = (each for each in self._fresh_around(root, _KEPT_FOR) if each.project_root == root)
+            others = (
+                each for each in self._fresh_around(root, _KEPT_FOR) if each.project_root == root
+            )
             if latest := max(others, key=_updated, default=None):
-                _write([path for path in self._paths(latest)[1:] if not os.path.exists(path)], latest)
+                _write(
+                    [path for path in self._paths(latest)[1:] if not os.path.exists(path)], latest
+                )
 
     def publish(self, status: Status) -> None:
         """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""
@@ -142,22 +166,36 @@ class StatusBoard:
         return next(filter(None, (_read(self._project_path(root)) for root in _upwards(cwd))), None)
 
     def for_caller(
-        self, cwd: AnyPath, *, hosts: Iterable[int] | None = None, max_age: _arguments.Duration = timedelta(hours=12)
+        self,
+        cwd: AnyPath,
+        *,
+        hosts: Iterable[int] | None = None,
+        max_age: _arguments.Duration = timedelta(hours=12),
     ) -> Status | None:
         """Return the fresh status whose host is the nearest of `hosts` (default: this process's ancestors).
 
         Where no fresh status records a host, return the project's latest. Never returns a neighbour's.
         """
         self._catch_up()
-        hosted = [status for status in self._fresh_around(cwd, max_age) if status.host_pid is not None]
+        hosted = [
+            status for status in self._fresh_around(cwd, max_age) if status.host_pid is not None
+        ]
         if not hosted:
             latest = self.for_dir(cwd)
             return (
-                latest if latest and latest.host_pid is None and latest.is_fresh(max_age, now=self._clock()) else None
+                latest
+                if latest
+                and latest.host_pid is None
+                and latest.is_fresh(max_age, now=self._clock())
+                else None
             )
-        for pid in [each.pid for each in _processes.ancestors(os.getpid())] if hosts is None else hosts:
+        for pid in (
+            [each.pid for each in _processes.ancestors(os.getpid())] if hosts is None else hosts
+        ):
             own = [
-                each for each in hosted if each.host_pid == pid and not _processes.is_another(pid, each.host_started)
+                each
+                for each in hosted
+                if each.host_pid == pid and not _processes.is_another(pid, each.host_started)
             ]
             if own:
                 return max(own, key=_updated)
@@ -165,7 +203,9 @@ class StatusBoard:
 
     def _fresh_around(self, cwd: AnyPath, max_age: _arguments.Duration) -> Iterator[Status]:
         now, roots, sessions = self._clock(), set(_upwards(cwd)), self._path("sessions")
-        oldest = now - _arguments.seconds("max_age", max_age) - 2  # Some file systems keep times to two seconds.
+        oldest = (
+            now - _arguments.seconds("max_age", max_age) - 2
+        )  # Some file systems keep times to two seconds.
         for name in list_directory(sessions):
             path = f"{sessions}{os.sep}{name}"
             status = _read(path) if name.endswith(".json") and _modified(path) >= oldest else None
@@ -190,5 +230,7 @@ class StatusBoard:
             for name in list_directory(self._path(folder)):
                 is_ours = name.endswith(".json") if folder else name == "current.json"
                 is_leftover = name.startswith(".") and name.endswith(".tmp")
-                if (is_ours or is_leftover) and now - _modified(path := self._path(folder, name)) > _KEPT_FOR:
+                if (is_ours or is_leftover) and now - _modified(
+                    path := self._path(folder, name)
+                ) > _KEPT_FOR:
                     remove_file(path)

@@ -48,7 +48,11 @@ def _read_time(stored: Any) -> datetime | None:
 
 
 def _read_amounts(stored: object) -> dict[str, float]:
-    return {name: value for name, value in stored.items() if _is_number(value)} if isinstance(stored, dict) else {}
+    return (
+        {name: value for name, value in stored.items() if _is_number(value)}
+        if isinstance(stored, dict)
+        else {}
+    )
 
 
 class Status:
@@ -81,7 +85,9 @@ class Status:
             raise TypeError(f"host_started must be a number, not {type(host_started).__name__}.")
         vars(self).update(
             session_id=_arguments.label("session_id", session_id),
-            project_root=None if project_root is None else _arguments.path("project_root", project_root),
+            project_root=None
+            if project_root is None
+            else _arguments.path("project_root", project_root),
             started_at=_aware("started_at", started_at),
             updated_at=_aware("updated_at", updated_at),
             counters=_amounts("counters", counters),
@@ -102,7 +108,9 @@ class Status:
     def __repr__(self) -> str:
         return f"Status({', '.join(f'{name}={value!r}' for name, value in vars(self).items())})"
 
-    def is_fresh(self, max_age: _arguments.Duration = timedelta(hours=12), *, now: float | None = None) -> bool:
+    def is_fresh(
+        self, max_age: _arguments.Duration = timedelta(hours=12), *, now: float | None = None
+    ) -> bool:
         """False without `updated_at`, and true for one in the future. `now` is in seconds since the epoch."""
         limit, now = _arguments.seconds("max_age", max_age), time.time() if now is None else now
         return self.updated_at is not None and now - self.updated_at.timestamp() <= limit
@@ -117,7 +125,11 @@ class Status:
     def saved_pct(self) -> float | None:
         """`tokens_saved` over `tokens_input`, from 0 to 100, or `None` without input."""
         total = self.counters.get("tokens_input", 0)
-        return min(max(100 * self.counters.get("tokens_saved", 0) / total, 0.0), 100.0) if total > 0 else None
+        return (
+            min(max(100 * self.counters.get("tokens_saved", 0) / total, 0.0), 100.0)
+            if total > 0
+            else None
+        )
 
 
 class Withdrawal(Status):
@@ -139,7 +151,9 @@ def from_json(content: bytes) -> Status | None:
     """Keep the fields that make sense. Without a session id, the file is not one of ours."""
     try:
         stored = json.loads(content)
-        root, pid, started, schema = map(stored.get, ("project_root", "host_pid", "host_started", "schema"))
+        root, pid, started, schema = map(
+            stored.get, ("project_root", "host_pid", "host_started", "schema")
+        )
         return Status(
             session_id=stored["session_id"],
             project_root=path_from_json(root),

@@ -12,7 +12,9 @@ from ._status import Status, Withdrawal, stamped
 
 log = logging.getLogger("sessionkit")
 
-_LONGEST_WAIT = 1.0  # Seconds. The clock may be a manual one, or be set, so the thread looks again this often.
+_LONGEST_WAIT = (
+    1.0  # Seconds. The clock may be a manual one, or be set, so the thread looks again this often.
+)
 _running: set["Throttle"] = set()
 
 
@@ -26,7 +28,9 @@ class _Slot:
 
 
 class Throttle(ForkAware):
-    def __init__(self, write: Callable[[Status], None], interval: float, clock: Callable[[], float]) -> None:
+    def __init__(
+        self, write: Callable[[Status], None], interval: float, clock: Callable[[], float]
+    ) -> None:
         self._write, self._interval, self._clock = write, interval, clock
         self._is_failing = False
         self._after_fork_in_child()
@@ -46,13 +50,19 @@ class Throttle(ForkAware):
             with self._changed:
                 slot = self._slots.setdefault(status.session_id, _Slot())
                 slot.pending = status
-                if status.alerts != slot.alerts or isinstance(status, Withdrawal) or self._is_over(slot, now):
+                if (
+                    status.alerts != slot.alerts
+                    or isinstance(status, Withdrawal)
+                    or self._is_over(slot, now)
+                ):
                     self._make_due(slot, status, now)
                     self._changed.notify()
                 if not self._has_thread:
                     _running.add(self)
                     with suppress(RuntimeError):  # The interpreter is exiting.
-                        threading.Thread(target=self._run, name="sessionkit-status", daemon=True).start()
+                        threading.Thread(
+                            target=self._run, name="sessionkit-status", daemon=True
+                        ).start()
                         self._has_thread = True
             if not self._has_thread or _is_exiting:
                 self.flush(everything=True)
