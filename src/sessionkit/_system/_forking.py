@@ -1,53 +1,61 @@
-"""Lets objects that own threads, locks or connections prepare for `fork` and start afresh after it."""
+"""Lets objects that own threads, locks or connections start afresh in a forked child."""
 
 import os
 import threading
-import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from itertools import count
+from weakref import WeakMethod
 
+Hook = Callable[[], object]
+Lock = AbstractContextManager[object]
 
-class ForkAware:
-    def _before_fork(self) -> None:
-        """Come to rest, so that the child gets a consistent copy."""
-
-    def _after_fork_in_parent(self) -> None:
-        """Undo `_before_fork`."""
-
-    def _after_fork_in_child(self) -> None:
-        """Forget what belongs to the parent."""
+_numbers = count()
 
 
 class ForkWatch:
-    """Calls its members around a fork. Watches that were made later prepare earlier."""
+    """Calls methods around a fork, for as long as their objects live.
+
+    Watches that were made later prepare earlier.
+    """
 
     def __init__(self) -> None:
-        self._members: weakref.WeakSet[ForkAware] = weakref.WeakSet()
-        self._prepared: list[ForkAware] = []
+        self._members: dict[int, tuple[WeakMethod[Hook], WeakMethod[Hook] | None, Lock | None]] = {}
+        self._held = ExitStack()
         self._lock = threading.Lock()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(
-                before=self._prepare,
-                after_in_parent=lambda: self._resume(in_child=False),
-                after_in_child=lambda: self._resume(in_child=True),
+                before=self._prepare, after_in_parent=self._resume, after_in_child=self._restart
             )
 
-    def add(self, member: ForkAware) -> None:
-        with self._lock:
-            self._members.add(member)
+    def add(self, in_child: Hook, *, before: Hook | None = None, lock: Lock | None = None) -> None:
+        """Call the method `in_child` in each child.
+
+        `lock` is held during the fork, so that the child gets a consistent copy. The method
+        `before` runs once it is held.
+        """
+        number = next(_numbers)
+        members = self._members
+        method = WeakMethod(in_child, lambda _: members.pop(number, None))
+        members[number] = (method, before and WeakMethod(before), lock)
 
     def _prepare(self) -> None:
-        self._lock.acquire()
-        self._prepared = list(self._members)
-        for member in self._prepared:
-            member._before_fork()
+        self._lock.acquire()  # Two threads may fork at once.
+        self._held.callback(self._lock.release)
+        for _, before, lock in self._members.copy().values():
+            if lock is not None:
+                self._held.enter_context(lock)
+            if before is not None and (method := before()):
+                method()
 
-    def _resume(self, *, in_child: bool) -> None:
-        prepared, self._prepared = self._prepared, []
-        self._lock.release()
-        for member in prepared:
-            if in_child:
-                member._after_fork_in_child()
-            else:
-                member._after_fork_in_parent()
+    def _resume(self) -> None:
+        self._held.pop_all().close()
+
+    def _restart(self) -> None:
+        self._resume()
+        for in_child, _, _ in self._members.copy().values():
+            if method := in_child():
+                method()
 
 
 forks = ForkWatch()

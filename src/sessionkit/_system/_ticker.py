@@ -5,22 +5,22 @@ import threading
 import weakref
 from collections.abc import Callable
 
-from ._forking import ForkAware, forks
+from ._forking import forks
 
 log = logging.getLogger("sessionkit")
 
 
-class Ticker(ForkAware):
+class Ticker:
     """Calls a method every `interval` seconds, until it returns False or its object is gone."""
 
     def __init__(self, name: str, method: Callable[[], bool], interval: float) -> None:
         self.interval = interval
         self._name = f"sessionkit-{name}"
         self._method = weakref.WeakMethod(method)
-        self._after_fork_in_child()
-        forks.add(self)
+        self._start_afresh()
+        forks.add(self._start_afresh)
 
-    def _after_fork_in_child(self) -> None:
+    def _start_afresh(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._running = self._wanted = self._stopped = False
 

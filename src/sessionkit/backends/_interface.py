@@ -1,257 +1,205 @@
-"""The private interface between store and backend: a few atomic, blocking steps on keys, text and numbers.
+"""What a database must do to hold sessions: store records, and decide nothing."""
 
-A *claim* is the text `name/holder/serial`, kept in a list beside its session. The first claim with a name holds
-that name, and later ones are its queue. Claims named READER never wait. A session with any claim of a living holder
-is *held*: it is neither evicted nor expired. That one idea gives the writing lock, read-only pins and named locks.
-
-Times are whole microseconds since the epoch, from the store's clock, so that every comparison is exact.
-"""
-
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from types import MappingProxyType
+from typing import Any, Literal
 
 from attrs import define
 
-from .._errors import BackendError, Reason, StateError
-from .._system._forking import ForkAware
-from .._system._workers import Workers
+from .._errors import BackendError
 
-T = TypeVar("T")
+FORMAT = 2
 
-FORMAT = 1
-WRITER, READER = "w", "r"
-NO_OWNER = ""
-# Enough to outpace creation, and few enough that a write after a mass expiry stays quick.
-EXPIRY_BATCH = 16
+Order = Literal["oldest", "newest", "earliest"]
+Call = tuple[str, tuple[Any, ...]]  # The name of a backend's method, and its arguments.
 
-Key = tuple[str, str]  # owner, id
-Entry = tuple[str, str | None, int]  # question, answer, time; or tool, summary, time
-Tallies = dict[str, float]
-
-
-class Bounds(NamedTuple):
-    """As in SessionConfig, with `ttl` in microseconds. 0 is off."""
-
-    max_sessions: int
-    max_turns_per_session: int
-    ttl: int
-    max_sessions_per_owner: int
-    max_changes: int
-    max_history_chars: int
-
-    @property
-    def endings(self) -> int:
-        return max(1000, self.max_sessions)
-
-
-@define(eq=False)
-class Claim:
-    key: Key
-    create: bool = False
-    load: bool = False  # Whether the state and the tallies are wanted.
-    uid: str | None = None  # If set, only that very session will do.
-    text: str = ""
+_NONE: Mapping[str, Any] = MappingProxyType({})
 
 
 @define
-class Removed:
-    key: Key
-    uid: str
-    origin: str
-    reason: Reason
-    state: bytes | None
+class Record:
+    """One stored thing, without its parts. Nobody changes a record once it has been made.
 
-
-@define
-class Opened:
-    uid: str  # Tells this session from an earlier or later one with the same key.
-    origin: str  # Tells this namespace's data from any other's.
-    created_at: int
-    is_new: bool
-    clears: int
-    state: bytes | None
-    tallies: Tallies
-
-
-@define
-class Commit:
-    """All that a block changes. `tallies` are amounts to add."""
-
-    tallies: Tallies
-    state: bytes | None = None
-    turns: Sequence[Entry] = ()
-    changes: Sequence[Entry] = ()
-    clear: bool = False
-    delete: bool = False
-
-
-@define
-class Summary:
-    key: Key
-    created_at: int
-    last_active: int
-    turn_count: int
-
-
-@define
-class Contents:
-    summary: Summary
-    uid: str
-    next_turn: int
-    turns: list[Entry]
-    changes: list[Entry]
-    tallies: Tallies
-    state: bytes | None
-
-
-@define
-class Census:
-    stored: int
-    unpruned: int  # Those of the stored sessions that have expired.
-    # Removals, for the whole namespace.
-    expired: int
-    evicted: int
-    deleted: int
-
-
-class Flight(NamedTuple):
-    """A step that is on its way to a server, so that an event loop can wait for it without a thread."""
-
-    descriptor: int  # Readable once the reply begins.
-    has_landed: Callable[[], bool]  # Then says whether `finish` would return at once.
-    finish: Callable[[], Any]  # Returns what the step would have.
-    abandon: Callable[[], None]  # Exactly one of these two must be called.
-
-
-class Contended(BackendError):
-    """Another process has the database. Nothing was done, so the step can be tried again."""
-
-
-class Namespace(ABC):
-    """One store's view of one namespace. Each method is one transaction or one script.
-
-    Every writing step also applies the bounds, and returns the sessions that it removed.
-    For the reading steps an expired session does not exist, and `owner=None` means every owner.
+    `version` is new with every write, and `head` is opaque. The rest is the record's index entry:
+    it is in at most two `groups`, each ordered by `sequence` and, unless it is `None`, by `time`.
+    A time is a whole number within 2**53 of zero.
     """
 
-    @abstractmethod
-    def append(self, key: Key, turn: Entry, now: int) -> tuple[int, list[Removed]]:
-        """Add a turn, creating the session. Return how many turns it keeps."""
-
-    @abstractmethod
-    def acquire(
-        self, claim: Claim, queue: bool, probe: bool, now: int
-    ) -> tuple[Opened | Reason | None, list[Removed]]:
-        """Try to hold a claim. Return the session, why it is not there, or None if another claim is ahead.
-
-        A claim that must wait keeps its place only with `queue`. Without `probe`, a backend for which it is
-        costly may assume that the holder ahead is alive.
-        """
-
-    @abstractmethod
-    def release(
-        self, claim: Claim, commit: Commit, now: int
-    ) -> tuple[Tallies | Reason | None, list[Removed]]:
-        """Commit and drop a claim. Return why the session is gone, None if the claim is lost, or else the tallies,
-        which may be left out if the commit adds to none.
-        """
-
-    @abstractmethod
-    def prune(self, owner: str | None, limit: int, now: int) -> tuple[int, list[Removed]]:
-        """Remove up to `limit` expired sessions. Return how many."""
-
-    @abstractmethod
-    def read(self, key: Key, turns: int, changes: bool, state: bool, now: int) -> Contents | None:
-        """Return the last `turns` turns and, on request, the changes, and the state with the tallies."""
-
-    @abstractmethod
-    def listing(self, owner: str | None, limit: int, offset: int, now: int) -> list[Summary]:
-        """Most recently active first."""
-
-    @abstractmethod
-    def census(self, owner: str | None, now: int) -> Census: ...
-
-    @abstractmethod
-    def stored(self, uids: Sequence[str]) -> dict[str, int]:
-        """Those of these sessions that have not been removed, each with how often it was cleared."""
-
-    @abstractmethod
-    def describe(self) -> tuple[str, Bounds] | None:
-        """The origin and the recorded bounds, or None if nothing was ever written."""
+    key: str
+    version: str
+    head: bytes
+    groups: tuple[str, ...] = ()
+    time: int | None = None
+    sequence: int = 0
 
 
-class Backend(ForkAware, ABC):
-    """A database. Several stores may share one; it keeps its connections until the last has closed."""
+@define
+class Write:
+    """All that one `put` does to the record under `key`, if that is still `expected`.
 
-    _location = "memory"  # For messages, so never with a password.
-    _directory: Path | None = None  # For files that belong with the data.
-    _worker_count = 0  # Threads that run steps for async callers. With none, steps never wait.
+    Attributes:
+        expected: The record as the backend last returned it, or `None` if there must be none.
+            Only its version is compared. Its index entry is the one to remove.
+        new: The record to store, or `None` to remove the record with its parts. With a `sequence`
+            of 0 it gets the next one, which is above that of every record in the namespace.
+        parts: Parts to store, by name. They are stored after the drops.
+        drop: Names of parts to remove. They need not exist.
+        drop_all: Whether to remove all parts.
+        read: Names of parts to return, as they were before this write.
+        counters: Amounts to add to the namespace's counters, by name. 0 only reads a counter.
+            A counter that comes to 0 is removed.
+        flush: False if a crash of the database may lose this write, which holds no data.
+    """
 
-    def __init__(self) -> None:
-        self._users: set[Namespace] = set()
-        self._start_afresh()
+    key: str
+    expected: Record | None
+    new: Record | None
+    parts: Mapping[str, bytes] = _NONE
+    drop: Sequence[str] = ()
+    drop_all: bool = False
+    read: Sequence[str] = ()
+    counters: Mapping[str, int] = _NONE
+    flush: bool = True
+
+
+@define
+class Outcome:
+    """What `put` returns.
+
+    Attributes:
+        applied: Whether the version was the expected one. If not, nothing was changed.
+        record: What is stored now, with its sequence number, whether or not it was applied.
+        parts: If applied, those of `Write.read` that existed.
+        counters: If applied, the new value of each of `Write.counters`.
+    """
+
+    applied: bool
+    record: Record | None
+    parts: Mapping[str, bytes] = _NONE
+    counters: Mapping[str, int] = _NONE
+
+
+class Unavailable(BackendError):
+    """The database gave no answer, so the call may or may not have run.
+
+    The store sends the same call again for a short while. That is safe for a write too, since its
+    version is no longer the expected one once it has been applied.
+    """
+
+
+class Busy(BackendError):
+    """The database is in use by somebody else, and the call did nothing. The store tries again."""
+
+
+class Full(BackendError):
+    """The database has no room, and the call did nothing. The store removes expired sessions."""
+
+
+class Backend(ABC):
+    """A database for sessions. Subclass it, and check the result with `testing.BackendContract`.
+
+    Every method blocks, may be called from several threads at once, and sees all writes that
+    returned before it began. Namespaces share nothing. Keys, versions, and the names of groups,
+    parts, counters and holders are printable ASCII of at most 200 characters. A namespace is
+    printable ASCII without spaces or braces.
+
+    Raise `Unavailable`, `Busy` or `Full` where they fit, and `BackendError` for any other refusal.
+    Other exceptions reach the caller as a `BackendError` too.
+
+    Attributes:
+        durable: Whether records outlive this process. If not, neither do their workspaces.
+        blocks: Whether a call may wait. If so, async callers make it from a thread.
+        concurrency: How many such threads there may be.
+        lease: For how many seconds `set_alive` counts, or `None` for as long as the process runs.
+        location: Where the data is, for messages. It must not hold a password.
+        system: The kind of database, as OpenTelemetry's `db.system.name` spells it.
+        directory: A local directory for files that belong with the data, such as workspaces.
+        shards: Over how many namespaces of the backend a store spreads its sessions.
+    """
+
+    durable: bool = True
+    blocks: bool = True
+    concurrency: int = 4
+    lease: float | None = 15.0
+    location: str = "the database"
+    system: str = "other"
+    directory: Path | None = None
+    shards: int = 1
 
     def __repr__(self) -> str:
-        return f"<{type(self).__name__} {self._location}>"
-
-    def _after_fork_in_child(self) -> None:
-        self._start_afresh()
-
-    def _start_afresh(self) -> None:
-        self._holder = os.urandom(8).hex()
-        self._workers = Workers(self._worker_count) if self._worker_count else None
-
-    def _attach(self, name: str, bounds: Bounds) -> Namespace:
-        namespace = self._namespace(name, bounds)
-        self._users.add(namespace)
-        return namespace
-
-    def _detach(self, namespace: Namespace) -> None:
-        self._users.discard(namespace)
-        if not self._users:
-            self._disconnect()
-            if self._workers:
-                self._workers.stop()
-            self._start_afresh()
-
-    def _launch(self, step: Callable[..., Any], arguments: tuple[Any, ...]) -> Flight | None:
-        """Begin a step, if that is possible without blocking."""
-        return None
-
-    def _perform(self, asked_at: float, step: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        """Run a step that was asked for at `time.monotonic()` `asked_at`."""
-        return step(*arguments)
+        return f"<{type(self).__name__} {self.location}>"
 
     @abstractmethod
-    def _namespace(self, name: str, bounds: Bounds) -> Namespace: ...
+    def get(
+        self, namespace: str, key: str, parts: Sequence[str]
+    ) -> tuple[Record | None, Mapping[str, bytes]]:
+        """Return a record and those of the named parts that exist, all as of one moment."""
 
     @abstractmethod
-    def _disconnect(self) -> None: ...
+    def put(self, namespace: str, write: Write) -> Outcome:
+        """Do all of `write` atomically if the stored version is the expected one, else nothing."""
 
+    @abstractmethod
+    def scan(
+        self, namespace: str, group: str, order: Order, after: int | None, limit: int
+    ) -> list[Record]:
+        """Return the first `limit` records of a group.
 
-def new_uid() -> str:
-    return os.urandom(12).hex()
+        "oldest" and "newest" order them by sequence, and start past the sequence `after` if it is
+        given. "earliest" orders those that have a time by it, ties in any order, with no `after`.
+        """
 
+    @abstractmethod
+    def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
+        """Count a group's records, or those whose time is in `times`. Stop at `limit`."""
 
-def to_bytes(text: str) -> bytes:
-    return text.encode("utf-8", "surrogatepass")
+    @abstractmethod
+    def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
+        """Return the first `limit` records whose key is above `after`, in ASCII order of keys."""
 
+    @abstractmethod
+    def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:
+        """Return the value of each of these counters as of one moment, 0 for a missing one."""
 
-def to_text(stored: bytes) -> str:
-    return stored.decode("utf-8", "surrogatepass")
+    @abstractmethod
+    def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
+        """Say that this holder of locks is alive for `lease` from now, or that it has left.
+
+        A holder's name is letters and digits. What dead holders left must not pile up.
+        """
+
+    @abstractmethod
+    def is_alive(self, namespace: str, holder: str) -> bool:
+        """Whether that holder, of any process, has said that it is alive, and that still counts."""
+
+    def open(self) -> None:  # noqa: B027
+        """Prepare for calls. Runs when the first store takes this backend, and after `close`."""
+
+    def close(self) -> None:  # noqa: B027
+        """Close the connections. Runs when the last store that uses this backend has closed."""
+
+    def scrub(self, namespace: str) -> None:  # noqa: B027
+        """Overwrite what the database still keeps of removed records. `erase` ends with this."""
+
+    def run_together(self, calls: Sequence[Call]) -> list[Any]:
+        """Make several calls, and return each one's result or the exception that it raised.
+
+        They do not depend on each other. Override this to send them as one pipeline, or to commit
+        them as one transaction. An exception that this method raises counts for all of them.
+        """
+        results: list[Any] = []
+        for name, arguments in calls:
+            try:
+                results.append(getattr(self, name)(*arguments))
+            except Exception as error:
+                results.append(error)
+        return results
 
 
 def newer_format(location: str, found: object) -> BackendError:
     return BackendError(
         f"{location} holds sessions in format {found}, and this sessionkit reads format {FORMAT}. "
         "It was left as it is. Upgrade mcp-sessionkit to open it."
-    )
-
-
-def damaged(part: str) -> StateError:
-    return StateError(
-        f"This session's stored {part} cannot be read. It was left as it is; delete the session."
     )

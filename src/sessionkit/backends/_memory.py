@@ -1,194 +1,167 @@
-"""Sessions in this process's memory."""
+"""Records in this process's memory."""
 
-import math
 import threading
-from bisect import bisect_left, insort
-from collections import Counter, OrderedDict, deque
-from collections.abc import Iterator, Sequence
-from heapq import merge
-from itertools import islice, takewhile
-from operator import attrgetter
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from itertools import islice
 
-from attrs import define
-
-from .._errors import Reason
 from .._system._forking import forks
-from ._interface import Backend, Bounds, Entry, Key, Namespace, Tallies, new_uid
-from ._rules import Rules
-from ._table import Row, Table
+from ._interface import Backend, Order, Outcome, Record, Write
+from ._sorted import SortedSet
 
-_age = attrgetter("last_active", "uid")
-
-
-@define(eq=False)
-class _Row(Row):
-    # Containers are made on first use: an empty deque alone is over 600 bytes.
-    state: bytes | None = None
-    tallies: Tallies | None = None
-    turns: deque[Entry] | None = None
-    changes: deque[Entry] | None = None
+# A time index holds `time * _SEQUENCES + sequence`, which is unique and quick to compare.
+_SEQUENCES = 2**53
+_BEFORE_ALL = -(2**54) * _SEQUENCES
 
 
-class _MemoryTable(Table[_Row]):
-    def __init__(self, backend: "MemoryBackend") -> None:
-        self.reading = self.writing = backend._lock
-        self.origin = new_uid()
-        self.sessions = 0
-        self.earliest = math.inf
-        self._backend = backend
-        self._recent: OrderedDict[Key, _Row] = OrderedDict()
-        self._owned: dict[str, OrderedDict[Key, _Row]] = {}
-        # Sessions by uid in the order of `last_active`, except for those written while the clock was
-        # behind `_latest`. Those few stand in `_behind`, so that both stay sorted.
-        self._on_time: OrderedDict[str, _Row] = OrderedDict()
-        self._behind: list[_Row] = []
-        self._latest = -math.inf
-        self._endings: OrderedDict[Key, Reason] = OrderedDict()
-        self._totals: Counter[Reason] = Counter()
+class _Group:
+    def __init__(self) -> None:
+        self.by_sequence: SortedSet[int] = SortedSet()
+        self.by_time: SortedSet[int] = SortedSet()
 
-    def is_alive(self, holder: str) -> bool:
-        return holder == self._backend._holder  # Any other is the parent of a fork.
 
-    def get(self, key: Key) -> _Row | None:
-        return self._recent.get(key)
+class _Namespace:
+    def __init__(self) -> None:
+        self.records: dict[str, Record] = {}
+        self.parts: dict[str, dict[str, bytes]] = {}
+        self.counters: dict[str, int] = {}
+        self.keys: SortedSet[str] = SortedSet()
+        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
+        self.by_sequence: dict[int, Record] = {}
+        self.last_sequence = 0
 
-    def insert(self, key: Key, now: int) -> _Row:
-        row = _Row(key, new_uid(), now, now)
-        self._recent[key] = self._on_time[row.uid] = self._owned.setdefault(key[0], OrderedDict())[
-            key
-        ] = row
-        self.sessions += 1
-        self.earliest = min(self.earliest, now)
-        return row
-
-    def save(self, row: _Row, active_at: int | None) -> None:
-        if active_at is None:
-            return
-        key = row.key
-        self._recent.move_to_end(key)
-        self._owned[key[0]].move_to_end(key)
-        if active_at >= self._latest and row.uid in self._on_time:
-            self._on_time.move_to_end(row.uid)
-            self._latest = row.last_active = active_at
-            return
-        self._unlist(row)
-        row.last_active = active_at
-        if active_at >= self._latest:
-            self._on_time[row.uid], self._latest = row, active_at
+    def apply(self, write: Write, old: Record | None) -> Outcome:
+        key, new = write.key, write.new
+        parts = self.parts.get(key) or {}
+        read = {name: parts[name] for name in write.read if name in parts} if write.read else {}
+        if old is not None:
+            self._unlist(old)
+        if new is None:
+            if old is not None:
+                del self.records[key], self.parts[key]
+                self.keys.remove(key)
         else:
-            insort(self._behind, row, key=_age)
+            if not new.sequence:
+                self.last_sequence += 1
+                new = Record(key, new.version, new.head, new.groups, new.time, self.last_sequence)
+            if old is None:
+                self.keys.add(key)
+            self._list(new)
+            if write.drop_all:
+                parts = {}
+            for name in write.drop:
+                parts.pop(name, None)
+            parts.update(write.parts)
+            self.records[key], self.parts[key] = new, parts
+        if old is not None and (new is None or new.groups != old.groups):
+            self._forget_empty(old.groups)
+        return Outcome(True, new, read, self._add(write.counters))
 
-    def _unlist(self, row: _Row) -> None:
-        if self._on_time.pop(row.uid, None) is None:
-            del self._behind[bisect_left(self._behind, _age(row), key=_age)]
+    def _list(self, record: Record) -> None:
+        self.by_sequence[record.sequence] = record
+        for name in record.groups:
+            group = self.groups[name]
+            group.by_sequence.add(record.sequence)
+            if record.time is not None:
+                group.by_time.add(record.time * _SEQUENCES + record.sequence)
 
-    def remove(self, row: _Row, reason: Reason, endings: int) -> None:
-        key, owned = row.key, self._owned[row.key[0]]
-        del self._recent[key], owned[key]
-        if not owned:
-            del self._owned[key[0]]
-        self._unlist(row)
-        self.sessions -= 1
-        self._totals[reason] += 1
-        self._endings[key] = reason
-        self._endings.move_to_end(key)
-        while len(self._endings) > endings:
-            self._endings.popitem(last=False)
+    def _unlist(self, record: Record) -> None:
+        del self.by_sequence[record.sequence]
+        for name in record.groups:
+            group = self.groups[name]
+            group.by_sequence.remove(record.sequence)
+            if record.time is not None:
+                group.by_time.remove(record.time * _SEQUENCES + record.sequence)
 
-    def ending(self, key: Key) -> Reason:
-        return self._endings.get(key, Reason.UNKNOWN)
+    def _forget_empty(self, names: Sequence[str]) -> None:
+        for name in names:
+            if not self.groups[name].by_sequence:
+                del self.groups[name]
 
-    def by_recency(self, owner: str | None, *, newest_first: bool) -> Iterator[_Row]:
-        rows = (self._recent if owner is None else self._owned.get(owner, OrderedDict())).values()
-        return reversed(rows) if newest_first else iter(rows)
-
-    def idle_since(self, cutoff: int) -> Iterator[_Row]:
-        oldest = [*islice(self._on_time.values(), 1), *self._behind[:1]]
-        self.earliest = min((row.last_active for row in oldest), default=math.inf)
-        if self.earliest >= cutoff:
-            return iter(())
-        return takewhile(
-            lambda row: row.last_active < cutoff,
-            merge(self._on_time.values(), self._behind, key=_age),
-        )
-
-    def owned(self, owner: str) -> int:
-        return len(self._owned.get(owner, ()))
-
-    def totals(self) -> tuple[int, int, int]:
-        return (
-            self._totals[Reason.EXPIRED],
-            self._totals[Reason.EVICTED],
-            self._totals[Reason.DELETED],
-        )
-
-    def stored(self, uids: Sequence[str]) -> dict[str, int]:
-        behind = {row.uid: row for row in self._behind}
-        return {
-            uid: row.clears for uid in uids if (row := self._on_time.get(uid) or behind.get(uid))
-        }
-
-    def recorded_bounds(self) -> None:
-        return None  # No other program can look at this data.
-
-    def state(self, row: _Row) -> bytes | None:
-        return row.state
-
-    def set_state(self, row: _Row, state: bytes) -> None:
-        row.state = state
-
-    def tallies(self, row: _Row) -> Tallies:
-        return row.tallies.copy() if row.tallies else {}
-
-    def set_tallies(self, row: _Row, tallies: Tallies) -> None:
-        row.tallies = tallies
-
-    def turns(self, row: _Row, last: int) -> list[Entry]:
-        return list(islice(reversed(row.turns or ()), last))[::-1]
-
-    def push_turn(self, row: _Row, turn: Entry, chars: int) -> None:
-        if row.turns is None:
-            row.turns = deque()
-        row.turns.append(turn)
-
-    def pop_turn(self, row: _Row) -> int:
-        assert row.turns
-        question, answer, _ = row.turns.popleft()
-        return len(question) + len(answer or "")
-
-    def changes(self, row: _Row) -> list[Entry]:
-        return list(row.changes or ())
-
-    def push_changes(self, row: _Row, changes: Sequence[Entry], keep: int) -> None:
-        if row.changes is None or row.changes.maxlen != (keep or None):
-            row.changes = deque(row.changes or (), keep or None)
-        row.changes.extend(changes)
-
-    def clear_logs(self, row: _Row) -> None:
-        row.turns = row.changes = None
+    def _add(self, amounts: Mapping[str, int]) -> dict[str, int]:
+        values = {}
+        for name, amount in amounts.items():
+            value = values[name] = self.counters.get(name, 0) + amount
+            if amount and value:
+                self.counters[name] = value
+            elif amount:
+                del self.counters[name]
+        return values
 
 
 class MemoryBackend(Backend):
-    """Sessions that last as long as this object. Stores that are given the same object share them."""
+    """Sessions that last as long as this object. Stores that are given the same one share them."""
+
+    durable = False
+    blocks = False
+    lease = None
+    location = "memory"
+    system = "memory"
 
     def __init__(self) -> None:
-        super().__init__()
         self._lock = threading.Lock()
-        self._tables: dict[str, _MemoryTable] = {}
-        forks.add(self)
+        self._namespaces: defaultdict[str, _Namespace] = defaultdict(_Namespace)
+        self._living: set[tuple[str, str]] = set()
+        forks.add(self._forget_the_parent, lock=self._lock)
 
-    def _before_fork(self) -> None:
-        self._lock.acquire()
+    def _forget_the_parent(self) -> None:
+        self._living = set()
 
-    def _after_fork_in_parent(self) -> None:
-        self._lock.release()
+    def get(
+        self, namespace: str, key: str, parts: Sequence[str]
+    ) -> tuple[Record | None, Mapping[str, bytes]]:
+        with self._lock:
+            space = self._namespaces[namespace]
+            record = space.records.get(key)
+            if record is None or not parts:
+                return record, {}
+            stored = space.parts[key]
+            return record, {name: stored[name] for name in parts if name in stored}
 
-    def _after_fork_in_child(self) -> None:
-        super()._after_fork_in_child()
-        self._lock.release()
+    def put(self, namespace: str, write: Write) -> Outcome:
+        with self._lock:
+            space = self._namespaces[namespace]
+            old, expected = space.records.get(write.key), write.expected
+            if (old and old.version) != (expected and expected.version):
+                return Outcome(False, old)
+            return space.apply(write, old)
 
-    def _namespace(self, name: str, bounds: Bounds) -> Namespace:
-        return Rules(self._tables.setdefault(name, _MemoryTable(self)), bounds)
+    def scan(
+        self, namespace: str, group: str, order: Order, after: int | None, limit: int
+    ) -> list[Record]:
+        with self._lock:
+            space = self._namespaces[namespace]
+            if (found := space.groups.get(group)) is None:
+                return []
+            if order == "oldest":
+                entries = found.by_sequence.upwards((after or 0) + 1)
+            elif order == "newest":
+                entries = found.by_sequence.downwards(after or _SEQUENCES)
+            else:
+                entries = found.by_time.upwards(_BEFORE_ALL)
+            return [space.by_sequence[entry % _SEQUENCES] for entry in islice(entries, limit)]
 
-    def _disconnect(self) -> None:
-        """There is no connection, and the sessions stay for the next store."""
+    def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
+        with self._lock:
+            if (found := self._namespaces[namespace].groups.get(group)) is None:
+                return 0
+            if times is None:
+                return min(found.by_sequence.count(0, _SEQUENCES), limit)
+            start, stop = times.start * _SEQUENCES, times.stop * _SEQUENCES
+            return min(found.by_time.count(start, stop), limit)
+
+    def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
+        with self._lock:
+            space = self._namespaces[namespace]
+            return [space.records[key] for key in islice(space.keys.upwards(f"{after}\0"), limit)]
+
+    def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:
+        with self._lock:
+            stored = self._namespaces[namespace].counters
+            return {name: stored.get(name, 0) for name in names}
+
+    def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
+        (self._living.add if alive else self._living.discard)((namespace, holder))
+
+    def is_alive(self, namespace: str, holder: str) -> bool:
+        return (namespace, holder) in self._living

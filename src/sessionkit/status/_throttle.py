@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._system._forking import ForkAware, forks
+from .._system._forking import forks
 from ._status import Status, Withdrawal, stamped
 
 log = logging.getLogger("sessionkit")
@@ -27,16 +27,16 @@ class _Slot:
         self.written_at = -math.inf
 
 
-class Throttle(ForkAware):
+class Throttle:
     def __init__(
         self, write: Callable[[Status], None], interval: float, clock: Callable[[], float]
     ) -> None:
         self._write, self._interval, self._clock = write, interval, clock
         self._is_failing = False
-        self._after_fork_in_child()
-        forks.add(self)
+        self._start_afresh()
+        forks.add(self._start_afresh)
 
-    def _after_fork_in_child(self) -> None:
+    def _start_afresh(self) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._writing = threading.Lock()  # Keeps an older value from landing after a newer one.
         self._slots: dict[str, _Slot] = {}

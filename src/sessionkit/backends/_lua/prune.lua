@@ -1,2 +1,0 @@
-begin_writing()
-return { removed, remove_all(expired(request.owner, request.limit), "expired") }

@@ -1,0 +1,7 @@
+from .._memory import MemoryBackend
+
+SCHEMES = ("redis", "rediss", "unix")
+
+
+class SQLiteBackend(MemoryBackend):
+    """PLACEHOLDER: replaced by the real backend."""
