@@ -22,6 +22,8 @@ class Pool(Generic[C]):
     `disconnect` must not raise.
     """
 
+    _idle: list[C]
+
     def __init__(
         self, connect: Callable[[], C], disconnect: Callable[[C], object], size: int
     ) -> None:
@@ -83,7 +85,7 @@ class Pool(Generic[C]):
         return result
 
     def _start_empty(self) -> None:
-        self._idle: list[C] = []
+        self._idle = []
         self._outage = (-math.inf, "")
         # A semaphore, and a much quicker one than threading's.
         self._permits: SimpleQueue[None] = SimpleQueue()
