@@ -1,14 +1,23 @@
 """Help for testing tools and expiry without a server and without sleeping."""
 
+import sys
 from datetime import UTC, datetime
 
 from . import _arguments
 
-__all__ = ["ManualClock"]
+if pytest := sys.modules.get("pytest"):  # Then a failed check of the contract shows its values.
+    pytest.register_assert_rewrite("sessionkit._contract")
+
+from ._contract import BackendContract
+
+__all__ = ["BackendContract", "ManualClock"]
 
 
 class ManualClock:
-    """A `clock=` that moves only when told to. `start` is an aware datetime or seconds since the epoch."""
+    """A `clock=` that moves only when told to.
+
+    `start` is an aware datetime, or seconds since the epoch.
+    """
 
     def __init__(self, start: datetime | float = datetime(2026, 1, 1, tzinfo=UTC)) -> None:
         if isinstance(start, datetime):
