@@ -143,10 +143,11 @@ class Backend(ABC):
 
     @abstractmethod
     def scan(
-        self, namespace: str, group: str, order: Order, after: int | None, limit: int
+        self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
     ) -> list[Record]:
-        """Return the first `limit` records of a group.
+        """Return the first `limit` records of these groups taken together, as of one moment.
 
+        There are at most three groups, and no record is in two of them.
         "oldest" and "newest" order them by sequence, and start past the sequence `after` if it is
         given. "earliest" orders those that have a time by it, ties in any order, with no `after`.
         """

@@ -2,7 +2,7 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 
 from .._system._forking import forks
@@ -19,74 +19,99 @@ class _Group:
         self.by_sequence: SortedSet[int] = SortedSet()
         self.by_time: SortedSet[int] = SortedSet()
 
+    def entries(self, order: Order, after: int | None) -> Iterator[int]:
+        if order == "oldest":
+            return self.by_sequence.upwards((after or 0) + 1)
+        if order == "newest":
+            return self.by_sequence.downwards(after or _SEQUENCES)
+        return self.by_time.upwards(_BEFORE_ALL)
+
+
+class _Index:
+    """All orders of a namespace's records. It can be built again from the records."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.keys: SortedSet[str] = SortedSet()
+        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
+        self.by_sequence: dict[int, Record] = {}
+        for record in records:
+            self.replace(None, record)
+
+    def replace(self, old: Record | None, new: Record | None) -> None:
+        groups = self.groups
+        if old is not None:
+            del self.by_sequence[old.sequence]
+            for name in old.groups:
+                group = groups[name]
+                group.by_sequence.remove(old.sequence)
+                if old.time is not None:
+                    group.by_time.remove(old.time * _SEQUENCES + old.sequence)
+                if not group.by_sequence.chunks:
+                    del groups[name]
+            if new is None:
+                self.keys.remove(old.key)
+        if new is not None:
+            self.by_sequence[new.sequence] = new
+            for name in new.groups:
+                group = groups[name]
+                group.by_sequence.add(new.sequence)
+                if new.time is not None:
+                    group.by_time.add(new.time * _SEQUENCES + new.sequence)
+            if old is None:
+                self.keys.add(new.key)
+
 
 class _Namespace:
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.parts: dict[str, dict[str, bytes]] = {}
         self.counters: dict[str, int] = {}
-        self.keys: SortedSet[str] = SortedSet()
-        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
-        self.by_sequence: dict[int, Record] = {}
+        self.index = _Index()
         self.last_sequence = 0
 
-    def apply(self, write: Write, old: Record | None) -> Outcome:
-        key, new = write.key, write.new
-        parts = self.parts.get(key) or {}
-        read = {name: parts[name] for name in write.read if name in parts} if write.read else {}
-        if old is not None:
-            self._unlist(old)
-        if new is None:
-            if old is not None:
-                del self.records[key], self.parts[key]
-                self.keys.remove(key)
-        else:
-            if not new.sequence:
-                self.last_sequence += 1
-                new = Record(key, new.version, new.head, new.groups, new.time, self.last_sequence)
-            if old is None:
-                self.keys.add(key)
-            self._list(new)
-            if write.drop_all:
-                parts = {}
-            for name in write.drop:
-                parts.pop(name, None)
-            parts.update(write.parts)
-            self.records[key], self.parts[key] = new, parts
-        if old is not None and (new is None or new.groups != old.groups):
-            self._forget_empty(old.groups)
-        return Outcome(True, new, read, self._add(write.counters))
+    def read(self, key: str, names: Sequence[str]) -> dict[str, bytes]:
+        stored = self.parts.get(key, {})
+        return {name: stored[name] for name in names if name in stored}
 
-    def _list(self, record: Record) -> None:
-        self.by_sequence[record.sequence] = record
-        for name in record.groups:
-            group = self.groups[name]
-            group.by_sequence.add(record.sequence)
-            if record.time is not None:
-                group.by_time.add(record.time * _SEQUENCES + record.sequence)
+    def put(self, write: Write) -> Outcome:
+        old, new = self.records.get(write.key), write.new
+        if (old and old.version) != (write.expected and write.expected.version):
+            return Outcome(False, old)
+        if new is not None and not new.sequence:
+            self.last_sequence += 1
+            new = Record(new.key, new.version, new.head, new.groups, new.time, self.last_sequence)
+        read = self.read(write.key, write.read) if write.read else {}
+        counters = {}
+        for name, amount in write.counters.items():
+            counters[name] = self.counters.get(name, 0) + amount
+        try:
+            self._store(write, new, counters)
+            self.index.replace(old, new)
+        except BaseException:  # A KeyboardInterrupt must not leave half a write.
+            self._store(write, new, counters)
+            self.index = _Index(self.records.values())
+            raise
+        return Outcome(True, new, read, counters)
 
-    def _unlist(self, record: Record) -> None:
-        del self.by_sequence[record.sequence]
-        for name in record.groups:
-            group = self.groups[name]
-            group.by_sequence.remove(record.sequence)
-            if record.time is not None:
-                group.by_time.remove(record.time * _SEQUENCES + record.sequence)
-
-    def _forget_empty(self, names: Sequence[str]) -> None:
-        for name in names:
-            if not self.groups[name].by_sequence:
-                del self.groups[name]
-
-    def _add(self, amounts: Mapping[str, int]) -> dict[str, int]:
-        values = {}
-        for name, amount in amounts.items():
-            value = values[name] = self.counters.get(name, 0) + amount
-            if amount and value:
+    def _store(self, write: Write, new: Record | None, counters: dict[str, int]) -> None:
+        """Doing this twice is the same as doing it once."""
+        key = write.key
+        for name, value in counters.items():
+            if value:
                 self.counters[name] = value
-            elif amount:
-                del self.counters[name]
-        return values
+            else:
+                self.counters.pop(name, None)
+        if new is None:
+            self.records.pop(key, None)
+            self.parts.pop(key, None)
+            return
+        self.records[key] = new
+        if write.drop_all or key not in self.parts:
+            self.parts[key] = {}
+        parts = self.parts[key]
+        for name in write.drop:
+            parts.pop(name, None)
+        parts.update(write.parts)
 
 
 class MemoryBackend(Backend):
@@ -112,38 +137,27 @@ class MemoryBackend(Backend):
     ) -> tuple[Record | None, Mapping[str, bytes]]:
         with self._lock:
             space = self._namespaces[namespace]
-            record = space.records.get(key)
-            if record is None or not parts:
-                return record, {}
-            stored = space.parts[key]
-            return record, {name: stored[name] for name in parts if name in stored}
+            return space.records.get(key), space.read(key, parts) if parts else {}
 
     def put(self, namespace: str, write: Write) -> Outcome:
         with self._lock:
-            space = self._namespaces[namespace]
-            old, expected = space.records.get(write.key), write.expected
-            if (old and old.version) != (expected and expected.version):
-                return Outcome(False, old)
-            return space.apply(write, old)
+            return self._namespaces[namespace].put(write)
 
     def scan(
-        self, namespace: str, group: str, order: Order, after: int | None, limit: int
+        self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
     ) -> list[Record]:
         with self._lock:
-            space = self._namespaces[namespace]
-            if (found := space.groups.get(group)) is None:
-                return []
-            if order == "oldest":
-                entries = found.by_sequence.upwards((after or 0) + 1)
-            elif order == "newest":
-                entries = found.by_sequence.downwards(after or _SEQUENCES)
-            else:
-                entries = found.by_time.upwards(_BEFORE_ALL)
-            return [space.by_sequence[entry % _SEQUENCES] for entry in islice(entries, limit)]
+            index = self._namespaces[namespace].index
+            entries: list[int] = []
+            for name in groups:
+                if name in index.groups:
+                    entries += islice(index.groups[name].entries(order, after), limit)
+            entries.sort(reverse=order == "newest")
+            return [index.by_sequence[entry % _SEQUENCES] for entry in entries[:limit]]
 
     def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
         with self._lock:
-            if (found := self._namespaces[namespace].groups.get(group)) is None:
+            if (found := self._namespaces[namespace].index.groups.get(group)) is None:
                 return 0
             if times is None:
                 return min(found.by_sequence.count(0, _SEQUENCES), limit)
@@ -153,7 +167,8 @@ class MemoryBackend(Backend):
     def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
         with self._lock:
             space = self._namespaces[namespace]
-            return [space.records[key] for key in islice(space.keys.upwards(f"{after}\0"), limit)]
+            keys = space.index.keys.upwards(f"{after}\0")
+            return [space.records[key] for key in islice(keys, limit)]
 
     def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:
         with self._lock:

@@ -14,14 +14,11 @@ class SortedSet(Generic[T]):
     """Values in short sorted lists. Adding at the end, as each write does, is one `append`."""
 
     def __init__(self) -> None:
-        self._chunks: list[list[T]] = []
+        self.chunks: list[list[T]] = []
         self._lasts: list[T] = []  # The highest value of each chunk.
 
-    def __bool__(self) -> bool:
-        return bool(self._chunks)
-
     def add(self, value: T) -> None:
-        chunks, lasts = self._chunks, self._lasts
+        chunks, lasts = self.chunks, self._lasts
         if not lasts:
             chunks.append([value])
             lasts.append(value)
@@ -40,31 +37,31 @@ class SortedSet(Generic[T]):
 
     def remove(self, value: T) -> None:
         place = bisect_left(self._lasts, value)
-        chunk = self._chunks[place]
+        chunk = self.chunks[place]
         del chunk[bisect_left(chunk, value)]
         if chunk:
             self._lasts[place] = chunk[-1]
         else:
-            del self._chunks[place], self._lasts[place]
+            del self.chunks[place], self._lasts[place]
 
     def upwards(self, start: T) -> Iterator[T]:
         """The values from `start` on."""
         first = bisect_left(self._lasts, start)
-        for place in range(first, len(self._chunks)):
-            chunk = self._chunks[place]
+        for place in range(first, len(self.chunks)):
+            chunk = self.chunks[place]
             yield from islice(chunk, bisect_left(chunk, start), None)
 
     def downwards(self, stop: T) -> Iterator[T]:
         """The values below `stop`, highest first."""
-        last = min(bisect_left(self._lasts, stop), len(self._chunks) - 1)
+        last = min(bisect_left(self._lasts, stop), len(self.chunks) - 1)
         for place in range(last, -1, -1):
-            chunk = self._chunks[place]
+            chunk = self.chunks[place]
             yield from reversed(chunk[: bisect_left(chunk, stop)])
 
     def count(self, start: T, stop: T) -> int:
         """How many values are at least `start` and below `stop`."""
         first, last = bisect_left(self._lasts, start), bisect_left(self._lasts, stop)
-        chunks = self._chunks[first : last + 1]
+        chunks = self.chunks[first : last + 1]
         if not chunks or stop <= start:
             return 0
         below = bisect_left(chunks[0], start)
