@@ -1,4 +1,4 @@
-"""Proof that a process is alive: a file that it keeps locked, which the system unlocks when it dies."""
+"""Proof that a process is alive: a file that it keeps locked, until the system sees it die."""
 
 import os
 import weakref
@@ -28,6 +28,15 @@ class Presence:
         lock = _lock(path)
         lock.acquire(blocking=False)
         self.leave = weakref.finalize(self, _leave, lock, os.getpid())
+        self._file = str(path)
+        self._inode = os.stat(path).st_ino
+
+    def is_intact(self) -> bool:
+        """Whether others can still see it, which they cannot once somebody has removed its file."""
+        try:
+            return os.stat(self._file).st_ino == self._inode
+        except FileNotFoundError:
+            return False
 
 
 class Roster:
@@ -51,10 +60,12 @@ class Roster:
         path = self.directory / f"{name}.lock"
         if not path.exists():
             return False
+        lock = _lock(path)
         try:
-            Presence(path).leave()
+            lock.acquire(blocking=False)
         except Timeout:
             return True
+        _leave(lock, os.getpid())
         return False
 
     def tidy(self) -> None:

@@ -1,7 +1,3 @@
-from .._memory import MemoryBackend
+from ._backend import SQLiteBackend
 
-SCHEMES = ("redis", "rediss", "unix")
-
-
-class SQLiteBackend(MemoryBackend):
-    """PLACEHOLDER: replaced by the real backend."""
+__all__ = ["SQLiteBackend"]

@@ -1,0 +1,192 @@
+"""A backend's connection to its file: transactions, and keeping the write-ahead log (WAL) short.
+
+SQLite's own checkpoints are switched off. They run beside other processes' writes, which can keep
+the WAL from ever starting over, and in versions before 3.51.3 can lose a commit (the "WAL-reset
+bug"). Here a second connection makes the checkpoint while the first holds the write lock.
+"""
+
+import os
+import shutil
+import sqlite3
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import TypeVar
+
+from ..._errors import BackendError
+from ..._system._forking import ForkWatch
+from .._interface import Full
+from ._file import busy, pragma, translate, use_wal
+
+A = TypeVar("A")
+T = TypeVar("T")
+
+_LONGEST_WAL = 8 * 2**20
+_SCRUB_PATIENCE = 5
+
+# A transaction may use filelock, so transactions must end before filelock prepares for a fork.
+# That takes a watch made after filelock's import.
+_forks = ForkWatch()
+
+
+class Connection:
+    """Runs one transaction at a time. It connects on first use, and again after a fork."""
+
+    def __init__(self, path: Path, *, fsync: bool) -> None:
+        self._path = path
+        self._file = str(path)
+        self._wal = f"{path}-wal"
+        self._fsync = fsync
+        self._is_open = False
+        self._cursor: sqlite3.Cursor | None = None
+        self._inodes: dict[str, int] = {}
+        self._wal_limit = 0
+        self._lock = threading.Lock()
+        # SQLite corrupts a database whose connection crosses a fork.
+        _forks.add(self._disconnect, before=self._disconnect, lock=self._lock)
+
+    def open(self) -> None:
+        self._is_open = True
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_open = False
+            self._disconnect()
+
+    def read(self, work: Callable[..., T], *arguments: object) -> T:
+        """Call `work(cursor, *arguments)` on the database as of one moment."""
+        with self._lock:
+            try:
+                cursor = self._cursor or self._connect()
+                try:
+                    cursor.execute("BEGIN")
+                    return work(cursor, *arguments)
+                finally:
+                    if cursor.connection.in_transaction:
+                        cursor.execute("ROLLBACK")
+            except (sqlite3.Error, OSError) as error:
+                raise translate(self._path, error) from error
+
+    def write(self, work: Callable[[sqlite3.Cursor, A], T], argument: A, flush: bool) -> T:
+        """Call `work(cursor, argument)`, and commit all that it did or nothing."""
+        with self._lock:
+            try:
+                return self._commit(work, argument, flush)
+            except Full:
+                # The WAL may be what took the room. After a checkpoint it is written over.
+                self._checkpoint()
+                return self._commit(work, argument, flush)
+
+    def scrub(self) -> None:
+        """Rebuild the file from what it holds now, and empty the WAL.
+
+        Nothing less will do: even with `secure_delete`, SQLite leaves copies of the rows that it
+        has moved from one page to another.
+        """
+        with self._lock:
+            try:
+                with closing(self._new_connection(timeout=_SCRUB_PATIENCE)) as connection:
+                    connection.execute("VACUUM")
+                    deadline = time.monotonic() + _SCRUB_PATIENCE
+                    # This does not wait by itself for a checkpoint of another process.
+                    while pragma(connection, "wal_checkpoint(TRUNCATE)"):
+                        if time.monotonic() > deadline:
+                            raise busy(self._path)
+                        time.sleep(0.01)
+            except (sqlite3.Error, OSError) as error:
+                raise translate(self._path, error) from error
+
+    def _commit(self, work: Callable[[sqlite3.Cursor, A], T], argument: A, flush: bool) -> T:
+        try:
+            cursor = self._cursor or self._connect()
+            if flush:
+                self._size_in_place(self._file)
+            if self._size_in_place(self._wal) > self._wal_limit:
+                self._checkpoint()
+            if self._fsync:
+                cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            try:
+                cursor.execute("BEGIN IMMEDIATE")
+                result = work(cursor, argument)
+                cursor.execute("COMMIT")
+            finally:
+                if cursor.connection.in_transaction:
+                    cursor.execute("ROLLBACK")
+        except (sqlite3.Error, OSError) as error:
+            raise translate(self._path, error) from error
+        return result
+
+    def _size_in_place(self, file: str) -> int:
+        """SQLite would go on committing to a file that has been removed."""
+        try:
+            found = os.stat(file)
+        except FileNotFoundError:
+            found = None
+        if found is None or found.st_ino != self._inodes[file]:
+            raise BackendError(
+                f"{file} was removed or replaced while it was in use, so nothing more can be "
+                "stored in it. Restart the server."
+            )
+        return found.st_size
+
+    def _checkpoint(self) -> None:
+        """Copy the WAL into the file. If that fails, the next write tries again."""
+        with suppress(sqlite3.Error, OSError):
+            cursor = self._cursor or self._connect()
+            self._limit_wal(cursor)
+            try:
+                cursor.execute("BEGIN IMMEDIATE")
+                with closing(self._new_connection()) as second:
+                    pragma(second, "wal_checkpoint(PASSIVE)")
+            finally:
+                cursor.connection.rollback()
+
+    def _limit_wal(self, cursor: sqlite3.Cursor) -> None:
+        """A checkpoint needs room too, so the WAL gets only a share of a nearly full disk."""
+        room = shutil.disk_usage(self._path.parent).free + os.path.getsize(self._wal)
+        self._wal_limit = min(_LONGEST_WAL, room // 4)
+        # A WAL that starts over is cut to this size, so only one that is full is any longer.
+        pragma(cursor.connection, f"journal_size_limit = {self._wal_limit}")
+
+    def _new_connection(self, timeout: float = 0) -> sqlite3.Connection:
+        """By default it does not wait for a lock: the store does, where it can be cancelled."""
+        if not self._is_open:
+            raise BackendError(
+                f"The connection to {self._path} is closed. Create a new SessionStore."
+            )
+        connection = sqlite3.connect(
+            f"{self._path.as_uri()}?mode=rw",
+            uri=True,
+            timeout=timeout,
+            isolation_level=None,
+            check_same_thread=False,
+        )
+        try:
+            use_wal(self._path, connection)
+            connection.execute("PRAGMA synchronous = NORMAL")
+            connection.execute(f"PRAGMA fullfsync = {self._fsync}")
+            connection.execute("PRAGMA wal_autocheckpoint = 0")
+            # Some builds would otherwise write every page that is freed to the WAL.
+            connection.execute("PRAGMA secure_delete = FAST")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _connect(self) -> sqlite3.Cursor:
+        cursor = self._new_connection().cursor()
+        try:
+            self._limit_wal(cursor)
+            self._inodes = {file: os.stat(file).st_ino for file in (self._file, self._wal)}
+        except BaseException:
+            cursor.connection.close()
+            raise
+        self._cursor = cursor
+        return cursor
+
+    def _disconnect(self) -> None:
+        cursor, self._cursor = self._cursor, None
+        if cursor is not None:
+            cursor.connection.close()

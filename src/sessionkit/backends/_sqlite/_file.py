@@ -1,0 +1,101 @@
+"""Creating a database file, refusing one that is not ours, and naming what SQLite reports."""
+
+import os
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from ..._errors import BackendError
+from ..._system._files import remove_file, write_atomically
+from ..._system._presence import Roster
+from .._interface import FORMAT, Busy, Full, newer_format
+
+_APPLICATION_ID = int.from_bytes(b"SKit")
+_PAGE_SIZE = 1024  # Small, because a write changes a few bytes on each of several pages.
+# A larger file is not checked when it is opened. The call that meets its damage reports it.
+_LARGEST_CHECKED = 2**20
+
+
+def translate(path: Path, error: BaseException) -> BackendError:
+    full_code = getattr(error, "sqlite_errorcode", 0)
+    code = full_code & 0xFF
+    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
+        return busy(path)
+    if code == sqlite3.SQLITE_NOTADB:
+        return _refusal(path, "is not a SQLite database")
+    if code == sqlite3.SQLITE_CORRUPT:
+        return _refusal(path, "is damaged")
+    # SQLite reports a quota, or a limit on the size of files, as a failed write.
+    is_full = full_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
+    return (Full if is_full else BackendError)(
+        f"Cannot use {path}: {error}. Check the path, its permissions and the free disk space."
+    )
+
+
+def busy(path: Path) -> Busy:
+    return Busy(
+        f"Another process keeps {path} busy. Nothing was changed. Try again when it has finished."
+    )
+
+
+def _refusal(path: Path, problem: str) -> BackendError:
+    return BackendError(
+        f"{path} {problem}. It was left as it is. Restore it from a backup, or choose another path."
+    )
+
+
+def pragma(connection: sqlite3.Connection, text: str) -> Any:
+    return connection.execute(f"PRAGMA {text}").fetchone()[0]
+
+
+def use_wal(path: Path, connection: sqlite3.Connection) -> None:
+    if pragma(connection, "journal_mode = WAL") != "wal":
+        raise BackendError(
+            f"The file system of {path} refuses SQLite's WAL mode. "
+            "Use a local disk, or Redis or PostgreSQL."
+        )
+
+
+def create_tables(cursor: sqlite3.Cursor) -> None:
+    # `executescript` would commit the transaction that this is part of.
+    for statement in Path(__file__).with_name("_schema.sql").read_text("utf-8").split(";"):
+        cursor.execute(statement)
+
+
+def prepare(path: Path, roster: Roster) -> None:
+    """Create the database if it is missing or empty, and make sure that it is one of ours."""
+    if _is_missing(path):
+        with roster.guard():
+            if _is_missing(path):
+                _create(path, roster.directory / "new.db")
+    # Read-only, because closing any other connection would merge a stranger's WAL into their file.
+    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=10)) as connection:
+        if pragma(connection, "application_id") != _APPLICATION_ID:
+            raise _refusal(path, "is another program's database")
+        # A file that began in format 1 stays marked so, for the sake of its other namespaces.
+        if (found := pragma(connection, "user_version")) not in (1, FORMAT):
+            raise newer_format(str(path), found)
+        size = pragma(connection, "page_count") * pragma(connection, "page_size")
+        if size <= _LARGEST_CHECKED and pragma(connection, "quick_check(1)") != "ok":
+            raise _refusal(path, "is damaged")
+
+
+def _is_missing(path: Path) -> bool:
+    return not path.exists() or (path.is_file() and path.stat().st_size == 0)
+
+
+def _create(path: Path, draft: Path) -> None:
+    """Build the file aside and move it in, so that nobody meets half a schema or no WAL mode."""
+    for leftover in (f"{draft}-wal", f"{draft}-journal", f"{path}-wal", f"{path}-shm"):
+        remove_file(leftover)
+    write_atomically(draft, b"")  # SQLite gives its side files the mode of this one.
+    with closing(sqlite3.connect(draft, isolation_level=None)) as connection:
+        connection.execute(f"PRAGMA page_size = {_PAGE_SIZE}")
+        connection.execute("BEGIN")
+        connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+        connection.execute(f"PRAGMA user_version = {FORMAT}")
+        create_tables(connection.cursor())
+        connection.execute("COMMIT")
+        use_wal(path, connection)
+    os.replace(draft, path)

@@ -1,0 +1,48 @@
+-- Format 2. These tables are also added to a file of format 1, beside the ones that it has.
+
+-- The format of each namespace, in the table where format 1 has it. The name is UTF-8.
+CREATE TABLE IF NOT EXISTS namespaces (
+    name BLOB PRIMARY KEY,
+    format INTEGER NOT NULL,
+    origin TEXT,  -- These two are format 1's, which demands a value for them.
+    bounds TEXT
+) WITHOUT ROWID;
+
+-- A namespace under its percent-encoded name, with the last sequence number that it gave out.
+CREATE TABLE spaces (
+    id INTEGER PRIMARY KEY,
+    name TEXT NOT NULL UNIQUE,
+    sequence INTEGER NOT NULL DEFAULT 0
+);
+
+CREATE TABLE records (
+    id INTEGER PRIMARY KEY,
+    space INTEGER NOT NULL,
+    key TEXT NOT NULL CHECK (typeof(key) = 'text'),
+    version TEXT NOT NULL,
+    group1 TEXT,
+    group2 TEXT,
+    time INTEGER,
+    sequence INTEGER NOT NULL,
+    head BLOB NOT NULL,
+    UNIQUE (space, key)
+);
+CREATE INDEX group1_by_sequence ON records (space, group1, sequence DESC) WHERE group1 NOT NULL;
+CREATE INDEX group2_by_sequence ON records (space, group2, sequence DESC) WHERE group2 NOT NULL;
+CREATE INDEX group1_by_time ON records (space, group1, time) WHERE group1 NOT NULL AND time NOT NULL;
+CREATE INDEX group2_by_time ON records (space, group2, time) WHERE group2 NOT NULL AND time NOT NULL;
+
+-- This has a rowid, or else looking for one part would read the whole of the large ones beside it.
+CREATE TABLE parts (
+    record INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    content BLOB NOT NULL,
+    UNIQUE (record, name)
+);
+
+CREATE TABLE counters (
+    space INTEGER NOT NULL,
+    name TEXT NOT NULL,
+    value INTEGER NOT NULL,
+    PRIMARY KEY (space, name)
+) WITHOUT ROWID;

@@ -1,0 +1,217 @@
+"""A backend's calls in SQL, each inside a transaction. `_schema.sql` has the tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
+from sqlite3 import Cursor, OperationalError
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from .._interface import FORMAT, Order, Outcome, Record, Write, newer_format
+from ._file import create_tables
+
+# The casts keep one damaged row from failing every call that passes over it.
+_COLUMNS = """
+    CAST(key AS BLOB), CAST(version AS BLOB), CAST(head AS BLOB),
+    CAST(group1 AS BLOB), CAST(group2 AS BLOB), time, sequence"""
+_LOOK_UP = """
+    SELECT format, spaces.id, spaces.sequence, records.id, CAST(version AS BLOB)
+    FROM namespaces
+    LEFT JOIN spaces ON spaces.name = ?2
+    LEFT JOIN records ON space = spaces.id AND key = ?3
+    WHERE namespaces.name = ?1"""
+_INSERT = """
+    INSERT INTO records (version, head, group1, group2, time, sequence, space, key)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
+_UPDATE = """
+    UPDATE records SET version = ?, head = ?, group1 = ?, group2 = ?, time = ?, sequence = ?
+    WHERE id = ?"""
+_STORE_PART = """
+    INSERT INTO parts VALUES (?, ?, ?)
+    ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
+_SCANS = {
+    "oldest": ("sequence > ?3", "sequence"),
+    "newest": ("sequence < ?3", "sequence DESC"),
+    "earliest": ("time > ?3", "time"),
+}
+_FAR = 2**62
+_NAMES_IN_A_QUERY = 500
+
+unquoted = lru_cache(maxsize=256)(unquote_to_bytes)
+
+
+def _in_group(columns: str, condition: str) -> str:
+    """A query for the records of space ?1 that have ?2 as either of their groups."""
+    return " UNION ALL ".join(
+        f"SELECT {columns} FROM records WHERE space = ?1 AND {group} = ?2 AND {condition}"
+        for group in ("group1", "group2")
+    )
+
+
+def _text(stored: bytes) -> str:
+    return stored.decode("latin-1")
+
+
+def _records(rows: Cursor) -> Iterator[Record]:
+    for key, version, head, group1, group2, time, sequence in rows.fetchall():
+        groups = tuple(_text(group) for group in (group1, group2) if group is not None)
+        time = time if isinstance(time, int | None) else 0
+        sequence = sequence if isinstance(sequence, int) else 0
+        yield Record(_text(key), _text(version), head, groups, time, sequence)
+
+
+def _record(cursor: Cursor, row: int | None) -> Record | None:
+    rows = cursor.execute(f"SELECT {_COLUMNS} FROM records WHERE id = ?", (row,))
+    return next(_records(rows), None)
+
+
+def _parts(cursor: Cursor, row: int, names: Sequence[str]) -> dict[str, bytes]:
+    found: dict[str, bytes] = {}
+    for start in range(0, len(names), _NAMES_IN_A_QUERY):
+        some = names[start : start + _NAMES_IN_A_QUERY]
+        query = "SELECT name, CAST(content AS BLOB) FROM parts WHERE record = ? AND name IN "
+        found.update(cursor.execute(f"{query} (?{',?' * (len(some) - 1)})", (row, *some)))
+    return found
+
+
+def _counter(cursor: Cursor, space: int | None, name: str) -> int:
+    query = "SELECT value | 0 FROM counters WHERE space = ? AND name = ?"
+    found = cursor.execute(query, (space, name)).fetchone()
+    return found[0] if found else 0
+
+
+def _add(cursor: Cursor, space: int, amounts: Mapping[str, int]) -> dict[str, int]:
+    values = {}
+    for name, amount in amounts.items():
+        value = _counter(cursor, space, name) + amount
+        values[name] = value
+        if amount and value:
+            cursor.execute("REPLACE INTO counters VALUES (?, ?, ?)", (space, name, value))
+        elif amount:
+            cursor.execute("DELETE FROM counters WHERE space = ? AND name = ?", (space, name))
+    return values
+
+
+def has_table(cursor: Cursor, name: str) -> bool:
+    query = "SELECT 1 FROM sqlite_master WHERE name = ?"
+    return cursor.execute(query, (name,)).fetchone() is not None
+
+
+class Tables:
+    """Each method is the backend's method of that name, with a cursor before its arguments."""
+
+    def __init__(self, location: str) -> None:
+        self._location = location
+
+    def _look_up(self, cursor: Cursor, namespace: str, key: str | None = None) -> Any:
+        """Return the namespace's format, id and last sequence, and the key's row and version.
+
+        Each is `None` if there is none.
+        """
+        name = unquoted(namespace)
+        try:
+            found = cursor.execute(_LOOK_UP, (name, namespace, key)).fetchone()
+        except OperationalError:
+            if has_table(cursor, "spaces"):
+                raise
+            # This is a file of format 1, which gets the new tables with its first write.
+            query = "SELECT format, NULL, NULL, NULL, NULL FROM namespaces WHERE name = ?"
+            found = cursor.execute(query, (name,)).fetchone()
+        if found is None:
+            return None, None, None, None, None
+        if found[0] not in (FORMAT, 1):
+            raise newer_format(self._location, found[0])
+        return found
+
+    def _space(self, cursor: Cursor, namespace: str) -> int | None:
+        space: int | None = self._look_up(cursor, namespace)[1]
+        return space
+
+    def _mark(self, cursor: Cursor, namespace: str) -> None:
+        if not has_table(cursor, "spaces"):
+            create_tables(cursor)
+        marker = (FORMAT, unquoted(namespace))
+        cursor.execute(
+            "INSERT INTO namespaces (format, name, origin, bounds) VALUES (?, ?, '', '') "
+            "ON CONFLICT (name) DO UPDATE SET format = excluded.format",
+            marker,
+        )
+        cursor.execute("INSERT OR IGNORE INTO spaces (name) VALUES (?)", (namespace,))
+
+    def get(
+        self, cursor: Cursor, namespace: str, key: str, parts: Sequence[str]
+    ) -> tuple[Record | None, Mapping[str, bytes]]:
+        row = self._look_up(cursor, namespace, key)[3]
+        if row is None:
+            return None, {}
+        return _record(cursor, row), _parts(cursor, row, parts)
+
+    def put(self, cursor: Cursor, namespace: str, write: Write) -> Outcome:
+        key, expected, new = write.key, write.expected, write.new
+        marked, space, last_sequence, row, version = self._look_up(cursor, namespace, key)
+        if marked != FORMAT or space is None:
+            self._mark(cursor, namespace)
+            marked, space, last_sequence, row, version = self._look_up(cursor, namespace, key)
+        if version != (expected and expected.version.encode("latin-1")):
+            return Outcome(False, _record(cursor, row))
+
+        read = _parts(cursor, row, write.read) if write.read else {}
+        if new is None or write.drop_all:
+            cursor.execute("DELETE FROM parts WHERE record = ?", (row,))
+        if new is None:
+            cursor.execute("DELETE FROM records WHERE id = ?", (row,))
+            return Outcome(True, None, read, _add(cursor, space, write.counters))
+
+        if not new.sequence:
+            new = Record(key, new.version, new.head, new.groups, new.time, last_sequence + 1)
+        if new.sequence > last_sequence:
+            cursor.execute("UPDATE spaces SET sequence = ? WHERE id = ?", (new.sequence, space))
+        group1, group2 = (*new.groups, None, None)[:2]
+        values = (new.version, new.head, group1, group2, new.time, new.sequence)
+        if row is None:
+            row = cursor.execute(_INSERT, (*values, space, key)).lastrowid
+        else:
+            cursor.execute(_UPDATE, (*values, row))
+        for name in write.drop:
+            cursor.execute("DELETE FROM parts WHERE record = ? AND name = ?", (row, name))
+        for name, content in write.parts.items():
+            cursor.execute(_STORE_PART, (row, name, content))
+        return Outcome(True, new, read, _add(cursor, space, write.counters))
+
+    def scan(
+        self,
+        cursor: Cursor,
+        namespace: str,
+        group: str,
+        order: Order,
+        after: int | None,
+        limit: int,
+    ) -> list[Record]:
+        if (space := self._space(cursor, namespace)) is None:
+            return []
+        if after is None:
+            after = _FAR if order == "newest" else -_FAR
+        condition, ordering = _SCANS[order]
+        query = f"{_in_group(_COLUMNS, condition)} ORDER BY {ordering} LIMIT ?4"
+        return list(_records(cursor.execute(query, (space, group, after, limit))))
+
+    def count(
+        self, cursor: Cursor, namespace: str, group: str, times: range | None, limit: int
+    ) -> int:
+        if (space := self._space(cursor, namespace)) is None:
+            return 0
+        column, bounds = ("sequence", range(-_FAR, _FAR)) if times is None else ("time", times)
+        members = _in_group("1", f"{column} >= ?3 AND {column} < ?4")
+        parameters = (space, group, bounds.start, bounds.stop, limit)
+        cursor.execute(f"SELECT count(*) FROM ({members} LIMIT ?5)", parameters)
+        return int(cursor.fetchone()[0])
+
+    def walk(self, cursor: Cursor, namespace: str, after: str, limit: int) -> list[Record]:
+        if (space := self._space(cursor, namespace)) is None:
+            return []
+        query = f"SELECT {_COLUMNS} FROM records WHERE space = ? AND key > ? ORDER BY key LIMIT ?"
+        return list(_records(cursor.execute(query, (space, after, limit))))
+
+    def counters(self, cursor: Cursor, namespace: str, names: Sequence[str]) -> dict[str, int]:
+        if (space := self._space(cursor, namespace)) is None:
+            return dict.fromkeys(names, 0)
+        return {name: _counter(cursor, space, name) for name in names}
