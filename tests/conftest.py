@@ -7,7 +7,7 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import redis_servers
+from support import postgres_servers, redis_servers
 from support.modes import Awaited
 from support.places import MemoryPlace, RedisPlace, SQLitePlace
 from support.processes import Children
@@ -66,6 +66,27 @@ def redis_server(needs_redis, tmp_path_factory):
 def redis_cluster(needs_redis, tmp_path_factory):
     with ExitStack() as stack:
         yield redis_servers.start_cluster(tmp_path_factory.mktemp("cluster"), stack)
+
+
+@pytest.fixture(scope="session")
+def needs_postgres():
+    pytest.importorskip("psycopg")
+    if postgres_servers.PROGRAMS is None:
+        pytest.skip(postgres_servers.MISSING)
+
+
+@pytest.fixture(scope="session")
+def postgres_server(needs_postgres):
+    with postgres_servers.PostgresServer() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def pgbouncer(postgres_server):
+    if postgres_servers.PGBOUNCER is None:
+        pytest.skip(postgres_servers.PGBOUNCER_MISSING)
+    with postgres_servers.PgBouncer(postgres_server) as bouncer:
+        yield bouncer
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "cluster"])

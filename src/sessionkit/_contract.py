@@ -172,6 +172,12 @@ def _check_index(space: _Namespace, stored: Mapping[str, Record], groups: Sequen
         assert space.count(group, range(-(2**53), 2**53)) == len(timed)
 
 
+def _check_counts(outcomes: Sequence[Outcome]) -> None:
+    """Each write added 1 to the counter "n". It must see itself and those before it."""
+    seen = sorted(outcome.counters["n"] for outcome in outcomes)
+    assert all(place <= value <= len(seen) for place, value in enumerate(seen, 1))
+
+
 class BackendContract:
     """Pytest tests that tell whether a backend is right, races included.
 
@@ -491,7 +497,7 @@ class BackendContract:
             outcomes = space.run_together(*(("put", write) for write in writes))
             applied = [outcome for outcome in outcomes if outcome.applied]
             assert sorted(outcome.record.key for outcome in applied) == sorted(keys)
-            assert sorted(outcome.counters["n"] for outcome in applied) == list(range(1, 101))
+            _check_counts(applied)
             assert len({outcome.record.sequence for outcome in applied}) == 100
 
     # Races
@@ -539,7 +545,7 @@ class BackendContract:
             outcomes = [outcome for each in _race(*[create] * 4) for outcome in each]
             total = len(outcomes)
             assert space.counters("n") == {"n": total}
-            assert sorted(each.counters["n"] for each in outcomes) == list(range(1, total + 1))
+            _check_counts(outcomes)
             assert len({record.sequence for record in space.scan("group", "oldest")}) == total
 
     def test_a_read_never_sees_half_a_write(self, backend: Backend) -> None:

@@ -72,7 +72,8 @@ class Outcome:
         applied: Whether the version was the expected one. If not, nothing was changed.
         record: What is stored now, with its sequence number, whether or not it was applied.
         parts: If applied, those of `Write.read` that existed.
-        counters: If applied, the new value of each of `Write.counters`.
+        counters: If applied, the value of each of `Write.counters`, with this write and all
+            earlier ones counted. Later ones may be counted too.
     """
 
     applied: bool

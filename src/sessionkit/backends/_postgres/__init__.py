@@ -1,7 +1,3 @@
-from .._memory import MemoryBackend
+from ._backend import PostgresBackend
 
-SCHEMES = ("redis", "rediss", "unix")
-
-
-class PostgresBackend(MemoryBackend):
-    """PLACEHOLDER: replaced by the real backend."""
+__all__ = ["PostgresBackend"]
