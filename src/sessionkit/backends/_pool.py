@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from itertools import islice
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
@@ -41,14 +42,17 @@ class Pool(Generic[C]):
         """
         asked_at = time.monotonic()
         permits = self._permits
-        permits.get()
+        taken: list[bool] = []
         try:
+            # One call takes a permit and notes it, so no KeyboardInterrupt can fall in between.
+            taken.extend(islice(iter(permits.get, None), 1))
             failed_at, message = self._outage
             if failed_at > asked_at:
                 raise Unavailable(message)
             return self._lend(work, arguments)
         finally:
-            permits.put(None)
+            if taken:
+                permits.put(True)
 
     def fail_waiters(self, error: Unavailable) -> None:
         """Make the callers that are waiting now fail too, instead of timing out one by one.
@@ -88,9 +92,9 @@ class Pool(Generic[C]):
         self._idle = []
         self._outage = (-math.inf, "")
         # A semaphore, and a much quicker one than threading's.
-        self._permits: SimpleQueue[None] = SimpleQueue()
+        self._permits: SimpleQueue[bool] = SimpleQueue()
         for _ in range(self._size):
-            self._permits.put(None)
+            self._permits.put(True)
 
     def _leave_to_parent(self) -> None:
         _inherited.extend(self._idle)

@@ -2,31 +2,42 @@
 
 import os
 
+from ._addresses import Url, kind_of, sqlite_path, url_text, why_no_url
 from ._interface import Backend
 from ._memory import MemoryBackend
-from ._redis import SCHEMES, RedisBackend
+from ._postgres import PostgresBackend
+from ._redis import RedisBackend
 from ._sqlite import SQLiteBackend
 
-BackendSpec = Backend | str | os.PathLike[str] | None
+BackendSpec = Backend | str | os.PathLike[str] | Url | None
 
 
 def open_backend(spec: BackendSpec) -> Backend:
     if isinstance(spec, Backend):
         return spec
-    if spec is None or spec == "memory://":
+    if spec is None:
         return MemoryBackend()
     if isinstance(spec, os.PathLike):
         return SQLiteBackend(spec)
-    if not isinstance(spec, str):
+    try:
+        text = url_text("backend", spec)
+    except TypeError:
+        hint = " Use RedisBackend.from_client for a client." if hasattr(spec, "evalsha") else ""
         raise TypeError(
-            f"backend must be a URL, a Path or an object from sessionkit.backends, not {type(spec).__name__}."
-        )
-    if spec.startswith("sqlite:///"):
-        return SQLiteBackend(spec.removeprefix("sqlite:///"))
-    if spec.partition("://")[0] in SCHEMES:
-        return RedisBackend(spec)
-    # The text is not quoted: a mistyped URL may hold a password.
+            "backend must be a URL, a Path or an object from sessionkit.backends, "
+            f"not {type(spec).__name__}.{hint}"
+        ) from None
+    match kind_of(text):
+        case "memory" if text.lower() == "memory://":
+            return MemoryBackend()
+        case "sqlite":
+            as_before = spec.removeprefix("sqlite:///") if isinstance(spec, str) else None
+            return SQLiteBackend(sqlite_path(spec, as_before=as_before))
+        case "redis":
+            return RedisBackend(text)
+        case "postgres":
+            return PostgresBackend(text)
     raise ValueError(
-        "backend must be memory://, sqlite:///relative.db, sqlite:////absolute.db, redis://host, rediss://host "
-        "or unix:///path."
+        "backend must be memory://, sqlite:///relative.db, sqlite:////absolute.db, redis://host, "
+        f"rediss://host, unix:///path or postgresql://host/database.{why_no_url(text)}"
     )

@@ -1,0 +1,2 @@
+local index, from, to = KEYS[6], ARGV[1], ARGV[2]
+return call("ZCOUNT", index, from, to)

@@ -1,0 +1,2 @@
+local lease = KEYS[6]
+return call("EXISTS", lease)
