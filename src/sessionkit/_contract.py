@@ -71,7 +71,12 @@ class _Namespace:
     def scan(
         self, group: str, order: str, after: int | None = None, limit: int = _MANY
     ) -> list[Record]:
-        return _patiently(self.backend.scan, self.name, group, order, after, limit)
+        return self.scan_all([group], order, after, limit)
+
+    def scan_all(
+        self, groups: Sequence[str], order: str, after: int | None = None, limit: int = _MANY
+    ) -> list[Record]:
+        return _patiently(self.backend.scan, self.name, groups, order, after, limit)
 
     def count(self, group: str, times: range | None = None, limit: int = _MANY) -> int:
         return _patiently(self.backend.count, self.name, group, times, limit)
@@ -398,6 +403,21 @@ class BackendContract:
             assert space.scan("group", "oldest", stored[-1].sequence) == []
             assert space.scan("group", "newest", stored[0].sequence) == []
 
+    def test_a_scan_merges_several_groups(self, backend: Backend) -> None:
+        memberships = [("x",), ("y", "other"), ("other", "z"), ("z",), ("other", "x"), ("y",)]
+        groups = ["z", "x", "y"]
+        with _opened(backend) as space:
+            space.store(_record("outside", b"", ("other",), -100))
+            stored = [
+                space.store(_record(f"k{number}", b"", each, -number))
+                for number, each in enumerate(memberships)
+            ]
+            assert space.scan_all(groups, "oldest") == stored
+            assert space.scan_all(groups, "oldest", stored[0].sequence, 3) == stored[1:4]
+            assert space.scan_all(groups, "newest", stored[5].sequence, 3) == stored[4:1:-1]
+            assert space.scan_all(groups, "earliest", None, 4) == stored[5:1:-1]
+            assert space.scan_all(["missing", "y"], "newest") == [stored[5], stored[1]]
+
     def test_counts_are_exact_to_the_microsecond(self, backend: Backend) -> None:
         now = 1_767_225_600_000_001
         with _opened(backend) as space:
@@ -475,7 +495,7 @@ class BackendContract:
                 ("put", Write("young", None, _record("young"), {"part": b"young"})),
                 ("put", Write("old", None, _record("old"))),
                 ("get", "old", ["part"]),
-                ("scan", "group", "oldest", None, 5),
+                ("scan", ["group"], "oldest", None, 5),
                 ("count", "group", range(2), 5),
                 ("walk", "", 1),
                 ("counters", ["n"]),
@@ -568,12 +588,12 @@ class BackendContract:
         with _opened(backend) as space:
 
             def write(number: int) -> None:
-                new = _record("key", b"", ("group",), number)
+                new = _record("key", b"", ("group", "odd" if number % 2 else "even"), number)
                 space.store(new, counters={"up": 1, "down": -1})
 
             def look() -> None:
                 assert sum(space.counters("up", "down").values()) == 0
-                assert len(space.scan("group", "oldest")) == 1
+                assert len(space.scan_all(["odd", "even"], "oldest")) == 1
                 assert space.count("group") == 1
 
             write(-1)

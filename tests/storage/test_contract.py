@@ -41,8 +41,8 @@ class ReadsPartsLater(MemoryBackend):
 
 
 class OrdersAsText(MemoryBackend):
-    def scan(self, namespace, group, order, after, limit):
-        found = super().scan(namespace, group, order, after, 10_000)
+    def scan(self, namespace, groups, order, after, limit):
+        found = super().scan(namespace, groups, order, after, 10_000)
         if order != "earliest":
             found.sort(key=lambda record: str(record.sequence), reverse=order == "newest")
         return found[:limit]

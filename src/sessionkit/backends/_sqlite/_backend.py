@@ -65,9 +65,9 @@ class SQLiteBackend(Backend):
         return self._connection.write(self._put_all, [(namespace, write)], write.flush)[0]
 
     def scan(
-        self, namespace: str, group: str, order: Order, after: int | None, limit: int
+        self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
     ) -> list[Record]:
-        return self._connection.read(self._tables.scan, namespace, group, order, after, limit)
+        return self._connection.read(self._tables.scan, namespace, groups, order, after, limit)
 
     def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
         return self._connection.read(self._tables.count, namespace, group, times, limit)

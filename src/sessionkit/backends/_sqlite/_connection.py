@@ -23,12 +23,24 @@ from ._file import busy, pragma, translate, use_wal
 A = TypeVar("A")
 T = TypeVar("T")
 
-_LONGEST_WAL = 8 * 2**20
+_LONGEST_WAL = 16 * 2**20
 _SCRUB_PATIENCE = 5
 
 # A transaction may use filelock, so transactions must end before filelock prepares for a fork.
 # That takes a watch made after filelock's import.
 _forks = ForkWatch()
+
+
+def _transact(cursor: sqlite3.Cursor, begin: str, work: Callable[..., T], *arguments: object) -> T:
+    try:
+        cursor.execute(begin)
+        result = work(cursor, *arguments)
+        cursor.execute("COMMIT")
+    except BaseException:
+        if cursor.connection.in_transaction:
+            cursor.execute("ROLLBACK")
+        raise
+    return result
 
 
 class Connection:
@@ -60,12 +72,7 @@ class Connection:
         with self._lock:
             try:
                 cursor = self._cursor or self._connect()
-                try:
-                    cursor.execute("BEGIN")
-                    return work(cursor, *arguments)
-                finally:
-                    if cursor.connection.in_transaction:
-                        cursor.execute("ROLLBACK")
+                return _transact(cursor, "BEGIN", work, *arguments)
             except (sqlite3.Error, OSError) as error:
                 raise translate(self._path, error) from error
 
@@ -107,16 +114,9 @@ class Connection:
                 self._checkpoint()
             if self._fsync:
                 cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            try:
-                cursor.execute("BEGIN IMMEDIATE")
-                result = work(cursor, argument)
-                cursor.execute("COMMIT")
-            finally:
-                if cursor.connection.in_transaction:
-                    cursor.execute("ROLLBACK")
+            return _transact(cursor, "BEGIN IMMEDIATE", work, argument)
         except (sqlite3.Error, OSError) as error:
             raise translate(self._path, error) from error
-        return result
 
     def _size_in_place(self, file: str) -> int:
         """SQLite would go on committing to a file that has been removed."""
@@ -135,13 +135,12 @@ class Connection:
         """Copy the WAL into the file. If that fails, the next write tries again."""
         with suppress(sqlite3.Error, OSError):
             cursor = self._cursor or self._connect()
-            self._limit_wal(cursor)
-            try:
-                cursor.execute("BEGIN IMMEDIATE")
-                with closing(self._new_connection()) as second:
-                    pragma(second, "wal_checkpoint(PASSIVE)")
-            finally:
-                cursor.connection.rollback()
+            _transact(cursor, "BEGIN IMMEDIATE", self._copy_wal)
+
+    def _copy_wal(self, cursor: sqlite3.Cursor) -> None:
+        self._limit_wal(cursor)
+        with closing(self._new_connection()) as second:
+            pragma(second, "wal_checkpoint(PASSIVE)")
 
     def _limit_wal(self, cursor: sqlite3.Cursor) -> None:
         """A checkpoint needs room too, so the WAL gets only a share of a nearly full disk."""
@@ -168,6 +167,7 @@ class Connection:
             connection.execute("PRAGMA synchronous = NORMAL")
             connection.execute(f"PRAGMA fullfsync = {self._fsync}")
             connection.execute("PRAGMA wal_autocheckpoint = 0")
+            connection.execute("PRAGMA cache_size = -8000")  # In KB.
             # Some builds would otherwise write every page that is freed to the WAL.
             connection.execute("PRAGMA secure_delete = FAST")
         except BaseException:

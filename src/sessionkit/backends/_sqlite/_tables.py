@@ -29,21 +29,23 @@ _STORE_PART = """
     INSERT INTO parts VALUES (?, ?, ?)
     ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
 _SCANS = {
-    "oldest": ("sequence > ?3", "sequence"),
+    "oldest": ("sequence > ?2", "sequence"),
     "newest": ("sequence < ?3", "sequence DESC"),
-    "earliest": ("time > ?3", "time"),
+    "earliest": ("time > ?2", "time"),
 }
 _FAR = 2**62
 _NAMES_IN_A_QUERY = 500
 
-unquoted = lru_cache(maxsize=256)(unquote_to_bytes)
+_unquoted = lru_cache(maxsize=256)(unquote_to_bytes)
 
 
-def _in_group(columns: str, condition: str) -> str:
-    """A query for the records of space ?1 that have ?2 as either of their groups."""
+@lru_cache
+def _in_groups(columns: str, condition: str, groups: int) -> str:
+    """A query for the records of space ?1 that are in the groups named by ?5 and onwards."""
     return " UNION ALL ".join(
-        f"SELECT {columns} FROM records WHERE space = ?1 AND {group} = ?2 AND {condition}"
-        for group in ("group1", "group2")
+        f"SELECT {columns} FROM records WHERE space = ?1 AND {column} = ?{name} AND {condition}"
+        for name in range(5, 5 + groups)
+        for column in ("group1", "group2")
     )
 
 
@@ -107,7 +109,7 @@ class Tables:
 
         Each is `None` if there is none.
         """
-        name = unquoted(namespace)
+        name = _unquoted(namespace)
         try:
             found = cursor.execute(_LOOK_UP, (name, namespace, key)).fetchone()
         except OperationalError:
@@ -129,7 +131,7 @@ class Tables:
     def _mark(self, cursor: Cursor, namespace: str) -> None:
         if not has_table(cursor, "spaces"):
             create_tables(cursor)
-        marker = (FORMAT, unquoted(namespace))
+        marker = (FORMAT, _unquoted(namespace))
         cursor.execute(
             "INSERT INTO namespaces (format, name, origin, bounds) VALUES (?, ?, '', '') "
             "ON CONFLICT (name) DO UPDATE SET format = excluded.format",
@@ -181,18 +183,17 @@ class Tables:
         self,
         cursor: Cursor,
         namespace: str,
-        group: str,
+        groups: Sequence[str],
         order: Order,
         after: int | None,
         limit: int,
     ) -> list[Record]:
         if (space := self._space(cursor, namespace)) is None:
             return []
-        if after is None:
-            after = _FAR if order == "newest" else -_FAR
+        low, high = (-_FAR, _FAR) if after is None else (after, after)
         condition, ordering = _SCANS[order]
-        query = f"{_in_group(_COLUMNS, condition)} ORDER BY {ordering} LIMIT ?4"
-        return list(_records(cursor.execute(query, (space, group, after, limit))))
+        query = f"{_in_groups(_COLUMNS, condition, len(groups))} ORDER BY {ordering} LIMIT ?4"
+        return list(_records(cursor.execute(query, (space, low, high, limit, *groups))))
 
     def count(
         self, cursor: Cursor, namespace: str, group: str, times: range | None, limit: int
@@ -200,9 +201,9 @@ class Tables:
         if (space := self._space(cursor, namespace)) is None:
             return 0
         column, bounds = ("sequence", range(-_FAR, _FAR)) if times is None else ("time", times)
-        members = _in_group("1", f"{column} >= ?3 AND {column} < ?4")
-        parameters = (space, group, bounds.start, bounds.stop, limit)
-        cursor.execute(f"SELECT count(*) FROM ({members} LIMIT ?5)", parameters)
+        members = _in_groups("1", f"{column} >= ?2 AND {column} < ?3", 1)
+        parameters = (space, bounds.start, bounds.stop, limit, group)
+        cursor.execute(f"SELECT count(*) FROM ({members} LIMIT ?4)", parameters)
         return int(cursor.fetchone()[0])
 
     def walk(self, cursor: Cursor, namespace: str, after: str, limit: int) -> list[Record]:
