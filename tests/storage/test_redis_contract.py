@@ -8,6 +8,14 @@ from sessionkit.testing import BackendContract
 LEASE = 0.4
 
 
+@pytest.fixture(scope="module")
+def cluster_client(redis_cluster):
+    import redis
+
+    with redis.RedisCluster.from_url(redis_cluster.url, decode_responses=True) as client:
+        yield client
+
+
 class TestServer(BackendContract):
     @pytest.fixture
     def backend(self, redis_server):
@@ -35,9 +43,3 @@ class TestClusterClient(BackendContract):
     def backend(self, cluster_client):
         return RedisBackend.from_client(cluster_client, lease=LEASE)
 
-    @pytest.fixture(scope="class")
-    def cluster_client(self, redis_cluster):
-        import redis
-
-        with redis.RedisCluster.from_url(redis_cluster.url, decode_responses=True) as client:
-            yield client

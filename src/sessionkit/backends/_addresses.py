@@ -22,9 +22,8 @@ _KINDS: dict[str, Kind] = {
     **dict.fromkeys(("postgresql", "postgres", "psql", "pgsql", "postgis"), "postgres"),
 }
 _SCHEME = re.compile(r"(?:jdbc:)?([a-z][a-z0-9+_-]+)(?=://)|(file)(?=:)", re.IGNORECASE)
-_VARIABLE = re.compile(
-    r"\$\{[^}]*\}|\$\([^)]*\)|\{\{.*?\}\}|\$[A-Z_][A-Z0-9_]+|(?<![^/\\:])\$[a-z_]\w*|%[A-Z_]{3,}%",
-)
+# As shells, Make, templates and Windows write one, and as a forgotten f-string leaves it.
+_VARIABLE = re.compile(r"\$[{(]|\{\{|\$[A-Z_]{2,}|(^|/)(\$\w+|\{\w+\})(/|$)|%[A-Za-z_]{3,}%")
 # A real password may have a dollar sign, so only these forms are taken for a mistake.
 _NO_PASSWORD = re.compile(r"\$\{\w+\}|\$\(\w+\)|\{\{.*\}\}|\*{3,}")
 _BLANKS = " \t\r\n\ufeff\u200b\xa0"
@@ -54,11 +53,24 @@ _POSTGRES_TUNING = {
     "supa",
 }
 
+# File and folder names that are hardly meant. A Path is taken more literally than text.
+_UNEXPANDED = "a variable that was not expanded. Put its value there"
+_ODD_IN_PATHS = {
+    rf"(?i)^({'|'.join(_KINDS)})(\+\w+)?:$": "a URL's scheme. Pass a URL as text, not as a Path",
+    r"\$\{|^\$[A-Z_]{2,}$|^%[A-Za-z_]{3,}%$": _UNEXPANDED,
+    r"[\r\n]$|\x00": "a line break or a NUL. Remove it",
+}
+_ODD_IN_TEXT = _ODD_IN_PATHS | {
+    _VARIABLE.pattern: _UNEXPANDED,
+    r"^[\"'][^\"']*$|^[^\"']*\.\w+[\"']$|^[\"'].*[\"']$": "a stray quote. Remove it",
+    r"\.(db|sqlite3?)\s*[#;&,]": "a comment or other text after the file's suffix. Remove it",
+    "%20": "%20, which is not decoded. Write a space",
+}
+
 
 def url_text(name: str, value: Url) -> str:
     """Return the text of a URL, without the quotes and the white space around it."""
-    if hasattr(value, "get_secret_value"):
-        return url_text(name, value.get_secret_value())
+    value = _revealed(value)
     if hasattr(value, "render_as_string"):  # SQLAlchemy's str() hides the password.
         value = value.render_as_string(hide_password=False)
     elif hasattr(value, "geturl"):
@@ -71,6 +83,10 @@ def url_text(name: str, value: Url) -> str:
     while len(text) > 1 and text[0] + text[-1] in ('""', "''", "``", "“”"):
         text = text[1:-1].strip(_BLANKS)
     return text
+
+
+def _revealed(value: Url) -> Url:
+    return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
 def kind_of(text: str) -> Kind | None:
@@ -105,7 +121,8 @@ def _split_server(rest: str, form: str) -> SplitResult:
         parts = urlsplit(f"any:{rest}")
     except ValueError:
         parts = None
-    if parts is None or "@" in parts.path + parts.fragment:
+    # Such an @ ends a password that has cut the URL in the wrong place.
+    if parts is None or "@" in (parts.path or parts.query) + parts.fragment:
         raise ValueError(f"{form} Percent-encode any / ? # [ ] or @ in the password.")
     public = (parts.username or "", parts.netloc.rpartition("@")[2], parts.path)
     if any(map(_VARIABLE.search, public)):
@@ -121,7 +138,7 @@ def _split_server(rest: str, form: str) -> SplitResult:
 def _options(query: str) -> list[tuple[str, str]]:
     options = parse_qsl(query, keep_blank_values=True)
     for name, value in options:
-        if (_NO_PASSWORD if "password" in name else _VARIABLE).fullmatch(value):
+        if (_NO_PASSWORD.fullmatch if "password" in name else _VARIABLE.match)(value):
             raise ValueError(f"The URL's option {name} is a variable that was not expanded.")
     return options
 
@@ -190,18 +207,25 @@ def postgres_url(url: Url) -> str:
         if re.match(r"[a-z_]+\s*=", text) and "://" not in text:
             return text
         raise ValueError(form + why_no_url(text))
+    words, rest = _split_scheme(text)
     # libpq knows no fragment, so a # is part of the password or the name that has it.
-    parts = _split_server(_split_scheme(text)[1].replace("#", "%23"), form)
+    parts = _split_server(rest.replace("#", "%23"), form)
     user, at, hosts = parts.netloc.rpartition("@")
+    # A + is a space to SQLAlchemy, and a plus to libpq.
+    is_sqlalchemy = len(words) > 1 or hasattr(_revealed(url), "render_as_string")
     options = []
-    for name, value in _options(parts.query.replace("+", "%2B")):
+    for name, value in _options(parts.query if is_sqlalchemy else parts.query.replace("+", "%2B")):
         if name == "ssl":  # As asyncpg and JDBC spell it.
             modes = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
             options.append(("sslmode", modes.get(value.lower(), value)))
-        elif name not in _POSTGRES_TUNING:
+        elif name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
+            hosts = f"{hosts},{value}".lstrip(",")
+        elif name == "schema" and value != "public":  # Prisma adds schema=public to every URL.
+            raise ValueError("A URL cannot name the schema. Use PostgresBackend(url, schema=...).")
+        elif name not in (*_POSTGRES_TUNING, "schema"):
             options.append((name, value))
     query = f"?{urlencode(options, quote_via=quote)}" if options else ""
-    return f"postgresql://{user.replace('@', '%40')}{at}{hosts}{parts.path}{query}"
+    return f"postgresql://{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}{query}"
 
 
 def sqlite_path(value: Url, *, as_before: str | None = None) -> Path:
@@ -210,15 +234,21 @@ def sqlite_path(value: Url, *, as_before: str | None = None) -> Path:
     Version 1.0.0 took text as it stood, so it may have made a file under a name that is now read
     differently or refused. That is `value` itself, or `as_before`, and such a file still opens.
     """
+    value = _revealed(value)
     if as_before is None and isinstance(value, str | os.PathLike):
         as_before = os.fsdecode(value)
     if as_before and os.path.isfile(os.path.expanduser(as_before)):
-        return Path(as_before)
-    name = os.fsdecode(value) if isinstance(value, os.PathLike) else _file_named_by(value)
+        return _resolved(as_before)
+    is_path = isinstance(value, os.PathLike)
+    name = os.fsdecode(value) if is_path else _file_named_by(value)
     if name in ("", ":memory:"):
         raise ValueError("path must name a file. For sessions in memory, leave backend= out.")
-    _check_new_names(Path(os.path.expanduser(name)))
-    return Path(name)
+    _check_new_names(Path(os.path.expanduser(name)), _ODD_IN_PATHS if is_path else _ODD_IN_TEXT)
+    return _resolved(name)
+
+
+def _resolved(name: str) -> Path:
+    return Path(os.path.realpath(os.path.expanduser(name)))
 
 
 def _file_named_by(value: Url) -> str:
@@ -247,13 +277,11 @@ def _file_named_by(value: Url) -> str:
         uri = urlsplit(f"file:{name.removeprefix('file:')}")
         if uri.netloc not in ("", "localhost"):
             raise ValueError("A file: URL must have no host. Write file:///absolute.db.")
-        return unquote(uri.path) if os.name != "nt" else unquote(uri.path).lstrip("/")
+        return re.sub("^/(?=[A-Za-z]:/)", "", unquote(uri.path))  # Windows: file:///C:/a.db
     if hasattr(value, "render_as_string"):
         return str(value.database or "")
     if hasattr(value, "scheme"):  # URL objects percent-encode what they were given.
         return unquote(name)
-    if words and "%20" in name and not os.path.lexists(name):
-        raise ValueError("A SQLite URL is not percent-encoded. Write a space in place of %20.")
     return name
 
 
@@ -271,20 +299,10 @@ def _check_sqlite_options(query: str) -> None:
             )
 
 
-def _check_new_names(path: Path) -> None:
-    """Refuse to create a file or a folder under a name that can hardly be meant."""
-    for each in (path, *path.parents):
-        if os.path.exists(each):
-            return
-        name = each.name
-        if name.endswith(":") and kind_of(f"{name}//"):
-            cause = "a URL's scheme. Pass a URL as text, not as a Path"
-        elif variable := _VARIABLE.search(name):
-            cause = f"the variable {variable[0]}, which was not expanded. Put its value there"
-        elif re.search(r"[\x00-\x1f]|\s$|^['\"]|['\"]$", name):
-            cause = "a stray quote, white space or control character. Remove it"
-        elif re.search(r"\.(db|sqlite3?)\s*[#;]", name):
-            cause = "a comment or other text after the file's suffix. Remove it"
-        else:
-            continue
-        raise ValueError(f"The SQLite path has {cause}. If the name is meant, create it first.")
+def _check_new_names(path: Path, oddities: dict[str, str]) -> None:
+    for new in (each for each in (path, *path.parents) if not os.path.exists(each)):
+        for pattern, cause in oddities.items():
+            if re.search(pattern, new.name):
+                raise ValueError(
+                    f"The SQLite path has {cause}. If the name is meant, create it first."
+                )

@@ -34,9 +34,9 @@ def open_backend(spec: BackendSpec) -> Backend:
             as_before = spec.removeprefix("sqlite:///") if isinstance(spec, str) else None
             return SQLiteBackend(sqlite_path(spec, as_before=as_before))
         case "redis":
-            return RedisBackend(text)
+            return RedisBackend(spec)
         case "postgres":
-            return PostgresBackend(text)
+            return PostgresBackend(spec)
     raise ValueError(
         "backend must be memory://, sqlite:///relative.db, sqlite:////absolute.db, redis://host, "
         f"rediss://host, unix:///path or postgresql://host/database.{why_no_url(text)}"

@@ -7,6 +7,7 @@ from typing import Any
 
 from ... import _arguments
 from ..._errors import BackendError
+from .._addresses import Url, postgres_url
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Unavailable, Write
 from .._memory import MemoryBackend
 from ._request import METHODS, Request
@@ -35,7 +36,7 @@ class PostgresBackend(Backend):
 
     def __init__(
         self,
-        url: str,
+        url: Url,
         *,
         schema: str = "sessionkit",
         lease: _arguments.Duration = 15,
@@ -50,7 +51,7 @@ class PostgresBackend(Backend):
         self.lease = _arguments.seconds("lease", lease)
         if not 0 < self.lease < math.inf:
             raise ValueError(f"lease must be above zero and finite, not {lease!r}.")
-        self._server = Server(_arguments.label("url", url), schema, **client_options)
+        self._server = Server(postgres_url(url), schema, **client_options)
         self.location = self._server.location
         self.concurrency = min(self.concurrency, self._server.max_connections)
 

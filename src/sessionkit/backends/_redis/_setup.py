@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import os
 from collections.abc import Mapping
 from functools import partial
 from typing import Any
@@ -49,6 +50,7 @@ _TEXT_OPTIONS = {
     "tls",
     "username",
 }
+_FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 _NO = ("0", "false", "no", "off", "none", "")
 _YES = ("1", "true", "yes", "on", "require", "required")
 
@@ -144,9 +146,12 @@ def _check(url: str, options: Mapping[str, Any], is_cluster: bool) -> None:
             continue
         if name.startswith("ssl_") and not url.startswith("rediss:"):
             raise ValueError(f"{name} needs TLS. Begin the URL with rediss://.")
+        if name in _FILES and value and not os.path.exists(value):
+            raise ValueError(f"{name} names a file that does not exist: {value}.")
         try:
-            new_connection(redis.ConnectionPool.from_url(url, **_DEFAULTS | {name: value}))
-        except (TypeError, ValueError, redis.RedisError) as error:
+            node = redis.ConnectionPool.from_url(url, **_DEFAULTS | {name: value})
+            new_connection(node).pack_command("PING", "text")
+        except (TypeError, ValueError, LookupError, redis.RedisError) as error:
             raise ValueError(f"redis-py does not take the option {name}: {error}") from None
 
 

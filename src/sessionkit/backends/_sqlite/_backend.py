@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from ... import _arguments
 from ..._system._files import plain_name, state_directory
 from ..._system._presence import Roster
+from .._addresses import sqlite_path
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from ._connection import Connection
 from ._file import prepare, translate
@@ -28,11 +28,9 @@ class SQLiteBackend(Backend):
     system = "sqlite"
 
     def __init__(self, path: str | os.PathLike[str], *, fsync: bool = False) -> None:
-        if _arguments.path("path", path) in ("", ":memory:"):
-            raise ValueError("path must name a file. For sessions in memory, leave backend= out.")
         if not isinstance(fsync, bool):
             raise TypeError(f"fsync must be True or False, not {fsync!r}.")
-        self._path = Path(os.path.realpath(os.path.expanduser(path)))
+        self._path = sqlite_path(path)
         self.location = str(self._path)
         self.directory = Path(f"{self._path}-sessionkit")
         self._roster = Roster(self.directory / "holders")
