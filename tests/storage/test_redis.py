@@ -1,19 +1,24 @@
 import asyncio
 import gc
 import logging
+import os
 import signal
 import subprocess
 import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pytest
 from support.processes import on
+from support.proxy import Proxy
 from support.redis_servers import RedisServer
 from support.waiting import free_port, until
 
-from sessionkit import BackendError, SessionBusy, SessionStore, StateError
-from sessionkit.backends import RedisBackend
+from sessionkit import BackendError, SessionBusy, SessionConfig, SessionStore, StateError
+from sessionkit.backends import Full, Record, RedisBackend, Unavailable, Write
 
 PASSWORD = "hunter2"
+RIGHTS = ("~sessionkit:*", "+@read", "+@write", "+@scripting", "+@connection")
 
 
 @pytest.fixture
@@ -24,6 +29,15 @@ def server(needs_redis, tmp_path):
 
 def told(error):
     return "".join(traceback.format_exception(error))
+
+
+def contents(server):
+    return {key: server.client.dump(key) for key in server.client.keys()}
+
+
+def url_of_user(server, *rights):
+    server.client.execute_command("ACL", "SETUSER", "ann", "on", f">{PASSWORD}", *rights)
+    return f"redis://ann:{PASSWORD}@127.0.0.1:{server.port}"
 
 
 def freeze(server):
@@ -94,6 +108,104 @@ def test_a_wrong_password_is_not_shown(server):
     with pytest.raises(BackendError) as caught, SessionStore(backend=url) as store:
         store.stats()
     assert "wrong-secret" not in told(caught.value)
+    assert "sign us in" in str(caught.value)
+
+
+def test_no_password_and_no_such_database_are_named(server):
+    for url, cause in (
+        (f"redis://127.0.0.1:{server.port}", "the password"),
+        (f"{server.url}/99", "no database with that number"),
+    ):
+        with pytest.raises(BackendError, match=cause) as caught:
+            RedisBackend(url).get("n", "a", ())
+        assert type(caught.value) is BackendError
+        assert PASSWORD not in told(caught.value)
+
+
+def test_a_cluster_and_a_single_server_are_told_apart(redis_server, redis_cluster):
+    with pytest.raises(BackendError, match="not a cluster"):
+        RedisBackend(redis_server.url, cluster=True).get("n", "a", ())
+    with pytest.raises(BackendError, match="Pass cluster=True"):
+        RedisBackend(redis_cluster.url).get("elsewhere", "a", ())
+
+
+def test_a_cluster_names_a_wrong_password_and_a_missing_right(redis_cluster):
+    for node in redis_cluster.nodes:
+        url = url_of_user(node, *RIGHTS)
+    for address, cause in (
+        (url.replace(PASSWORD, "guess"), "sign us in"),
+        (url, r"cluster\|slots"),
+    ):
+        with pytest.raises(BackendError, match=cause) as caught:
+            RedisBackend(address, cluster=True).get("n", "a", ())
+        assert type(caught.value) is BackendError
+    for node in redis_cluster.nodes:
+        url_of_user(node, "+cluster|slots")
+    with closing(RedisBackend(url, cluster=True)) as backend:
+        assert backend.get("n", "a", ()) == (None, {})
+
+
+def test_a_replica_is_named_and_can_be_read(needs_redis, tmp_path):
+    with RedisServer(tmp_path / "a") as primary:
+        record = RedisBackend(primary.url).put("n", Write("a", None, Record("a", "v", b""))).record
+        with primary.start_replica(tmp_path / "b") as replica:
+            backend = RedisBackend(replica.url)
+            assert backend.get("n", "a", ()) == (record, {})
+            for key in ("a", "b"):  # A replica's refusal of a version could be out of date.
+                with pytest.raises(Unavailable, match="read-only replica"):
+                    backend.put("n", Write(key, None, Record(key, "w", b"")))
+
+
+def test_the_documented_rights_are_enough(server):
+    with SessionStore(backend=url_of_user(server, *RIGHTS)) as store:
+        with store.open("s") as session:
+            session.state["n"] = 1
+            session.record("q", "a")
+        assert [each.turn_count for each in store.list_sessions()] == [1]
+        assert store.delete("s")
+
+
+@pytest.mark.parametrize(
+    "denied", ["-@write", "-@read", "-@scripting", "resetkeys", "-@sortedset", "-zadd", "-hdel"]
+)
+def test_a_missing_right_is_named_and_nothing_is_written(server, denied):
+    with pytest.raises(BackendError, match="permission") as caught:
+        backend = RedisBackend(url_of_user(server, *RIGHTS, denied))
+        backend.put("n", Write("a", None, Record("a", "v", b"", ("group",)), {"part": b""}))
+    assert type(caught.value) is BackendError
+    assert PASSWORD not in told(caught.value)
+    assert contents(server) == {}
+
+
+def test_a_full_server_refuses_only_what_stores_more(server):
+    backend = RedisBackend(server.url)
+    old = backend.put("n", Write("a", None, Record("a", "v", b""), {"part": b"1"})).record
+    server.client.config_set("maxmemory", 1)
+    before = contents(server)
+    for write in (
+        Write("b", None, Record("b", "w", b"", ("group",))),
+        Write("a", old, Record("a", "w", b""), {"part": b"2"}, drop_all=True),
+    ):
+        with pytest.raises(Full, match="maxmemory"):
+            backend.put("n", write)
+    assert contents(server) == before
+    backend.set_alive("n", "holder", True)
+    assert backend.is_alive("n", "holder")
+    new = Record("a", "w", b"head", ("group",), 1)
+    old = backend.put("n", Write("a", old, new, drop=["part"], counters={"n": 1})).record
+    assert backend.put("n", Write("a", old, None)).applied
+
+
+def test_a_full_server_can_be_emptied(server, clock):
+    with SessionStore(SessionConfig(ttl=10), backend=server.url, clock=clock) as store:
+        store.record("expired", "q", "a")
+        clock.advance(6)
+        store.record("deleted", "q", "a")
+        clock.advance(6)
+        server.client.config_set("maxmemory", 1)
+        assert store.delete("deleted")
+        store.prune()
+        assert (store.stats().expired, server.client.keys("*:parts:/*")) == (1, [])
 
 
 def test_a_unix_socket(needs_redis, tmp_path_factory):
@@ -114,6 +226,9 @@ def test_a_unix_socket(needs_redis, tmp_path_factory):
         ({"max_connections": -1}, "max_connections"),
         ({"retry_on_timeout": True}, "retry_on_timeout"),
         ({"sokcet_timeout": 1}, "sokcet_timeout"),
+        ({"sokcet_timeout": 1, "cluster": True}, "sokcet_timeout"),
+        ({"shards": 2}, "cluster=True"),
+        ({"shards": 0, "cluster": True}, "shards"),
     ],
 )
 def test_a_bad_setting_is_named_without_the_password(needs_redis, arguments, complaint):
@@ -122,11 +237,35 @@ def test_a_bad_setting_is_named_without_the_password(needs_redis, arguments, com
     assert PASSWORD not in told(caught.value)
 
 
+def test_from_client_refuses_what_it_cannot_use(needs_redis):
+    import redis.asyncio
+
+    for client in (redis.asyncio.Redis(host="127.0.0.1"), redis.Sentinel([]), "redis://127.0.0.1"):
+        with pytest.raises(TypeError, match="master_for"):
+            RedisBackend.from_client(client)
+
+
+def test_a_client_neither_repeats_a_write_nor_is_closed(server):
+    import redis
+
+    with Proxy(server.port) as proxy:
+        client = redis.Redis("127.0.0.1", proxy.port, 3, PASSWORD, retry_on_error=[OSError])
+        connection = client.client_id()
+        with closing(RedisBackend.from_client(client)) as backend:
+            assert backend.location == f"redis://127.0.0.1:{proxy.port}/3"
+            backend.put("n", Write("a", None, Record("a", "v", b"")))
+            proxy.cut_reply(to=b"EVALSHA")
+            with pytest.raises(Unavailable):
+                backend.put("n", Write("b", None, Record("b", "v", b"")))
+        assert client.hlen("sessionkit:{n}:records") == 2
+        assert client.client_id() == connection
+
+
 @on("redis")
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda client, key: client.hset(key, "format", 2), "format 2"),
+        (lambda client, key: client.hset(key, "format", 3), "format 3"),
         (lambda client, key: client.hset(key, "theirs", 1), "Another program"),
         (lambda client, key: client.set(key, "theirs"), "Another program"),
     ],
@@ -146,9 +285,114 @@ def test_a_key_of_the_wrong_type_stops_a_commit_before_its_first_write(make, pla
     with pytest.raises(StateError), store.open("s") as session:
         session.state["n"] = 1
         session.record("q", "a")
-        place.client.set(place.prefix + b"turns:0:s", "damage")
+        place.client.set(place.prefix + b"parts:/s", "damage")
     assert store.snapshot("s").state == {}
     assert store.delete("s")
+
+
+@pytest.mark.parametrize("key", ["keys", "counters", "records", "order:group", "times:group"])
+def test_another_programs_key_stops_a_write_before_it_begins(server, key):
+    server.client.set(f"sessionkit:{{n}}:{key}", "theirs")
+    before = contents(server)
+    write = Write("a", None, Record("a", "v", b"", ("group",), 1), counters={"n": 1})
+    with pytest.raises(BackendError, match="Another program"):
+        RedisBackend(server.url).put("n", write)
+    assert contents(server) == before
+
+
+@on("redis")
+@pytest.mark.parametrize("junk", [None, b"", b"\xff\n\xfe", b"1\nv\nsoon\tidle\nhead"])
+def test_a_damaged_record_fails_no_listing_and_can_be_evicted(make, place, junk):
+    store = make(max_sessions=1)
+    store.record("bad", "q", "a")
+    if junk is None:
+        place.client.hdel(place.prefix + b"records", "/bad")
+    else:
+        place.client.hset(place.prefix + b"records", "/bad", junk)
+    assert store.session_count() == len(store.list_sessions())
+    store.record("good", "q", "a")
+    assert [each.session_id for each in store.list_sessions()] == ["good"]
+
+
+def test_many_parts_are_freed_in_the_background(server):
+    backend = RedisBackend(server.url)
+    parts = {f"piece{number}": bytes(1000) for number in range(100)}
+    old = backend.put("n", Write("a", None, Record("a", "v", b""), parts)).record
+    backend.put("n", Write("a", old, None))
+    assert until(lambda: server.client.info("memory")["lazyfreed_objects"]) == 1
+
+
+def test_max_connections_bounds_the_connections(server):
+    with Proxy(server.port, reply_delay=0.01) as proxy, ThreadPoolExecutor(12) as threads:
+        url = server.url.replace(str(server.port), str(proxy.port))
+        with closing(RedisBackend(url, max_connections=3)) as backend:
+            list(threads.map(lambda _: backend.get("n", "a", ()), range(36)))
+            assert len(server.client.client_list()) == 3 + 1  # The test has one too.
+
+
+def test_threads_that_wait_for_a_connection_fail_together(server):
+    backend = RedisBackend(server.url, socket_timeout=0.5, max_connections=1)
+    freeze(server)
+    with ThreadPoolExecutor(20) as threads:
+        calls = [threads.submit(backend.get, "n", "a", ()) for _ in range(20)]
+        errors = [call.exception() for call in calls]
+    assert {type(error) for error in errors} == {Unavailable}
+    assert sum(error.__cause__ is not None for error in errors) < 5  # Only these tried Redis.
+
+
+def test_calls_that_are_interrupted_leave_every_connection_usable(redis_server):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with closing(RedisBackend(redis_server.url, max_connections=1)) as backend:
+        previous = signal.signal(signal.SIGVTALRM, interrupt)
+        try:
+            for number in range(100):
+                with suppress(KeyboardInterrupt):
+                    signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
+                    while True:
+                        backend.is_alive("n", "holder")
+                assert backend.counters("n", [str(number)]) == {str(number): 0}
+        finally:
+            signal.signal(signal.SIGVTALRM, previous)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_child_leaves_the_parents_connection_alone(server):
+    def connections():
+        return {each["id"] for each in server.client.client_list()}
+
+    with closing(RedisBackend(server.url)) as backend:
+        backend.get("n", "a", ())
+        before = connections()
+        if (child := os.fork()) == 0:
+            with suppress(Exception), closing(backend):
+                backend.put("n", Write("a", None, Record("a", "child", b"")))
+            os._exit(0)
+        os.waitpid(child, 0)
+        assert backend.get("n", "a", ())[0].version == "child"
+        assert until(lambda: connections() == before)
+
+
+def test_a_slow_reply_is_awaited_under_uvloop_with_no_timeout(server):
+    async def record():
+        async with SessionStore(backend=RedisBackend(url, socket_timeout=None)) as store:
+            await store.aio.record("s", "q", "a")
+            proxy.reply_delay = 0.2
+            return await store.aio.record("s", "q", "a")
+
+    with Proxy(server.port) as proxy:
+        url = server.url.replace(str(server.port), str(proxy.port))
+        assert pytest.importorskip("uvloop").run(record()) == (1, 2)
+
+
+def test_shards_spread_a_namespace_over_the_nodes(redis_cluster):
+    backend = RedisBackend(redis_cluster.url, cluster=True, shards=8)
+    with SessionStore(backend=backend, namespace="spread") as store:
+        for number in range(40):
+            store.record(str(number), "q", "a")
+        assert store.session_count() == len(store.list_sessions()) == 40
+    assert all(node.client.keys("sessionkit:{spread*}:parts:*") for node in redis_cluster.nodes)
 
 
 @on("redis")
@@ -257,14 +501,6 @@ async def test_long_replies_and_flushed_scripts_on_a_loop(server):
                 assert (await store.aio.recent_history("s", 1))[0].question == "x" * size
 
 
-def test_only_a_whole_reply_is_read_on_the_loop(needs_redis):
-    from sessionkit.backends._redis_link import _is_whole
-
-    reply = b"*4\r\n*0\r\n$6\r\n\r\n:1\r\n\r\n$-1\r\n*1\r\n:-7\r\n"
-    assert [size for size in range(len(reply) + 1) if _is_whole(reply[:size])] == [len(reply)]
-    assert not _is_whole(b"-NOSCRIPT No matching script.\r\n")
-
-
 @on("redis")
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(make, place):
@@ -277,4 +513,4 @@ def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(ma
         loop.run_forever()
         loop.close()
     gc.collect()
-    assert backend._permits.qsize() == 4
+    assert until(lambda: backend._client._pool._permits.qsize() == 4)

@@ -42,4 +42,3 @@ class TestClusterClient(BackendContract):
     @pytest.fixture
     def backend(self, cluster_client):
         return RedisBackend.from_client(cluster_client, lease=LEASE)
-

@@ -1,0 +1,155 @@
+"""Redis as it is operated: under load, no acknowledged write is lost or doubled."""
+
+import asyncio
+from contextlib import ExitStack
+
+import pytest
+from support.load import Load
+from support.proxy import Proxy
+from support.redis_servers import RedisServer, Sentinel, reshard, start_cluster
+from support.waiting import until
+
+from sessionkit import BackendError
+from sessionkit.backends import Busy, Record, RedisBackend, Write
+
+NAMESPACE, SLOT = "n5382", 0  # `redis-cli --cluster reshard` moves a node's lowest slots.
+
+
+@pytest.fixture
+def primary(needs_redis, tmp_path):
+    with RedisServer(tmp_path / "primary") as server:
+        yield server
+
+
+@pytest.fixture
+def replica(primary, tmp_path):
+    with primary.start_replica(tmp_path / "replica") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def nodes(needs_redis, tmp_path_factory):
+    """Two primaries. Each test leaves `SLOT` with the first."""
+    with ExitStack() as stack:
+        slots = [(0, 8000), (8001, 16383)]
+        first = start_cluster(tmp_path_factory.mktemp("cluster"), stack, slots=slots)
+        assert first.cluster("KEYSLOT", NAMESPACE) == SLOT
+        yield first.nodes
+
+
+def stop_writes_until_caught_up(primary, replica):
+    primary.client.execute_command("CLIENT", "PAUSE", 60_000, "WRITE")
+    written = primary.replication("master_repl_offset")
+    until(lambda: replica.replication("master_repl_offset") >= written)
+
+
+async def test_a_switchover_behind_one_address_fails_no_caller(primary, replica):
+    def switch_over(old, new):
+        until(lambda: old.replication("slave0")["state"] == "online", ignoring=KeyError)
+        old.client.execute_command("FAILOVER")
+        until(lambda: new.replication("role") == "master")
+        proxy.switch(new.port)  # The open connections still lead to what is now a replica.
+
+    with Proxy(primary.port) as proxy:
+        async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}")) as load:
+            await load.during(switch_over, primary, replica)
+            await load.during(switch_over, replica, primary)
+    assert load.failures == []
+
+
+async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, replica, tmp_path):
+    import redis
+
+    def crash():
+        until(lambda: sentinels.discover_slaves("main"))
+        stop_writes_until_caught_up(primary, replica)
+        primary.kill()
+        until(lambda: replica.replication("role") == "master")
+
+    with Sentinel(tmp_path / "sentinel", primary) as sentinel:
+        sentinels = redis.Sentinel([("127.0.0.1", sentinel.port)])
+        backend = RedisBackend.from_client(sentinels.master_for("main", socket_timeout=3))
+        async with Load(backend) as load:
+            await load.during(crash)
+    assert backend.location == "sentinel://main"
+    assert {type(error) for error in load.failures} <= {BackendError}
+
+
+async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp_path):
+    def crash():
+        stop_writes_until_caught_up(primary, replica)
+        primary.kill()
+        replica.cluster("FAILOVER", "TAKEOVER")
+
+    with ExitStack() as stack:
+        primary, replica = start_cluster(tmp_path, stack, slots=[(0, 16383), ()]).nodes
+        replica.cluster("REPLICATE", primary.id)
+        until(lambda: replica.replication("master_link_status") == "up")
+        until(lambda: replica.id in str(primary.cluster("SLOTS")))
+        async with Load(RedisBackend(primary.url, cluster=True)) as load:
+            await load.during(crash)
+    assert {type(error) for error in load.failures} <= {BackendError}
+
+
+async def test_a_reshard_there_and_back_fails_no_caller(nodes):
+    backend = RedisBackend(nodes[0].url, cluster=True)
+    async with Load(backend, callers=40, sessions=40, namespace=NAMESPACE) as load:
+        for source, target in (nodes, reversed(nodes)):
+            await load.during(reshard, source, target, 1)
+            assert source.cluster("COUNTKEYSINSLOT", SLOT) == 0
+    assert load.failures == []
+
+
+def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
+    backend, space = RedisBackend(nodes[0].url, cluster=True), NAMESPACE
+    nodes[0].client.flushall()
+    record = Record("a", "v1", b"head", ("group",), 5)
+    record = backend.put(space, Write("a", None, record, {"part": b"1"}, counters={"n": 1})).record
+    backend.set_alive(space, "holder", True)
+    moved = Write("a", record, Record("a", "v2", b"", ("other",)), {"new": b""}, drop_all=True)
+    reads = [
+        ("get", (space, "a", ["part"])),
+        ("scan", (space, ["group"], "oldest", None, 5)),
+        ("count", (space, "group", None, 5)),
+        ("walk", (space, "", 5)),
+        ("counters", (space, ["n"])),
+        ("is_alive", (space, "holder")),
+    ]
+    before = backend.run_together(reads)
+    assert before == [(record, {"part": b"1"}), [record], 1, [record], {"n": 1}, True]
+
+    for source, target in (nodes, reversed(nodes)):
+        target.cluster("SETSLOT", SLOT, "IMPORTING", source.id)
+        source.cluster("SETSLOT", SLOT, "MIGRATING", target.id)
+        for key in [None, *source.cluster("GETKEYSINSLOT", SLOT, 100)]:
+            if key:
+                source.client.migrate("127.0.0.1", target.port, key, 0, 5000)
+            results = backend.run_together([("put", (space, moved)), *reads])
+            assert {type(result) for result in results} == {Busy}
+        for node in (target, source):
+            node.cluster("SETSLOT", SLOT, "NODE", target.id)
+        until(lambda: backend.run_together(reads) == before)
+    backend.close()
+    nodes[0].client.flushall()
+
+
+async def test_cut_replies_fail_none_of_200_callers(primary):
+    with Proxy(primary.port) as proxy:
+        async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}"), callers=200) as load:
+            for cuts in range(1, 13):
+                proxy.cut_reply(to=b"EVALSHA", keep=cuts % 3 * 20)
+                await asyncio.to_thread(until, lambda cuts=cuts: proxy.cuts == cuts)
+            await load.progress()
+    assert load.failures == []
+
+
+async def test_replies_that_come_too_late_fail_no_caller(primary):
+    with Proxy(primary.port) as proxy:
+        backend = RedisBackend(f"redis://127.0.0.1:{proxy.port}", socket_timeout=0.2)
+        async with Load(backend) as load:
+            for delay in ("reply_delay", "request_delay"):
+                setattr(proxy, delay, 0.5)
+                await asyncio.sleep(0.3)
+                setattr(proxy, delay, 0)
+                await load.progress()
+    assert load.failures == []
