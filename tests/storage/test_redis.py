@@ -32,7 +32,7 @@ def told(error):
 
 
 def contents(server):
-    return {key: server.client.dump(key) for key in server.client.keys()}
+    return {key: server.client.dump(key) for key in server.client.scan_iter()}
 
 
 def url_of_user(server, *rights):
