@@ -169,12 +169,16 @@ class PgBouncer(_Server):
             "listen_addr = 127.0.0.1\n"
             f"listen_port = {self.port}\n"
             "unix_socket_dir =\n"
-            "auth_type = any\n"
+            "auth_type = trust\n"
+            "auth_file = users.txt\n"
             "pool_mode = transaction\n"
             "default_pool_size = 3\n"
             "server_round_robin = 1\n"
         )
-        settings.chmod(0o644)
+        users = self.directory / "users.txt"
+        users.write_text('"postgres" ""\n')
+        for path in (settings, users):
+            path.chmod(0o644)
         self.launch(PGBOUNCER, settings)
 
     def stop(self):

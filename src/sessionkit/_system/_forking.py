@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from itertools import count
-from weakref import WeakMethod
+from weakref import WeakMethod, finalize
 
 Hook = Callable[[], object]
 Lock = AbstractContextManager[object]
@@ -35,9 +35,9 @@ class ForkWatch:
         `before` runs once it is held.
         """
         number = next(_numbers)
-        members = self._members
-        method = WeakMethod(in_child, lambda _: members.pop(number, None))
-        members[number] = (method, before and WeakMethod(before), lock)
+        self._members[number] = (WeakMethod(in_child), before and WeakMethod(before), lock)
+        # Not the WeakMethod's own callback: one that drops the WeakMethod prints an error at exit.
+        finalize(in_child.__self__, self._members.pop, number, None).atexit = False  # type: ignore[attr-defined]
 
     def _prepare(self) -> None:
         self._lock.acquire()  # Two threads may fork at once.

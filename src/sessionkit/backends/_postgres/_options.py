@@ -7,14 +7,14 @@ from typing import Any
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-_ENCODE = "In a URL's password, write @ as %40, / as %2F, % as %25 and a space as %20."
+_ENCODE = "In a URL's password, write / as %2F, ? as %3F, % as %25 and a space as %20."
 
 
 def connection_options(url: str, given: dict[str, Any], timeout: float | None) -> dict[str, Any]:
     """Return libpq's parameters: our defaults, then those of the URL, then the given ones."""
     known = {option.keyword.decode() for option in psycopg.pq.Conninfo.get_defaults()}
     if unknown := sorted(given.keys() - known):
-        raise ValueError(f"PostgreSQL has no connection option {unknown[0]!r}.")
+        raise _unknown_option(unknown[0])
     options = _parse(url) | {name: value for name, value in given.items() if value is not None}
     defaults: dict[str, Any] = {"fallback_application_name": "sessionkit"}
     if timeout is not None:
@@ -31,12 +31,9 @@ def describe(options: dict[str, Any], schema: str) -> str:
     return f"PostgreSQL at {host}{port}{database} (schema {schema})"
 
 
-def _parse(url: str) -> dict[str, Any]:
-    # With a bare @ or / in the password, libpq takes the rest of it for the host or the database.
-    if re.match(r"\w+://[^/@]*[/@][^?]*@", url):
-        raise ValueError(f"The PostgreSQL URL has an @ in its host or database. {_ENCODE}")
+def _parse(text: str) -> dict[str, Any]:
     try:
-        options = conninfo_to_dict(url)
+        options = conninfo_to_dict(text)
     except psycopg.Error as error:
         unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
     else:
@@ -44,5 +41,11 @@ def _parse(url: str) -> dict[str, Any]:
             return options
         raise ValueError(f"The PostgreSQL URL's port is not a number. {_ENCODE}")
     if unknown:
-        raise ValueError(f"PostgreSQL has no connection option {unknown[1]!r}.")
-    raise ValueError(f"The URL must look like postgresql://user:password@host/database. {_ENCODE}")
+        raise _unknown_option(unknown[1])
+    raise ValueError(f"url must look like postgresql://user:password@host/database. {_ENCODE}")
+
+
+def _unknown_option(name: str) -> ValueError:
+    is_ours = name in ("schema", "lease", "max_connections", "socket_timeout")
+    remedy = f"Pass it as PostgresBackend(url, {name}=...)." if is_ours else "Remove it."
+    return ValueError(f"PostgreSQL has no connection option {name}. {remedy}")

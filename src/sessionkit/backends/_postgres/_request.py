@@ -27,11 +27,13 @@ class Request:
     Attributes:
         creates: Whether it stores anything, and so needs the tables and the namespace.
         is_renewal: Whether it only speaks of leases.
+        writes: How many of the calls are puts.
     """
 
     def __init__(self, calls: Sequence[Call], lease: float | None) -> None:
         self.creates = False
         self.is_renewal = True
+        self.writes = 0
         self._flush = False
         self._encoded: list[object] = []
         self._contents: list[bytes] = []
@@ -93,6 +95,7 @@ class Request:
 
     def _encode_write(self, write: Write) -> dict[str, object]:
         self.creates = True
+        self.writes += 1
         self._flush |= write.flush
         fields: dict[str, object] = {"key": write.key, "flush": write.flush}
         if write.expected is not None:

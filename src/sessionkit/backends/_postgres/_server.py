@@ -15,6 +15,7 @@ from . import _failures
 from ._connection import Connection, Refused
 from ._options import connection_options, describe
 from ._request import Request
+from ._vacuum import Vacuum
 
 Reply = tuple[bytes, bytes | None]
 
@@ -61,10 +62,11 @@ class Server:
         self._pool = Pool(self._connect, Connection.close, max_connections)
         # A lease must not run out while its renewal waits for a connection.
         self._renewals = Pool(self._connect, Connection.close, 1)
+        self._vacuum = Vacuum(self._options, self._quoted)
 
     def close(self) -> None:
-        self._pool.close()
-        self._renewals.close()
+        self._vacuum.cancel()
+        self._disconnect()
 
     def run(self, request: Request, lock_timeout: int, apart: bool) -> Reply | None:
         """Return the procedure's two results, or `None` if there are no tables to read."""
@@ -72,7 +74,12 @@ class Server:
         reply = pool.run(self._exchange, request.parameters(lock_timeout, apart), request.creates)
         if isinstance(reply, BackendError):
             raise reply
+        self._vacuum.count(request.writes)
         return reply
+
+    def _disconnect(self) -> None:
+        self._pool.close()
+        self._renewals.close()
 
     def _connect(self) -> Connection:
         try:
@@ -98,7 +105,7 @@ class Server:
             self._pool.fail_waiters(failure)
         if not isinstance(failure, Unavailable):
             return failure
-        self.close()  # After a restart or a switchover, the idle connections are as stale.
+        self._disconnect()  # After a restart or a switchover, the idle connections are as stale.
         raise failure
 
     def _call_or_create(

@@ -31,7 +31,10 @@ CREATE TABLE sessionkit.records (
     group2 text COLLATE "C",
     head bytea NOT NULL,
     PRIMARY KEY (namespace, key)
-) WITH (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 2000);
+) WITH (
+    autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 10000,
+    vacuum_index_cleanup = on, vacuum_truncate = off
+);
 
 -- Being partial also keeps the planner from using one of these to look for a key.
 CREATE INDEX ON sessionkit.records (namespace, group1, sequence) WHERE group1 IS NOT NULL;
@@ -58,7 +61,7 @@ CREATE TABLE sessionkit.counters (
     namespace integer,
     name text COLLATE "C",
     PRIMARY KEY (namespace, name, id)
-) WITH (fillfactor = 50);
+) WITH (fillfactor = 50, vacuum_truncate = off);
 
 CREATE TABLE sessionkit.holders (
     namespace integer,
