@@ -4,6 +4,7 @@
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from ._config import DEFAULT_SESSION_ID, SessionConfig
+    from ._engine._encryption import generate_key
     from ._errors import (
         BackendError,
         InvalidSessionId,
@@ -16,8 +17,7 @@ if TYPE_CHECKING:
         StateError,
         require,
     )
-    from ._store._block import current_session
-    from ._store._session import Session
+    from ._store._session import Session, current_session
     from ._store._store import SessionStore
     from ._values import Change, Ended, SessionInfo, Snapshot, Stats, Turn
 
@@ -42,6 +42,7 @@ __all__ = [
     "Stats",
     "Turn",
     "current_session",
+    "generate_key",
     "require",
 ]
 
@@ -51,7 +52,14 @@ if not TYPE_CHECKING:  # A visible __getattr__ would let type checkers accept mi
         from importlib import import_module
 
         if name in __all__:
-            for home in ("_errors", "_config", "_values", "_store._block", "_store._store"):
+            for home in (
+                "_errors",
+                "_config",
+                "_values",
+                "_engine._encryption",
+                "_store._session",
+                "_store._store",
+            ):
                 if hasattr(module := import_module(f"{__name__}.{home}"), name):
                     return globals().setdefault(name, getattr(module, name))
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -10,7 +10,7 @@ from ._arguments import Duration, seconds, whole_number
 DEFAULT_SESSION_ID = "default"
 
 
-def _timedelta(name: str, value: Duration) -> timedelta:
+def as_timedelta(name: str, value: Duration) -> timedelta:
     amount = seconds(name, value)
     if amount >= timedelta.max.total_seconds():
         return timedelta.max
@@ -19,11 +19,15 @@ def _timedelta(name: str, value: Duration) -> timedelta:
 
 
 def _ttl(value: Duration) -> timedelta:
-    return _timedelta("ttl", value)
+    return as_timedelta("ttl", value)
 
 
 def _lock_timeout(value: Duration) -> timedelta:
-    return _timedelta("lock_timeout", value)
+    return as_timedelta("lock_timeout", value)
+
+
+def _max_age(value: Duration) -> timedelta:
+    return as_timedelta("max_age", value)
 
 
 def _bound(_: object, attribute: "Attribute[Any]", value: object) -> None:
@@ -34,7 +38,20 @@ def _bound(_: object, attribute: "Attribute[Any]", value: object) -> None:
 class SessionConfig:
     """The bounds of a store. 0 switches `ttl` or a `max_` bound off.
 
-    Durations take a `timedelta` or seconds and read back as a `timedelta`; `math.inf` becomes `timedelta.max`.
+    Durations take a `timedelta` or seconds and read back as a `timedelta`. `math.inf` becomes
+    `timedelta.max`.
+
+    Attributes:
+        max_sessions: Beyond this, the least recently active session is evicted.
+        max_turns_per_session: Beyond this, a session's oldest turns are dropped.
+        ttl: A session expires when it has been idle for longer.
+        max_sessions_per_owner: Beyond this, that owner's least recently active session is evicted.
+        max_changes: Beyond this, the oldest entries of a session's change log are dropped.
+        max_history_chars: Beyond this, the oldest turns are dropped. One longer turn is refused.
+        max_state_bytes: A commit with more state, as JSON, is refused.
+        lock_timeout: How long a caller waits for a session that another has.
+        max_blob_bytes: The most that a session's blobs and documents may take together.
+        max_age: A session expires this long after it was created, however active it is.
     """
 
     max_sessions: int = field(default=1000, validator=_bound)
@@ -45,3 +62,5 @@ class SessionConfig:
     max_history_chars: int = field(default=4_000_000, validator=_bound)
     max_state_bytes: int = field(default=4 * 2**20, validator=_bound)
     lock_timeout: timedelta = field(default=timedelta(seconds=30), converter=_lock_timeout)
+    max_blob_bytes: int = field(default=256 * 2**20, validator=_bound)
+    max_age: timedelta = field(default=timedelta(0), converter=_max_age)

@@ -3,17 +3,16 @@
 import json
 import os
 from argparse import Namespace
-from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from .._config import SessionConfig
+from .._engine._drivers import BLOCKING
+from .._engine._drivers import run as finish
+from .._engine._rules import HUGE
 from .._errors import shorten
 from .._state._codec import Codec, unpack
-from .._store._drivers import BLOCKING
-from .._store._steps import HUGE, Steps
-from .._store._store import SessionStore
-from .._system._resuming import run as finish
+from .._store._store import SessionStore, shared_by
 from .._values import json_ready
 from ..backends import MemoryBackend, RedisBackend, SQLiteBackend
 from ..backends._interface import Backend
@@ -40,10 +39,10 @@ def _backend(options: Namespace) -> Backend:
             "Sessions in memory cannot be seen from outside their server. Give a SQLite or Redis URL."
         )
     if isinstance(backend, SQLiteBackend) and not (
-        backend._path.is_file() and backend._path.stat().st_size
+        Path(backend.location).is_file() and Path(backend.location).stat().st_size
     ):
         raise CommandError(
-            f"There is no database at {backend._path}. An absolute path takes four slashes: sqlite:////."
+            f"There is no database at {Path(backend.location)}. An absolute path takes four slashes: sqlite:////."
         )
     return backend
 
@@ -51,21 +50,19 @@ def _backend(options: Namespace) -> Backend:
 def _open(options: Namespace) -> SessionStore[Any]:
     """Open the namespace with the bounds that its server recorded, so that ours evict nothing."""
     backend = _backend(options)
-    probe = Steps(backend, options.namespace, SessionConfig(), float)
-    try:
-        if (described := finish(probe.run(BLOCKING, lambda _: probe.namespace.describe()))) is None:
+    with SessionStore(SessionConfig(), backend=backend, namespace=options.namespace) as probe:
+        shared_by(probe).endings.sweeper.stop()  # Looking changes nothing.
+        engine = shared_by(probe).engine
+        finish(engine.for_reading(BLOCKING))
+        if (config := engine.namespace.recorded_config) is None:
             raise CommandError(
-                f"{backend._location} has no namespace {options.namespace!r}. Check --namespace."
+                f"{backend.location} has no namespace {options.namespace!r}. Check --namespace."
             )
-        bounds = described[1]._asdict()
-        config = SessionConfig(ttl=timedelta(microseconds=bounds.pop("ttl")), **bounds)
         store: SessionStore[Any] = SessionStore(
             config, backend=backend, namespace=options.namespace
         )
-    finally:
-        backend._detach(probe.namespace)
-    store._core.upkeep.sweeper.stop()  # Looking changes nothing.
-    store._core.codec = _RawCodec(None, (), None, 0)
+    shared_by(store).endings.sweeper.stop()
+    shared_by(store).codec = _RawCodec(None, (), None, 0)
     return store
 
 

@@ -72,7 +72,7 @@ class Codec:
         self._is_dict = self._class is dict
         self._own_hooks = None if self._is_dict else converter
         self._converter = make_converter(self._own_hooks, detailed=False)
-        self._max_bytes = max_bytes
+        self.max_bytes = max_bytes
 
     # Built on first use, when the forward references of a state class can be resolved.
     @cached_property
@@ -144,9 +144,9 @@ class Codec:
         stored = b'{"version":%d,"state":%b}' % (len(self._migrations), content)
         if stored == unless:
             return None
-        if 0 < self._max_bytes < len(content):
+        if 0 < self.max_bytes < len(content):
             raise LimitExceeded(
-                f"The state would take {len(content):,} bytes, and max_state_bytes is {self._max_bytes:,}. "
+                f"The state would take {len(content):,} bytes, and max_state_bytes is {self.max_bytes:,}. "
                 "Nothing was changed. Keep less in the session, or put large data in its workspace."
             )
         return stored

@@ -1,1 +1,1 @@
-"""What may happen to a session. It knows nothing about MCP."""
+"""What authors hold: `SessionStore`, `Session`, and the transaction between them."""

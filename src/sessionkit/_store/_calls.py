@@ -1,118 +1,113 @@
-"""A store's calls, written once as coroutines. `SessionStore` runs the same ones with the blocking driver."""
+"""A store's calls, written once as coroutines. `SessionStore` runs them with the blocking driver."""
 
-from collections.abc import Callable
-from typing import Any, Generic
+from collections.abc import AsyncIterator, Callable
+from typing import Any, Generic, Protocol
 
 from .. import _arguments
-from .._errors import Reason, SessionNotFound, not_found
+from .._config import SessionConfig
+from .._engine import _tallies
+from .._engine._cleanup import Removed
+from .._engine._drivers import BLOCKING, Driver, run
+from .._engine._head import NO_OWNER, STATE, Head, Key, owner_tag, record_key
+from .._engine._reads import Contents, Reads
+from .._engine._rules import HUGE
+from .._engine._writes import Commit
+from .._errors import BackendError, SessionNotFound
 from .._values import S, SessionInfo, Snapshot, Stats, Turn, moment
-from ..backends._interface import NO_OWNER, WRITER, Claim, Commit, Contents, Key, Summary
-from . import _history, _tallies
-from ._block import Block
-from ._core import Core
-from ._drivers import Driver, T
+from . import _history
 from ._ids import checked_id, new_handle
-from ._steps import HUGE
+from ._session import Block, stored_ttl
+from ._shared import Shared
 
 
-def _described(summary: Summary) -> dict[str, Any]:
+def described(head: Head) -> dict[str, Any]:
+    """The fields of a `SessionInfo`."""
+    owner, session_id = head.key
     return {
-        "session_id": summary.key[1],
-        "owner": summary.key[0] or None,
-        "created_at": moment(summary.created_at),
-        "last_active": moment(summary.last_active),
-        "turn_count": summary.turn_count,
+        "session_id": session_id,
+        "owner": owner or None,
+        "created_at": moment(head.created_at),
+        "last_active": moment(head.last_active),
+        "turn_count": head.next_turn - head.first_turn,
     }
 
 
-def checked_owner(owner: str | None) -> str:
-    return NO_OWNER if owner is None else checked_id(owner, "An owner")
+async def end_session(shared: Shared, io: Driver, key: Key) -> None:
+    """Delete a session once no writing block has it, or raise `SessionNotFound`."""
+    removed: list[Removed] = []
+    try:
+        await shared.engine.delete(io, key, shared.lock_timeout, removed)
+    finally:
+        await shared.endings.announce(io, removed)
+
+
+class BlockingTwin(Protocol[S]):
+    """The calls that are the same in both modes, and that a subclass of the store may override."""
+
+    aio: "AsyncStore[S]"
+
+    @property
+    def open(self) -> Callable[..., Block[S]]: ...
+
+    def for_owner(self, owner: str | None) -> "BlockingTwin[S]": ...
 
 
 class AsyncStore(Generic[S]):
-    """`store.aio`: every call of `SessionStore` as a coroutine."""
+    """`store.aio`: every call of `SessionStore` as a coroutine, which never stalls the loop."""
 
-    def __init__(self, core: Core, scope: str | None, driver: Callable[[], Driver]) -> None:
-        self._core, self._steps, self._driver = core, core.steps, driver
-        self.config = core.config
-        self._namespace = core.steps.namespace
-        self._scope = scope  # Whose sessions are counted and listed. None is everybody's.
+    def __init__(
+        self, shared: Shared, scope: str | None, driver: Callable[[], Driver], twin: BlockingTwin[S]
+    ) -> None:
+        self._shared = shared
+        self._engine = shared.engine
+        self._driver = driver
+        self._twin = twin
         self._owner = scope or NO_OWNER
+        # Whose sessions are counted and listed. None is everybody's.
+        self._tag = None if scope is None else owner_tag(scope)
 
-    async def _step(self, step: Callable[..., T], *arguments: Any) -> T:
-        with self._driver() as io:
-            return await self._steps.run(io, step, *arguments)
-
-    async def _read(self, session_id: str, turns: int, *, whole: bool = False) -> Contents | None:
-        return await self._step(
-            self._namespace.read, (self._owner, checked_id(session_id)), turns, whole, whole
-        )
-
-    async def _write(self, claim: Claim, commit: Commit) -> None:
-        """Commit without reading the state, which may be damaged."""
-        holds = self._core.holds
-        with self._driver() as io:
-            hold, _ = await holds.acquire(io, claim, WRITER, self._core.timeout(None))
-            if isinstance(outcome := await holds.release(io, hold, commit), Reason):
-                raise not_found(claim.key[1], outcome)
+    @property
+    def config(self) -> SessionConfig:
+        """The bounds that apply."""
+        if not (self._engine.namespace.is_config_final or self._engine.is_closed):
+            try:
+                run(self._engine.for_reading(BLOCKING))
+            except BackendError:  # Until the backend answers, the defaults stand.
+                pass
+        return self._shared.config
 
     async def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
-        core, key = self._core, (self._owner, checked_id(session_id))
-        turn = _history.turn_entry(
-            question, answer, core.config.max_history_chars, self._steps.now()
-        )
-        if core.upkeep.is_dormant:
-            core.upkeep.wake()
+        """Add a turn, creating the session. Return `(count - 1, count)` of the turns kept."""
+        key = (self._owner, checked_id(session_id))
+        removed: list[Removed] = []
         with self._driver() as io:
-            count, removed = await self._steps.run(io, self._namespace.append, key, turn)
-            if removed:
-                await core.upkeep.after_removal(io, removed)
+            if not self._shared.has_written:
+                await self._shared.begin_writing(io)
+            turn = _history.turn_entry(question, answer, self._engine)
+            try:
+                draft = await self._engine.add(io, key, Commit({}, {}, (turn,)), removed)
+            finally:
+                if removed:
+                    await self._shared.endings.announce(io, removed)
+        count = draft.head.next_turn - draft.head.first_turn
         return count - 1, count
 
-    async def history(self, session_id: str) -> list[Turn]:
-        return await self.recent_history(session_id, HUGE)
-
-    async def recent_history(
-        self, session_id: str, n: int, *, max_chars: int | None = None
-    ) -> list[Turn]:
-        found = await self._read(session_id, _history.checked_window(n, max_chars))
-        return [] if found is None else _history.as_turns(found.turns, found.next_turn, max_chars)
-
-    async def snapshot(self, session_id: str) -> Snapshot[S] | None:
-        if (found := await self._read(session_id, HUGE, whole=True)) is None:
-            return None
-        state, state_json = self._core.codec.view(found.state)
-        return Snapshot(
-            **_described(found.summary),
-            turns=_history.as_turns(found.turns, found.next_turn),
-            changes=_history.as_changes(found.changes),
-            counters=_tallies.of_kind(_tallies.COUNTER, found.tallies),
-            alerts=_tallies.of_kind(_tallies.ALERT, found.tallies),
-            state=state,
-            _state_json=state_json,
-        )
-
-    async def contains(self, session_id: str) -> bool:
-        return await self._read(session_id, 0) is not None
-
-    async def session_count(self) -> int:
-        census = await self._step(self._namespace.census, self._scope)
-        return census.stored - census.unpruned
-
-    async def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
-        page = (
-            min(_arguments.whole_number("limit", limit), HUGE),
-            min(_arguments.whole_number("offset", offset), HUGE),
-        )
-        return [
-            SessionInfo(**_described(each))
-            for each in await self._step(self._namespace.listing, self._scope, *page)
-        ]
-
-    async def create(self, state: S | None = None) -> str:
-        codec, handle = self._core.codec, new_handle()
-        commit = Commit({}, codec.encode(codec.fresh() if state is None else state))
-        await self._write(Claim((self._owner, handle), create=True), commit)
+    async def create(
+        self, state: S | None = None, *, ttl: _arguments.Duration | None = None
+    ) -> str:
+        """Start a session under a new handle, with its own idle time if `ttl` is given."""
+        commit = Commit(fills=state is not None, ttl=stored_ttl(ttl))
+        codec, handle = self._shared.codec, new_handle()
+        removed: list[Removed] = []
+        with self._driver() as io:
+            if not self._shared.has_written:
+                await self._shared.begin_writing(io)
+            if stored := codec.encode(codec.fresh() if state is None else state):
+                commit.parts = {STATE: stored}
+            try:
+                await self._engine.add(io, (self._owner, handle), commit, removed)
+            finally:
+                await self._shared.endings.announce(io, removed)
         return handle
 
     def open(
@@ -123,35 +118,101 @@ class AsyncStore(Generic[S]):
         readonly: bool = False,
         timeout: _arguments.Duration | None = None,
     ) -> Block[S]:
-        self._steps.check_open()
-        key: Key = (self._owner, checked_id(session_id))
-        return Block(self._core, key, self._core.timeout(timeout), create=create, readonly=readonly)
+        """The same as the store's own `open`: use it under `async with`."""
+        return self._twin.open(session_id, create=create, readonly=readonly, timeout=timeout)
 
     async def delete(self, session_id: str) -> bool:
-        try:
-            await self._write(Claim((self._owner, checked_id(session_id))), Commit({}, delete=True))
-        except SessionNotFound:
-            return False
+        """End a session once no writing block has it. Return whether it existed."""
+        with self._driver() as io:
+            try:
+                await end_session(self._shared, io, (self._owner, checked_id(session_id)))
+            except SessionNotFound:
+                return False
         return True
 
-    async def prune(self) -> int:
+    async def _read(self, session_id: str, turns: int, *, whole: bool = False) -> Contents | None:
+        key = record_key((self._owner, checked_id(session_id)))
         with self._driver() as io:
-            return await self._core.upkeep.prune(io, self._scope)
+            return await self._engine.read(io, Reads.contents, key, turns, whole, whole)
+
+    async def history(self, session_id: str) -> list[Turn]:
+        """All turns, oldest first; none for an unknown session."""
+        return await self.recent_history(session_id, HUGE)
+
+    async def recent_history(
+        self, session_id: str, n: int, *, max_chars: int | None = None
+    ) -> list[Turn]:
+        """The last `n` turns, oldest first, as far back as they fit whole in `max_chars`."""
+        n, room = _history.checked_window(n, max_chars)
+        found = await self._read(session_id, n)
+        return [] if found is None else _history.as_turns(found.turns, found.head.next_turn, room)
+
+    async def snapshot(self, session_id: str) -> Snapshot[S] | None:
+        """A copy of the last commit, or `None`. Raises `StateError` if it cannot be read."""
+        if (found := await self._read(session_id, HUGE, whole=True)) is None:
+            return None
+        state, state_json = self._shared.codec.view(found.state)
+        return Snapshot(
+            **described(found.head),
+            turns=_history.as_turns(found.turns, found.head.next_turn),
+            changes=_history.as_changes(found.changes),
+            counters=_tallies.of_kind(_tallies.COUNTER, found.tallies),
+            alerts=_tallies.of_kind(_tallies.ALERT, found.tallies),
+            state=state,
+            _state_json=state_json,
+        )
+
+    async def contains(self, session_id: str) -> bool:
+        """Whether the session exists and has not expired."""
+        return await self._read(session_id, 0) is not None
+
+    async def session_count(self) -> int:
+        """How many sessions are live. The bare store counts every owner's."""
+        with self._driver() as io:
+            queries = await self._engine.for_reading(io)
+            return (await queries.census(io, self._tag)).live or 0
+
+    async def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
+        """A page of sessions, most recently active first. The bare store lists every owner's."""
+        limit = _arguments.whole_number("limit", limit)
+        offset = _arguments.whole_number("offset", offset)
+        with self._driver() as io:
+            queries = await self._engine.for_reading(io)
+            heads = await queries.listing(io, self._tag, offset + limit if limit else 0)
+        return [SessionInfo(**described(head)) for head in heads[offset:]]
+
+    async def iter_sessions(self) -> AsyncIterator[SessionInfo]:
+        """Every session, read a page at a time. One that exists throughout comes exactly once."""
+        with self._driver() as io:
+            queries = await self._engine.for_reading(io)
+            async for page in queries.records(io, self._tag):
+                for _, head in await queries.live(io, page):
+                    yield SessionInfo(**described(head))
+
+    async def prune(self) -> int:
+        """Remove the expired sessions, and return how many. Also frees what they left behind."""
+        with self._driver() as io:
+            return await self._shared.endings.prune(io, self._tag)
 
     async def stats(self) -> Stats:
-        census = await self._step(self._namespace.census, None)
+        """Totals for the whole namespace, on an owner's view too."""
+        with self._driver() as io:
+            queries = await self._engine.for_reading(io)
+            census = await queries.census(io, None)
+        live = census.live or 0
         return Stats(
-            sessions=census.stored - census.unpruned,
+            sessions=live,
             created=census.stored + census.expired + census.evicted + census.deleted,
-            expired=census.expired + census.unpruned,
+            expired=census.expired + max(census.stored - live, 0),
             evicted=census.evicted,
             deleted=census.deleted,
         )
 
     def for_owner(self, owner: str | None) -> "AsyncStore[S]":
-        self._steps.check_open()
-        return AsyncStore(self._core, checked_owner(owner), self._driver)
+        """The same calls over one owner's sessions. With `None`, over those that have no owner."""
+        return self._twin.for_owner(owner).aio
 
     async def close(self) -> None:
+        """Close the whole store, also when called on an owner's view."""
         with self._driver() as io:
-            await self._core.close(io)
+            await self._shared.close(io)

@@ -1,25 +1,31 @@
-"""Turns and changes, between the backend's entries and the values that authors get."""
+"""Turns and changes, between the engine's entries and the values that authors get."""
 
 from collections.abc import Sequence
 
 from .. import _arguments
+from .._engine._drivers import Driver
+from .._engine._engine import Engine
+from .._engine._logs import Entry
+from .._engine._reads import Reads
+from .._engine._rules import HUGE
 from .._errors import LimitExceeded
 from .._values import Change, Turn, moment
-from ..backends._interface import Entry
-from ._steps import HUGE
+from ._transaction import Transaction
 
 _MAX_SUMMARY = 4000
 
 
-def turn_entry(question: str, answer: str, max_chars: int, now: int) -> Entry:
+def turn_entry(question: str, answer: str, engine: Engine) -> Entry:
     if type(question) is not str or type(answer) is not str:
-        question, answer = _arguments.text("question", question), _arguments.text("answer", answer)
-    if 0 < max_chars < len(question) + len(answer):
+        question = _arguments.text("question", question)
+        answer = _arguments.text("answer", answer)
+    length, bound = len(question) + len(answer), engine.namespace.rules.max_chars
+    if length > bound:
         raise LimitExceeded(
-            f"This turn has {len(question) + len(answer):,} characters, and max_history_chars is {max_chars:,}. "
+            f"This turn has {length:,} characters, and max_history_chars is {bound:,}. "
             "Nothing was changed. Record a shorter turn."
         )
-    return question, answer, now
+    return question, answer, engine.now()
 
 
 def change_entry(tool: str, summary: str | None, now: int) -> Entry:
@@ -27,28 +33,53 @@ def change_entry(tool: str, summary: str | None, now: int) -> Entry:
     return _arguments.text("tool", tool)[:_MAX_SUMMARY], cut, now
 
 
-def checked_window(n: int, max_chars: int | None) -> int:
-    if max_chars is not None:
-        _arguments.whole_number("max_chars", max_chars)
-    return min(_arguments.whole_number("n", n), HUGE)
+def checked_window(n: int, max_chars: int | None) -> tuple[int, int]:
+    """How many turns and how many characters a caller has asked for."""
+    room = HUGE if max_chars is None else _arguments.whole_number("max_chars", max_chars)
+    return min(_arguments.whole_number("n", n), HUGE), room
 
 
-def as_turns(
-    entries: Sequence[Entry], next_number: int, max_chars: int | None = None
-) -> list[Turn]:
-    """Number the newest entries, going back to the first that does not fit whole."""
+def as_turns(entries: Sequence[Entry], next_number: int, room: int = HUGE) -> list[Turn]:
+    """Number the newest entries, going back to the first that does not fit whole in `room`."""
     turns: list[Turn] = []
     for question, answer, at in reversed(entries):
-        answer = answer or ""
-        if max_chars is not None and (max_chars := max_chars - len(question) - len(answer)) < 0:
+        room -= len(question) + len(answer or "")
+        if room < 0:
             break
-        turns.append(
-            Turn(
-                number=next_number - len(turns) - 1, question=question, answer=answer, at=moment(at)
-            )
-        )
+        number = next_number - len(turns) - 1
+        turns.append(Turn(number=number, question=question, answer=answer or "", at=moment(at)))
     return turns[::-1]
 
 
 def as_changes(entries: Sequence[Entry]) -> list[Change]:
     return [Change(tool=tool, summary=summary, at=moment(at)) for tool, summary, at in entries]
+
+
+async def turns_of(block: Transaction, io: Driver, n: int, max_chars: int | None) -> list[Turn]:
+    """What is stored and what an open block has added, trimmed as its commit will trim it."""
+    rules = block.shared.engine.namespace.rules
+    n, room = checked_window(n, max_chars)
+    n = min(n, rules.max_turns)
+    stored, _, next_number = await _stored(block, io, max(n - len(block.turns), 0), changes=False)
+    entries = (stored + block.turns)[-n:] if n else []
+    return as_turns(entries, next_number + len(block.turns), min(room, rules.max_chars))
+
+
+async def changes_of(block: Transaction, io: Driver) -> list[Change]:
+    _, stored, _ = await _stored(block, io, 0, changes=True)
+    kept = block.shared.engine.namespace.rules.max_changes
+    return as_changes((stored + block.changes)[-kept:])
+
+
+async def _stored(
+    block: Transaction, io: Driver, turns: int, *, changes: bool
+) -> tuple[list[Entry], list[Entry], int]:
+    """The stored turns and changes that a block can see, and the number of the next turn."""
+    block.check()
+    engine = block.shared.engine
+    found = await engine.read(io, Reads.contents, block.record_key, turns, changes, False)
+    if found is None or found.head.uid != block.head.uid:
+        return [], [], 0
+    if block.is_cleared:
+        return [], [], found.head.next_turn
+    return found.turns, found.changes, found.head.next_turn

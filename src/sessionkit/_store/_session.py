@@ -1,50 +1,74 @@
-"""A session as an open block sees it. Nothing here is stored until the block ends."""
+"""A session as an open block sees it, and the block that opens it."""
 
-from datetime import datetime
+import hmac
+from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import datetime, timedelta
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NoReturn
+from typing import Any, Generic, NoReturn
 
 from .. import _arguments
-from .._errors import SessionBusy, SessionError, StateError, shorten
+from .._config import as_timedelta
+from .._engine import _tallies
+from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
+from .._engine._head import STORE_TTL, Key, to_bytes
+from .._engine._rules import HUGE, duration, microseconds
+from .._errors import Reason, SessionBusy, SessionError, shorten
+from .._files._workspaces import file_in
 from .._system._files import AnyPath
-from .._system._resuming import run
 from .._values import Change, S, Turn, moment
-from ..backends._interface import Commit, Entry, Key, Opened, Tallies
-from . import _history, _tallies
-from ._core import Core
-from ._drivers import BLOCKING, Awaiting, Scope
-from ._lock import NamedLock
-from ._reads import SessionReads
-from ._resources import Resource, Shelf
-from ._workspaces import file_in
-
-if TYPE_CHECKING:
-    from ._block import Block
+from . import _history
+from ._named_lock import NamedLock
+from ._shared import Shared
+from ._transaction import Opening, Transaction
 
 REVERSED_DECORATORS = (
     "Put @sessions.inject below the framework's own decorator, directly above the function."
 )
-_READ_ONLY = "This session was opened read-only, so nothing was changed. Change it inside `with session.edit() as s:`."
+
+# The sessions that were opened in this context, innermost last. Some may have been closed since.
+_opened: ContextVar[tuple["Session[Any]", ...]] = ContextVar("sessionkit.sessions", default=())
+
+
+def stored_ttl(ttl: _arguments.Duration | None) -> int:
+    return STORE_TTL if ttl is None else microseconds(as_timedelta("ttl", ttl))
+
+
+def keyed_digest(shared: Shared, key: Key) -> str:
+    named = b"\xff".join(map(to_bytes, key))
+    return hmac.digest(shared.engine.namespace.secret, named, "sha256").hex()[:32]
+
+
+class AsyncSession:
+    """`session.aio`: what needs the backend, as coroutines."""
+
+    def __init__(self, transaction: Transaction, driver: Callable[[], Driver]) -> None:
+        self._transaction = transaction
+        self._driver = driver
+
+    async def history(self) -> list[Turn]:
+        """All turns, this block's own included, oldest first."""
+        return await self.recent_history(HUGE)
+
+    async def recent_history(self, n: int, *, max_chars: int | None = None) -> list[Turn]:
+        """The last `n` turns, oldest first, as far back as they fit whole in `max_chars`."""
+        with self._driver() as io:
+            return await _history.turns_of(self._transaction, io, n, max_chars)
+
+    async def changes(self) -> list[Change]:
+        """The change log, this block's own entries included, oldest first."""
+        with self._driver() as io:
+            return await _history.changes_of(self._transaction, io)
 
 
 class Session(Generic[S]):
-    """One session, for the length of a `with` or `async with` block. After it, every use raises `SessionError`."""
+    """One session, for the length of a `with` or `async with` block.
 
-    def __init__(self, core: Core, key: Key, opened: Opened, readonly: bool) -> None:
-        self._core, self._key, self._opened, self._readonly = core, key, opened, readonly
-        self._state: S
-        self._state, self._foreign = core.codec.load(opened.state)
-        self._as_read: str | None = None  # A read-only block's state when it was first handed out.
-        self._was_changed = False
-        self._turns: list[Entry] = []
-        self._changes: list[Entry] = []
-        self._tallies: Tallies = {}
-        self._clears = opened.clears
-        self._is_deleted = False
-        self._used: dict[Resource, Shelf] = {}
-        self._discarded: list[Resource] = []  # To close when the block ends.
-        self._outer: Session[Any] | None = None
-        self._is_open = True
+    Changes are stored when the block ends cleanly. After that, every use raises `SessionError`.
+    """
+
+    def __init__(self, transaction: Transaction) -> None:
+        self._transaction = transaction
 
     def __repr__(self) -> str:
         return f"<Session {shorten(self.id)}>"
@@ -57,177 +81,216 @@ class Session(Generic[S]):
 
     @property
     def id(self) -> str:
-        return self._key[1]
+        """The session's id. It may be a secret, so put `key` in logs instead."""
+        return self._transaction.opening.key[1]
 
     @property
     def owner(self) -> str | None:
-        return self._key[0] or None
+        """Whose session this is, or `None`."""
+        return self._transaction.opening.key[0] or None
+
+    @property
+    def key(self) -> str:
+        """32 hex digits for logs and file names. They are stable, and give no owner or id away."""
+        return keyed_digest(self._transaction.shared, self._transaction.opening.key)
 
     @property
     def created_at(self) -> datetime:
-        return moment(self._opened.created_at)
+        """When the session began, in UTC."""
+        return moment(self._transaction.head.created_at)
 
     @property
     def is_new(self) -> bool:
-        """Whether this block created the session."""
-        return self._opened.is_new
+        """Whether this block created the session. For first-time set-up, use `is_blank`."""
+        return self._transaction.is_new
+
+    @property
+    def is_blank(self) -> bool:
+        """True until a writing block has committed, or `create` was given a state."""
+        return self._transaction.head.is_blank
+
+    @property
+    def previous_ending(self) -> Reason | None:
+        """While the session is blank: why the last one with this id ended, if that is known."""
+        return self._transaction.head.previous_reason if self.is_blank else None
+
+    @property
+    def ttl(self) -> timedelta | None:
+        """This session's own idle time, which a writing block can assign.
+
+        `None` means the store's `ttl`, and 0 that it does not expire while idle.
+        """
+        transaction = self._transaction
+        ttl = transaction.head.ttl if transaction.new_ttl is None else transaction.new_ttl
+        return None if ttl == STORE_TTL else duration(ttl)
+
+    @ttl.setter
+    def ttl(self, value: _arguments.Duration | None) -> None:
+        self._transaction.check_writable()
+        self._transaction.new_ttl = stored_ttl(value)
 
     @property
     def state(self) -> S:
         """Change it in place or assign to it. A clean exit stores it."""
-        self._check()
-        if self._readonly and self._as_read is None:
-            self._as_read = self._core.codec.to_json(self._state)
-        return self._state
+        state: S = self._transaction.hand_out_state()
+        return state
 
     @state.setter
     def state(self, value: S) -> None:
-        self._check_writable()
-        self._state = value
+        self._transaction.check_writable()
+        self._transaction.state = value
 
     def record(self, question: str, answer: str) -> None:
         """Add a turn at a clean exit."""
-        self._check()
-        core = self._core
-        self._turns.append(
-            _history.turn_entry(question, answer, core.config.max_history_chars, core.steps.now())
-        )
+        self._transaction.check()
+        engine = self._transaction.shared.engine
+        self._transaction.turns.append(_history.turn_entry(question, answer, engine))
 
     def history(self) -> list[Turn]:
         """All turns, this block's own included, oldest first."""
-        return run(SessionReads(self, lambda: BLOCKING).history())
+        return self.recent_history(HUGE)
 
     def recent_history(self, n: int, *, max_chars: int | None = None) -> list[Turn]:
-        """The last `n` turns, oldest first, back to the first that does not fit whole in `max_chars`."""
-        return run(SessionReads(self, lambda: BLOCKING).recent_history(n, max_chars=max_chars))
+        """The last `n` turns, oldest first, as far back as they fit whole in `max_chars`."""
+        return run(_history.turns_of(self._transaction, BLOCKING, n, max_chars))
 
     def record_change(self, tool: str, summary: str | None = None) -> None:
         """Add to the change log at a clean exit. A summary is cut at 4,000 characters."""
-        self._check()
-        self._changes.append(_history.change_entry(tool, summary, self._core.steps.now()))
+        self._transaction.check()
+        now = self._transaction.shared.engine.now()
+        self._transaction.changes.append(_history.change_entry(tool, summary, now))
 
     def changes(self) -> list[Change]:
         """The change log, this block's own entries included, oldest first."""
-        return run(SessionReads(self, lambda: BLOCKING).changes())
+        return run(_history.changes_of(self._transaction, BLOCKING))
 
     @property
-    def aio(self) -> SessionReads:
-        """The three reads as coroutines."""
-        return SessionReads(self, Awaiting)
+    def aio(self) -> AsyncSession:
+        """What needs the backend, as coroutines."""
+        return AsyncSession(self._transaction, Awaiting)
 
     def count(self, /, **amounts: float) -> None:
         """Add to counters. They are kept even if the block fails."""
-        self._check()
-        _tallies.add(_tallies.COUNTER, amounts, self._tallies, self._opened.tallies)
+        self._transaction.add_tallies(_tallies.checked(_tallies.COUNTER, amounts))
 
     def alert(self, name: str) -> None:
-        """Add one to an alert, which a status line shows at once. It is kept even if the block fails."""
-        self._check()
-        _tallies.add(
-            _tallies.ALERT, {_arguments.text("name", name): 1}, self._tallies, self._opened.tallies
-        )
+        """Add one to an alert, which a status line shows at once. A failed block keeps it too."""
+        amounts = _tallies.checked(_tallies.ALERT, {_arguments.text("name", name): 1})
+        self._transaction.add_tallies(amounts)
 
     @property
     def counters(self) -> dict[str, float]:
-        self._check()
-        return _tallies.of_kind(
-            _tallies.COUNTER, _tallies.added(self._opened.tallies, self._tallies)
-        )
+        """A copy of the counters, with what this block has added."""
+        return self._tallies(_tallies.COUNTER)
 
     @property
     def alerts(self) -> dict[str, float]:
-        self._check()
-        return _tallies.of_kind(_tallies.ALERT, _tallies.added(self._opened.tallies, self._tallies))
+        """A copy of the alerts, with what this block has added."""
+        return self._tallies(_tallies.ALERT)
+
+    def _tallies(self, kind: str) -> dict[str, float]:
+        transaction = self._transaction
+        transaction.check()
+        totals = _tallies.added(transaction.stored_tallies, transaction.tallies)
+        return _tallies.of_kind(kind, totals)
 
     def clear(self) -> None:
-        """Start again with fresh state, no turns, no changes and no live objects. Workspace and tallies stay."""
-        self._check_writable()
-        self._state, self._foreign = self._core.codec.fresh(), None
-        self._turns, self._changes, self._clears = [], [], self._opened.clears + 1
-        self._discarded += self._core.upkeep.resources.retire_sessions([self._opened.uid])
+        """Start again with fresh state, and no turns, changes, documents or live objects.
+
+        Blobs, the workspace, counters and alerts stay.
+        """
+        self._transaction.clear()
 
     def delete(self) -> None:
         """End the session when the block commits."""
-        self._check_writable()
-        self._is_deleted = True
+        self._transaction.check_writable()
+        self._transaction.is_deleted = True
 
     def edit(self, timeout: _arguments.Duration | None = None) -> "Block[S]":
         """From a read-only block, open a short writing block on the latest commit."""
-        from ._block import Block
-
-        self._check()
-        if not self._readonly:
+        transaction = self._transaction
+        transaction.check()
+        if not transaction.opening.readonly:
             raise SessionBusy(
-                "edit() is for read-only blocks. This one writes already: change session.state itself."
+                "edit() is for read-only blocks. "
+                "This one writes already: change session.state itself."
             )
-        return Block(self._core, self._key, self._core.timeout(timeout), create=False, editing=self)
+        patience = transaction.shared.timeout(timeout)
+        opening = Opening(transaction.opening.key, patience, create=False, editing=transaction)
+        return Block(transaction.shared, opening)
 
     def lock(self, name: str, *, timeout: _arguments.Duration | None = None) -> Scope[None]:
         """A named lock of this session, across processes. In a writing block it tries once."""
-        self._check()
-        title, patience = _arguments.label("name", name), self._core.timeout(timeout)
-        return NamedLock(
-            self._core.holds, self._key, self._opened.uid, title, patience if self._readonly else 0
-        )
+        transaction = self._transaction
+        transaction.check()
+        title = _arguments.label("name", name)
+        patience = transaction.shared.timeout(timeout)
+        return NamedLock(transaction, title, patience if transaction.opening.readonly else 0)
 
     @property
     def workspace(self) -> Path:
-        """A private directory, made on first use and removed when the session ends. It is never rolled back."""
-        self._check()
-        path = self._core.upkeep.workspaces.make(self._opened.origin, self._opened.uid)
-        self._core.upkeep.sweeper.start()
+        """A private directory on this machine, which goes when the session ends.
+
+        It is made on first use, and never rolled back.
+        """
+        transaction, shared = self._transaction, self._transaction.shared
+        transaction.check()
+        run(transaction.make_stored(BLOCKING))
+        origin = shared.engine.namespace.origin
+        path = shared.workspaces.make(origin, transaction.uid, transaction.record_key)
+        shared.sweep_soon()
         return path
 
     def file(self, name: AnyPath) -> Path:
-        """A path inside the workspace, with its parents made. A name that leaves it raises `SessionError`."""
+        """A path inside the workspace, with its parents made.
+
+        A name that leads outside raises an error that is both a `SessionError` and a `ValueError`.
+        """
         return file_in(self.workspace, name)
 
-    def _check(self) -> None:
-        if not self._is_open:
-            raise SessionError(
-                "This Session's block has ended. Open the session again, and use the new Session."
-            )
-        self._core.steps.check_open()
 
-    def _check_writable(self) -> None:
-        self._check()
-        if self._readonly:
-            raise StateError(_READ_ONLY)
+def transaction_of(session: Session[Any]) -> Transaction:
+    return session._transaction  # noqa: SLF001
 
-    def _is_tampered(self) -> bool:
-        try:
-            return self._was_changed or (
-                self._as_read is not None and self._as_read != self._core.codec.to_json(self._state)
-            )
-        except StateError:
-            return True
 
-    def _commit(self) -> Commit:
-        state = None
-        if self._readonly:
-            if self._is_tampered():
-                raise StateError(_READ_ONLY)
-        else:
-            try:
-                state = self._core.codec.encode(
-                    self._state, unless=self._opened.state, foreign=self._foreign
-                )
-            except SessionError:
-                if not self._is_deleted:
-                    raise
-        is_cleared = self._clears != self._opened.clears
-        return Commit(
-            self._tallies, state, self._turns, self._changes, is_cleared, self._is_deleted
-        )
+def open_sessions() -> tuple[Session[Any], ...]:
+    """The sessions that are open in this task or thread, innermost last."""
+    return tuple(session for session in _opened.get() if transaction_of(session).is_open)
 
-    def _catch_up(self, edit: "Session[S]", state: bytes | None) -> None:
-        """Show what an `edit()` has committed."""
-        self._was_changed = self._is_tampered()
-        self._state, self._as_read = self._core.codec.decode(state), None
-        self._opened.tallies, self._opened.clears, self._clears = (
-            edit._opened.tallies,
-            edit._clears,
-            edit._clears,
-        )
-        if edit._is_deleted:
-            self._turns, self._changes = [], []
+
+def current_session() -> Session[Any]:
+    """Return the innermost open session of this task or thread, or raise `SessionError`."""
+    if sessions := open_sessions():
+        return sessions[-1]
+    raise SessionError(
+        "No session is open here. Call this inside `with store.open(...)`, "
+        f"or in a tool with @sessions.inject. {REVERSED_DECORATORS}"
+    )
+
+
+class Block(Scope[Session[S]], Generic[S]):
+    """Opens a session under `with` or `async with`."""
+
+    transaction: Transaction | None = None
+
+    def __init__(self, shared: Shared, opening: Opening) -> None:
+        self._shared = shared
+        self._opening = opening
+
+    async def enter(self, io: Driver) -> Session[S]:
+        self.transaction = Transaction(self._shared, self._opening)
+        await self.transaction.open(io)
+        session: Session[S] = Session(self.transaction)
+        _opened.set((*open_sessions(), session) if _opened.get() else (session,))
+        return session
+
+    async def exit(self, io: Driver, error: BaseException | None) -> None:
+        assert self.transaction is not None
+        opened = _opened.get()
+        if opened and transaction_of(opened[-1]) is self.transaction:
+            _opened.set(opened[:-1])
+        await self.transaction.close(io, error)
+
+    def abandon(self) -> None:
+        if self.transaction is not None:
+            self.transaction.abandon()

@@ -1,36 +1,54 @@
 """The store as authors hold it."""
 
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
-from typing import Generic, Self
+from types import MethodType
+from typing import Any, Generic, Self
 
 from cattrs import Converter
 
 from .. import _arguments
 from .._config import SessionConfig
+from .._engine._drivers import BLOCKING, Awaiting, iterate, run
+from .._engine._encryption import Cipher
+from .._engine._engine import Engine
+from .._engine._head import NO_OWNER
+from .._errors import SessionError
+from .._files._workspaces import Workspaces
+from .._live._live import LiveDecorator, live_decorator
 from .._state._codec import Codec, Migration
 from .._system._files import AnyPath
-from .._system._resuming import run
 from .._values import Ended, S, SessionInfo, Snapshot, Stats, Turn
 from ..backends._url import BackendSpec, open_backend
-from ._block import Block
-from ._calls import AsyncStore, checked_owner
-from ._core import Core
-from ._drivers import BLOCKING, Awaiting
-from ._history import turn_entry
+from ._calls import AsyncStore
+from ._endings import checked_on_end
 from ._ids import checked_id
-from ._live import LiveDecorator, live_decorator
-from ._steps import Steps
-from ._upkeep import Upkeep, checked_on_end
-from ._workspaces import Workspaces
+from ._session import Block, Session, transaction_of
+from ._shared import Shared
+from ._transaction import Opening, Transaction
 
 
 class SessionStore(Generic[S]):
-    """Bounded sessions, each with typed state, turns and a change log. Safe across threads, loops and `fork`.
+    """Bounded sessions, each with typed state, turns and a change log.
 
-    `state` is a class that builds with no arguments; without one, state is a dict.
+    One store serves any number of threads and event loops, and works in a child after `fork`.
     `store.aio` has every call as a coroutine.
+
+    Args:
+        config: The bounds. Without it, each is the looser of the default and the one that the
+            namespace has recorded.
+        state: An attrs class, a dataclass, a pydantic model or a `TypedDict`. Without it, state is
+            a dict.
+        backend: A URL, the `Path` of a SQLite file, or a `Backend`. Without it, memory.
+        namespace: Keeps this application's sessions apart from others in the same database.
+        migrations: Functions that bring stored state, as a dict, from one version to the next.
+        converter: A cattrs converter for types of your own.
+        on_end: Called with an `Ended` for each session that this process removes.
+        workspace_root: The directory for sessions' workspaces.
+        clock: Returns seconds since the epoch. Tests pass a `ManualClock`.
+        encryption_keys: Keys from `generate_key()`. The first encrypts, and all decrypt.
+        allow_plain: Whether a store with keys also reads what was stored without.
     """
 
     def __init__(
@@ -45,83 +63,42 @@ class SessionStore(Generic[S]):
         on_end: Callable[[Ended[S]], object] | None = None,
         workspace_root: AnyPath | None = None,
         clock: Callable[[], float] = time.time,
+        encryption_keys: Iterable[str | bytes] | None = None,
+        allow_plain: bool = False,
     ) -> None:
-        config = SessionConfig() if config is None else config
-        if not isinstance(config, SessionConfig):
+        if not isinstance(config, SessionConfig | None):
             raise TypeError(
-                f"config must be a SessionConfig, not {type(config).__name__}. Pass a class as state=."
+                f"config must be a SessionConfig, not {type(config).__name__}. "
+                "Pass a class as state=."
             )
         if workspace_root is not None:
             _arguments.path("workspace_root", workspace_root)
         _arguments.clock(clock)
-        name, on_end = _arguments.label("namespace", namespace), checked_on_end(on_end)
-        codec = Codec(state, migrations, converter, config.max_state_bytes)
-        steps = Steps(open_backend(backend), name, config, clock)
-        upkeep = Upkeep(
-            steps,
-            codec,
-            Workspaces(steps.backend, workspace_root),
-            on_end,
-            config.ttl.total_seconds(),
-        )
-        self._core = Core(config, codec, steps, upkeep, owns_backend=steps.backend is not backend)
+        name = _arguments.label("namespace", namespace)
+        on_end = checked_on_end(on_end)
+        cipher = Cipher(encryption_keys, allow_plain)
+        codec = Codec(state, migrations, converter, (config or SessionConfig()).max_state_bytes)
+        opened = open_backend(backend)
+        engine = Engine(opened, name, config, clock, cipher, reads_ended_state=on_end is not None)
+        workspaces = Workspaces(opened, workspace_root)
+        self._shared = Shared(engine, codec, workspaces, on_end, owns_backend=opened is not backend)
         self._look_at(None)
 
     def _look_at(self, scope: str | None) -> None:
-        self._calls: AsyncStore[S] = AsyncStore(self._core, scope, lambda: BLOCKING)
-        self.aio: AsyncStore[S] = AsyncStore(self._core, scope, Awaiting)
-        self.open = self.aio.open = self._calls.open  # type: ignore[method-assign]
+        self._scope = scope
+        self._calls: AsyncStore[S] = AsyncStore(self._shared, scope, lambda: BLOCKING, self)
+        self.aio: AsyncStore[S] = AsyncStore(self._shared, scope, Awaiting, self)
+        # One and the same function in both modes, whether or not a subclass overrides it.
+        vars(self)["open"] = vars(self.aio)["open"] = MethodType(type(self).open, self)
 
     def __repr__(self) -> str:
-        return f"<SessionStore {self._core.steps.name!r} in {self._core.steps.backend._location}>"
+        engine = self._shared.engine
+        return f"<SessionStore {engine.namespace.name!r} in {engine.backend.location}>"
 
     @property
     def config(self) -> SessionConfig:
-        return self._core.config
-
-    def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
-        """Add a turn, creating the session. Return `(count - 1, count)` of the turns kept. Never waits for a block."""
-        core = self._core
-        steps = core.steps
-        if not steps.never_waits or steps.is_closed or core.upkeep.is_dormant:
-            return run(self._calls.record(session_id, question, answer))
-        # In memory, driving a coroutine would cost more than the write.
-        key, now = (self._calls._owner, checked_id(session_id)), round(steps.clock() * 1e6)
-        count, removed = steps.namespace.append(
-            key, turn_entry(question, answer, core.config.max_history_chars, now), now
-        )
-        if removed:
-            run(core.upkeep.after_removal(BLOCKING, removed))
-        return count - 1, count
-
-    def history(self, session_id: str) -> list[Turn]:
-        """All turns, oldest first; none for an unknown session."""
-        return run(self._calls.history(session_id))
-
-    def recent_history(
-        self, session_id: str, n: int, *, max_chars: int | None = None
-    ) -> list[Turn]:
-        """The last `n` turns, oldest first, back to the first that does not fit whole in `max_chars`."""
-        return run(self._calls.recent_history(session_id, n, max_chars=max_chars))
-
-    def snapshot(self, session_id: str) -> Snapshot[S] | None:
-        """A copy of the last commit. Raises `StateError` if it cannot be read."""
-        return run(self._calls.snapshot(session_id))
-
-    def contains(self, session_id: str) -> bool:
-        return run(self._calls.contains(session_id))
-
-    def session_count(self) -> int:
-        """Live sessions. The bare store counts every owner's."""
-        return run(self._calls.session_count())
-
-    def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
-        """Most recently active first. The bare store lists every owner's."""
-        return run(self._calls.list_sessions(limit=limit, offset=offset))
-
-    def create(self, state: S | None = None) -> str:
-        """Start a session under a new handle, `ses_` and 128 random bits in hex."""
-        return run(self._calls.create(state))
+        """The bounds that apply."""
+        return self._calls.config
 
     def open(
         self,
@@ -131,19 +108,72 @@ class SessionStore(Generic[S]):
         readonly: bool = False,
         timeout: _arguments.Duration | None = None,
     ) -> Block[S]:
-        """Open a session under `with` or `async with`. A clean exit commits; an exception rolls back.
+        """Open a session under `with` or `async with`. A clean exit commits; an error rolls back.
 
-        Entry raises `SessionBusy` after `timeout` (default: the config's `lock_timeout`), and `SessionNotFound`
-        for a missing session with `create=False`. A `readonly` block never waits.
+        Entry raises `SessionBusy` after `timeout` (default: the config's `lock_timeout`), and
+        `SessionNotFound` for a missing session with `create=False`. A `readonly` block never waits.
         """
-        return self._calls.open(session_id, create=create, readonly=readonly, timeout=timeout)
+        shared = self._shared
+        shared.engine.check_open()
+        key = (self._scope or NO_OWNER, checked_id(session_id))
+        return Block(shared, Opening(key, shared.timeout(timeout), create, readonly))
+
+    def create(self, state: S | None = None, *, ttl: _arguments.Duration | None = None) -> str:
+        """Start a session, and return its handle: `ses_` and 128 random bits in hex.
+
+        `ttl` is this session's own idle time. `None` means the store's, and 0 no idle expiry.
+        """
+        return run(self._calls.create(state, ttl=ttl))
+
+    def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
+        """Add a turn, creating the session. Return `(count - 1, count)` of the turns kept.
+
+        It never waits for an open block.
+        """
+        return run(self._calls.record(session_id, question, answer))
+
+    def history(self, session_id: str) -> list[Turn]:
+        """All turns, oldest first; none for an unknown session."""
+        return run(self._calls.history(session_id))
+
+    def recent_history(
+        self, session_id: str, n: int, *, max_chars: int | None = None
+    ) -> list[Turn]:
+        """The last `n` turns, oldest first, as far back as they fit whole in `max_chars`."""
+        return run(self._calls.recent_history(session_id, n, max_chars=max_chars))
+
+    def snapshot(self, session_id: str) -> Snapshot[S] | None:
+        """A copy of the last commit, or `None`. Raises `StateError` if it cannot be read."""
+        return run(self._calls.snapshot(session_id))
+
+    def contains(self, session_id: str) -> bool:
+        """Whether the session exists and has not expired."""
+        return run(self._calls.contains(session_id))
+
+    def session_count(self) -> int:
+        """How many sessions are live. The bare store counts every owner's."""
+        return run(self._calls.session_count())
+
+    def list_sessions(self, *, limit: int = 100, offset: int = 0) -> list[SessionInfo]:
+        """A page of sessions, most recently active first. The bare store lists every owner's."""
+        return run(self._calls.list_sessions(limit=limit, offset=offset))
+
+    def iter_sessions(self) -> Iterator[SessionInfo]:
+        """Every session, read a page at a time, in no particular order.
+
+        A session that exists throughout comes exactly once, whatever is written meanwhile.
+        """
+        return iterate(self._calls.iter_sessions())
 
     def delete(self, session_id: str) -> bool:
         """End a session once no writing block has it. Return whether it existed."""
         return run(self._calls.delete(session_id))
 
     def prune(self) -> int:
-        """Remove the expired sessions and return how many. Also frees idle live objects and orphaned workspaces."""
+        """Remove the expired sessions, and return how many.
+
+        It also closes idle live objects, and removes the files of sessions that have ended.
+        """
         return run(self._calls.prune())
 
     def stats(self) -> Stats:
@@ -151,23 +181,29 @@ class SessionStore(Generic[S]):
         return run(self._calls.stats())
 
     def for_owner(self, owner: str | None) -> Self:
-        """The same calls over one owner's sessions. With `None`, over those that have no owner."""
-        self._core.steps.check_open()
+        """The same calls over one owner's sessions. With `None`, over those that have no owner.
+
+        The view is part of this store, so closing it, or leaving its `with`, closes the store.
+        """
+        self._shared.engine.check_open()
         view = copy(self)
-        view._look_at(checked_owner(owner))
+        view._look_at(NO_OWNER if owner is None else checked_id(owner, "An owner"))  # noqa: SLF001
         return view
 
     @property
-    def live(self) -> LiveDecorator:
-        """`@store.live` or `@store.live(max_live=8, idle=600)`: keep a function's value for each session."""
-        return live_decorator(self._core)
+    def live(self) -> LiveDecorator[Session[Any]]:
+        """`@store.live` or `@store.live(max_live=8, idle=600)`: keep a value for each session."""
+        return live_decorator(_LiveHost(self._shared))
 
     def close(self) -> None:
-        """Close live objects and connections. Blocks that are open will not commit. A second call does nothing."""
+        """Close live objects and connections. Blocks that are open will not commit.
+
+        A second call does nothing.
+        """
         run(self._calls.close())
 
     def __enter__(self) -> Self:
-        self._core.steps.check_open()
+        self._shared.engine.check_open()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -178,3 +214,31 @@ class SessionStore(Generic[S]):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aio.close()
+
+
+class _LiveHost:
+    def __init__(self, shared: Shared) -> None:
+        self._shared = shared
+        self.live = shared.live
+        self.check_open = shared.engine.check_open
+        self.sweep_soon = shared.sweep_soon
+
+    def user_of(self, session: object, name: str) -> Transaction:
+        if not isinstance(session, Session):
+            raise TypeError(f"{name} takes an open Session first, not {type(session).__name__}.")
+        transaction = transaction_of(session)
+        if transaction.shared is not self._shared:
+            raise SessionError(
+                f"{name} belongs to another store than this session. Use that store's `live`."
+            )
+        transaction.check()
+        return transaction
+
+
+def shared_by(store: SessionStore[Any]) -> Shared:
+    return store._shared  # noqa: SLF001
+
+
+def is_view(store: SessionStore[Any]) -> bool:
+    """Whether this came from `for_owner`."""
+    return store._scope is not None  # noqa: SLF001

@@ -11,10 +11,10 @@ from typing import Any
 
 from attrs import Factory, define
 
+from .._engine._drivers import Driver, Signal
 from .._errors import LimitExceeded
-from .._system._forking import ForkAware, forks
+from .._system._forking import forks
 from ._closers import Closer
-from ._drivers import Driver, Signal
 
 
 @define(eq=False)
@@ -22,6 +22,7 @@ class Resource:
     value: Any
     arguments: dict[str, Any]
     clears: int
+    record_key: str
     closer: Closer | None = None
     serial: int = 0  # In the order in which builds finished.
     last_used: int = 0
@@ -68,14 +69,15 @@ class Shelf:
         )
 
 
-class Resources(ForkAware):
+class LiveCache:
     def __init__(self, now: Callable[[], int]) -> None:
         self.now = now
         self.lock = threading.RLock()
         self.shelves: list[Shelf] = []
-        forks.add(self)
+        self.is_closed = False
+        forks.add(self._start_afresh)
 
-    def _after_fork_in_child(self) -> None:
+    def _start_afresh(self) -> None:
         self.lock = threading.RLock()
         for shelf in self.shelves:
             shelf.resources, shelf.builds = OrderedDict(), {}
@@ -83,9 +85,11 @@ class Resources(ForkAware):
     def exist(self) -> bool:
         return bool(self.shelves) and any(shelf.resources for shelf in self.shelves)
 
-    def sessions(self) -> list[str]:
+    def sessions(self) -> dict[str, str]:
+        """The record key of each session that has a value here, by uid."""
         with self.lock:
-            return list({uid for shelf in self.shelves for uid in shelf.resources})
+            kept = (each for shelf in self.shelves for each in shelf.resources.items())
+            return {uid: resource.record_key for uid, resource in kept}
 
     def _retire(self, choose: Callable[[Shelf], Iterable[str]]) -> list[Resource]:
         with self.lock:

@@ -10,8 +10,7 @@ from collections.abc import AsyncGenerator, Callable, Generator
 from contextlib import suppress
 from typing import Any
 
-from .._system._resuming import run
-from ._drivers import BLOCKING, Driver, Signal, current_task
+from .._engine._drivers import BLOCKING, Driver, Signal, current_task, run
 
 log = logging.getLogger("sessionkit")
 
@@ -52,7 +51,7 @@ class GeneratorCloser(Closer):
         return value
 
     async def close(self, io: Driver) -> None:
-        await io.call(None, self._finish)
+        await io.call(self._finish)
 
     def _finish(self) -> None:
         if self._take_turn():

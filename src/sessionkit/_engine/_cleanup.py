@@ -1,0 +1,237 @@
+"""Ending sessions: expiry, eviction, and forgetting old endings.
+
+Each step removes one small batch, and says whether there may be more to do.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+
+from attrs import define
+
+from .._errors import Reason
+from ..backends._interface import Record
+from . import _pieces
+from ._claims import Claims
+from ._head import ENDED, HELD, IDLE, SESSIONS, STATE, TIMED, Key, group_of
+from ._namespace import Namespace
+from ._records import Draft, Records
+from ._rules import HUGE
+from ._steps import Step, call, together
+
+# Enough to outpace creation, and few enough that a write after a mass expiry stays quick.
+BATCH = 16
+# Other processes may write sessions that expire sooner than any that this one knows of.
+_LOOK_AT_LEAST_EVERY = 60_000_000  # Microseconds.
+
+
+@define
+class Removed:
+    key: Key
+    record_key: str
+    uid: bytes
+    reason: Reason
+    has_state: bool
+    state: bytes | None  # As it was stored, if `on_end` wants it and it could be had.
+
+
+class Cleanup:
+    def __init__(
+        self,
+        namespace: Namespace,
+        records: Records,
+        claims: Claims,
+        now: Callable[[], int],
+        *,
+        reads_state: bool,
+    ) -> None:
+        self._namespace = namespace
+        self._records = records
+        self._claims = claims
+        self._now = now
+        self._read = (STATE,) if reads_state else ()
+        self.forget_all()
+
+    def forget_all(self) -> None:
+        # For each shard, a time before which no session is known to expire.
+        self._next_expiry = dict.fromkeys(self._namespace.shards, -math.inf)
+        self._held_cursor: dict[str, int | None] = {}
+        self._checked_at = -math.inf
+        self.too_many_endings: dict[str, int] = {}  # How many there are, by shard.
+
+    def is_needed(self, written: Draft) -> bool:
+        """Whether a write must be followed by a look at the bounds. Most need none."""
+        rules, sizes, head = self._namespace.rules, written.sizes, written.head
+        if (
+            not head.claims
+            and (deadline := rules.deadline(head)) < self._next_expiry[written.shard]
+        ):
+            self._next_expiry[written.shard] = deadline
+        return (
+            written.saved_at > self._next_expiry[written.shard]
+            or not sizes
+            or sizes[SESSIONS] > rules.max_sessions
+            or (written.key[0] != "/" and bool(self.caps_passed(written)))
+        )
+
+    def is_expiry_due(self, shard: str) -> bool:
+        return self._now() > self._next_expiry[shard]
+
+    def caps_passed(self, written: Draft) -> list[tuple[str | None, int, int]]:
+        """The owner's tag or `None` for everybody, the cap and the size, for each that it passed."""
+        rules = self._namespace.rules
+        caps: list[tuple[str | None, int]] = [(None, rules.max_sessions)]
+        if tag := written.key.partition("/")[0]:
+            caps.insert(0, (tag, rules.max_owned))
+        sizes = [written.sizes.get(group_of(SESSIONS, tag), HUGE) for tag, _ in caps]
+        return [(*cap, size) for cap, size in zip(caps, sizes, strict=True) if size > cap[1]]
+
+    def end(
+        self, draft: Draft, reason: Reason, removed: list[Removed], *, as_upkeep: bool = False
+    ) -> Step[bool]:
+        """Turn a session into the record of its ending, unless somebody else has changed it."""
+        head, last_state = draft.head, draft.parts.get(STATE)
+        draft.start_from(draft.record, draft.is_current)
+        draft.head = head.ended(reason)
+        draft.drop_all = True
+        has_ended = yield from self._records.save(
+            draft, now=self._now(), read=self._read, totals={reason.value: 1}, as_upkeep=as_upkeep
+        )
+        if has_ended:
+            if last_state is None:
+                state = (draft.found or {}).get(STATE)
+            else:
+                state = self._records.cipher.seal(last_state, draft.key, head.uid, STATE)
+            removed.append(Removed(head.key, draft.key, head.uid, reason, head.has_state, state))
+            self._note_endings(draft)
+        return has_ended
+
+    def _note_endings(self, written: Draft) -> None:
+        if written.sizes.get(ENDED, 0) > self._namespace.rules.max_endings:
+            self.too_many_endings[written.shard] = written.sizes[ENDED]
+
+    def forget_endings(self) -> Step[bool]:
+        """Remove the oldest endings beyond those that are remembered."""
+        try:
+            shard, size = self.too_many_endings.popitem()
+        except KeyError:
+            return False
+        excess = min(size - self._namespace.rules.max_endings, 16 * BATCH)
+        oldest = yield "scan", (shard, (ENDED,), "oldest", None, excess)
+        yield from together(self._records.remove(draft) for draft in _drafts(shard, oldest))
+        return bool(self.too_many_endings)
+
+    def expire_due(self, shard: str, removed: list[Removed]) -> Step[None]:
+        """What a write does about expired sessions, and now and then about dead holders."""
+        now = self._now()
+        interval = min(self._namespace.rules.ttl, _LOOK_AT_LEAST_EVERY)
+        if abs(now - self._checked_at) >= interval:
+            self._checked_at = now
+            yield from self._namespace.check_again()
+            cursor = self._held_cursor.get(shard)
+            self._held_cursor[shard] = yield from self.free_abandoned(shard, None, cursor)
+        # Set first, so that writes during the look can lower it.
+        self._next_expiry[shard] = now + interval
+        earliest = yield from self._earliest(shard, None, BATCH + 1)
+        expired = self._expired_among(earliest)[:BATCH]
+        deadlines = [self._namespace.rules.deadline(each.head) for each in earliest[len(expired) :]]
+        self._next_expiry[shard] = min([self._next_expiry[shard], *deadlines])
+        yield from self._end_all(expired, Reason.EXPIRED, removed)
+
+    def expire(self, shard: str, tag: str | None, removed: list[Removed]) -> Step[bool]:
+        """Remove a batch of one owner's expired sessions, or with `None` of everybody's."""
+        limit = BATCH if self._read else 8 * BATCH
+        expired = self._expired_among((yield from self._earliest(shard, tag, limit)))
+        yield from self._end_all(expired[:limit], Reason.EXPIRED, removed)
+        return bool(expired)
+
+    def evict(
+        self, written: Draft, tag: str | None, cap: int, size: int, removed: list[Removed]
+    ) -> Step[int]:
+        """Remove a batch of the sessions beyond a cap. Return the size, or 0 if that was all.
+
+        The size is read after the candidates. Whoever else evicts meanwhile takes the same ones,
+        so racing writers never remove more than is in excess.
+        """
+        shard, limit = written.shard, min(size - cap, BATCH)
+        free = (group_of(IDLE, tag), group_of(TIMED, tag))
+        held, earliest, oldest = yield from together(
+            [
+                self._abandoned(shard, tag, None),
+                self._earliest(shard, tag, limit),
+                call("scan", shard, free, "oldest", None, limit),
+            ]
+        )
+        if abandoned := held[0]:
+            yield from together(map(self._save_in_place, abandoned))
+            return size
+        expired = self._expired_among(earliest)
+        candidates = expired or _drafts(shard, oldest)
+        if all(each.key == written.key for each in candidates):
+            return 0
+        counter = group_of(SESSIONS, tag)
+        size = (yield "counters", (shard, (counter,)))[counter]
+        # Leaving out the written one must not move the next one up: another writer may evict it.
+        victims = [each for each in candidates[: max(size - cap, 0)] if each.key != written.key]
+        yield from self._end_all(victims, Reason.EXPIRED if expired else Reason.EVICTED, removed)
+        sizes = [each.sizes.get(counter, size) for each in victims]
+        return min(sizes, default=0)
+
+    def free_abandoned(self, shard: str, tag: str | None, after: int | None) -> Step[int | None]:
+        """Free a batch of sessions whose holders are dead. Return where to go on, if anywhere."""
+        abandoned, cursor = yield from self._abandoned(shard, tag, after)
+        yield from together(map(self._save_in_place, abandoned))
+        return cursor
+
+    def mend(self, records: Sequence[Record], removed: list[Removed]) -> Step[None]:
+        """Judge each session by its head, for when the index was made for other lifetimes."""
+        rules = self._namespace.rules
+        shard_of = self._namespace.shard_of
+        drafts = [Draft(shard_of(record.key), record.key, record, True) for record in records]
+        expired = self._expired_among(each for each in drafts if not each.head.claims)
+        misfiled = [
+            draft
+            for draft, record in zip(drafts, records, strict=True)
+            if draft not in expired
+            and not self._namespace.is_borrowing
+            and rules.index_entry(draft.head) != (record.groups[0], record.time)
+        ]
+        yield from together(map(self._save_in_place, misfiled))
+        yield from self._end_all(expired, Reason.EXPIRED, removed)
+
+    def _abandoned(
+        self, shard: str, tag: str | None, after: int | None
+    ) -> Step[tuple[list[Draft], int | None]]:
+        held = yield "scan", (shard, (group_of(HELD, tag),), "oldest", after, BATCH)
+        drafts = _drafts(shard, held)
+        asked: dict[bytes, bool] = {}
+        for each in drafts:
+            yield from self._claims.drop_stale(each.head, each.key, 0, asked)
+        cursor = held[-1].sequence if len(held) == BATCH else None
+        return [each for each in drafts if not each.head.claims], cursor
+
+    def _save_in_place(self, draft: Draft) -> Step[bool]:
+        if draft.head.pieces:
+            _pieces.drop_unneeded(draft)
+        self._next_expiry[draft.shard] = -math.inf
+        return self._records.save(draft, as_upkeep=True)
+
+    def _earliest(self, shard: str, tag: str | None, limit: int) -> Step[list[Draft]]:
+        """The sessions that expire first, in that order."""
+        scans = [
+            call("scan", shard, (group_of(group, tag),), "earliest", None, limit)
+            for group in (IDLE, TIMED)
+        ]
+        idle, timed = yield from together(scans)
+        deadline = self._namespace.rules.deadline
+        return sorted(_drafts(shard, idle + timed), key=lambda draft: deadline(draft.head))
+
+    def _expired_among(self, drafts: Iterable[Draft]) -> list[Draft]:
+        now, deadline = self._now(), self._namespace.rules.deadline
+        return [draft for draft in drafts if now > deadline(draft.head)]
+
+    def _end_all(self, drafts: list[Draft], reason: Reason, removed: list[Removed]) -> Step[None]:
+        yield from together(self.end(each, reason, removed, as_upkeep=True) for each in drafts)
+
+
+def _drafts(shard: str, records: Sequence[Record]) -> list[Draft]:
+    return [Draft(shard, record.key, record, True) for record in records]

@@ -1,0 +1,99 @@
+"""Authenticated encryption of what a session holds, with AES-256-GCM."""
+
+import os
+import re
+import secrets
+from base64 import urlsafe_b64decode
+from collections.abc import Iterable
+from hashlib import sha256
+
+from .._errors import StateError
+
+# Encrypted content is this byte, the key's id, a nonce, and the ciphertext with its tag.
+# No plain content begins with this byte.
+_MARK = b"\xff"
+_ID_END = 1 + 4
+_NONCE_END = _ID_END + 12
+
+_KEY = re.compile(r"[\w-]{43}=?", re.ASCII)
+
+
+def generate_key() -> str:
+    """Return a new random key for `encryption_keys`. Keep it secret, and do not lose it."""
+    return secrets.token_urlsafe(32)
+
+
+def _checked_key(key: object, place: int) -> bytes:
+    # No message quotes the key.
+    if isinstance(key, bytes):
+        key = key.decode("latin-1")
+    if not isinstance(key, str):
+        raise TypeError(f"encryption_keys[{place}] must be text, not {type(key).__name__}.")
+    if not _KEY.fullmatch(key := key.strip()):
+        raise ValueError(
+            f"encryption_keys[{place}] is not a key, which has 43 letters, digits, - and _. "
+            "Make one with sessionkit.generate_key()."
+        )
+    return urlsafe_b64decode(key[:43] + "=")
+
+
+def _refusal(problem: str, remedy: str) -> StateError:
+    return StateError(f"This session's stored data {problem}. It was left as it is. {remedy}")
+
+
+class Cipher:
+    """The first key writes and all keys read. With none, content is stored as it is."""
+
+    def __init__(
+        self, keys: Iterable[str | bytes] | None = None, allow_plain: bool = False
+    ) -> None:
+        if keys is not None and (isinstance(keys, str | bytes) or not isinstance(keys, Iterable)):
+            raise TypeError("encryption_keys must be a list of keys, such as [key].")
+        if not isinstance(allow_plain, bool):
+            raise TypeError(f"allow_plain must be True or False, not {allow_plain!r}.")
+        given = [_checked_key(key, place) for place, key in enumerate(keys or ())]
+        if keys is not None and not given:
+            raise ValueError("encryption_keys is empty. Give a key, or leave the argument out.")
+        self.is_on = bool(given)
+        self._allows_plain = allow_plain or not given
+        if given:
+            try:
+                from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+            except ModuleNotFoundError as error:
+                error.add_note("encryption_keys needs mcp-sessionkit's `encryption` extra.")
+                raise
+        self._keys = {_MARK + sha256(key).digest()[:4]: AESGCM(key) for key in given}
+        self._writing = next(iter(self._keys), b"")
+
+    def is_current(self, stored: bytes) -> bool:
+        """Whether this is under the key that writes."""
+        return stored.startswith(self._writing)
+
+    def seal(self, content: bytes, key: str, uid: bytes, part: str) -> bytes:
+        """Encrypt content, tied to one part of one session."""
+        if not self.is_on:
+            return content
+        nonce = os.urandom(12)
+        sealed = self._keys[self._writing].encrypt(nonce, content, _place(key, uid, part))
+        return b"".join((self._writing, nonce, sealed))
+
+    def unseal(self, stored: bytes, key: str, uid: bytes, part: str) -> bytes:
+        if not stored.startswith(_MARK):
+            if self._allows_plain:
+                return stored
+            raise _refusal("is not encrypted", "Pass allow_plain=True, and run rekey().")
+        if not self.is_on:
+            raise _refusal("is encrypted, or damaged", "Pass encryption_keys.")
+        if (reader := self._keys.get(stored[:_ID_END])) is None:
+            raise _refusal("is under a key that this store lacks", "Add it to encryption_keys.")
+        from cryptography.exceptions import InvalidTag
+
+        try:
+            nonce = stored[_ID_END:_NONCE_END]
+            return reader.decrypt(nonce, stored[_NONCE_END:], _place(key, uid, part))
+        except (InvalidTag, ValueError):
+            raise _refusal("was altered, or is another's", "Delete the session.") from None
+
+
+def _place(key: str, uid: bytes, part: str) -> bytes:
+    return b"%b %b %b" % (uid, part.encode(), key.encode())

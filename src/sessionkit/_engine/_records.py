@@ -1,0 +1,260 @@
+"""Changing a session: edit a draft of its record, and save it if nobody else has meanwhile.
+
+A version is the name of its writer and a number. Each head keeps the last version of the writers
+before its own. A writer has one write of a session under way at a time, so when its reply is lost,
+the head still shows whether that write arrived, however often others have written since.
+"""
+
+import os
+import time
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from itertools import count
+
+from .._errors import BackendError
+from .._system._forking import forks
+from ..backends._interface import Backend, Busy, Outcome, Record, Write
+from ._encryption import Cipher
+from ._head import ENDED, SESSIONS, group_of, head_of
+from ._namespace import Namespace
+from ._steps import Resent, Step
+from ._workers import this_thread
+
+_CACHED_RECORDS = 4096
+_LARGEST_CACHED_HEAD = 4096
+_WRITERS_KEPT = 24
+_CONFLICTS_TO_RESERVE = 3
+_RESERVATION = 250_000  # Microseconds.
+
+
+class Draft:
+    """A session's record as last seen, and what the next write will make of it."""
+
+    __slots__ = (
+        "conflicts",
+        "drop",
+        "drop_all",
+        "found",
+        "head",
+        "is_current",
+        "key",
+        "parts",
+        "record",
+        "saved_at",
+        "shard",
+        "sizes",
+    )
+    found: Mapping[str, bytes] | None  # After a save: the parts that it read, unless they are lost.
+    saved_at: int  # After a save that marked the session active: the time.
+    sizes: Mapping[str, int]  # After a save: the counters, unless they are lost.
+
+    def __init__(self, shard: str, key: str, record: Record | None, is_current: bool) -> None:
+        self.shard = shard
+        self.key = key
+        self.conflicts = 0
+        self.start_from(record, is_current)
+
+    def start_from(self, record: Record | None, is_current: bool = True) -> None:
+        self.record = record
+        self.is_current = is_current  # False for a guess, which only a write can rely on.
+        self.head = head_of(record)
+        self.parts: dict[str, bytes] = {}
+        self.drop: list[str] = []
+        self.drop_all = False
+        self.sizes = {}
+
+
+class Records:
+    def __init__(self, backend: Backend, namespace: Namespace, cipher: Cipher) -> None:
+        self._backend = backend
+        self._namespace = namespace
+        self.cipher = cipher
+        self._start_afresh()
+        forks.add(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._name = os.urandom(6).hex()
+        self._numbers = count()
+        self._cache: OrderedDict[str, Record] = OrderedDict()
+
+    def forget_all(self) -> None:
+        self._cache.clear()
+
+    def guess(self, key: str) -> Draft:
+        """A draft from the version that this process saw last, which saves a round trip."""
+        shard = self._namespace.shard_of(key)
+        if self._backend.blocks:
+            return Draft(shard, key, self._cache.get(key), False)
+        return Draft(shard, key, self._backend.get(shard, key, ())[0], True)
+
+    def load(self, key: str, parts: Sequence[str] = ()) -> Step[Draft]:
+        """A draft from what is stored now, with these parts in `found`."""
+        shard = self._namespace.shard_of(key)
+        record, found = yield "get", (shard, key, parts)
+        self._remember(key, record)
+        draft = Draft(shard, key, record, True)
+        draft.found = found
+        return draft
+
+    def refresh(self, draft: Draft) -> Step[bool]:
+        """Before an answer that writes nothing: replace a guess, and say if there was one."""
+        if draft.is_current:
+            return False
+        draft.start_from((yield from self.load(draft.key)).record)
+        return True
+
+    def opened_parts(self, draft: Draft) -> dict[str, bytes]:
+        """The parts that were read, decrypted."""
+        unseal, uid = self.cipher.unseal, draft.head.uid
+        found = draft.found or {}
+        return {name: unseal(stored, draft.key, uid, name) for name, stored in found.items()}
+
+    def save(
+        self,
+        draft: Draft,
+        *,
+        now: int | None = None,
+        read: Sequence[str] = (),
+        totals: Mapping[str, int] | None = None,
+        flush: bool = True,
+        as_upkeep: bool = False,
+    ) -> Step[bool]:
+        """Write a draft. If somebody else was first, start it again from theirs and return False.
+
+        With `now`, the session becomes the most recently active. `totals` are added to counters.
+        A step that does not have the turn of this record's key must save `as_upkeep`.
+        """
+        writer = self._name + ("u" if as_upkeep else "w" if this_thread.is_worker else "t")
+        if draft.head.reserved_until:
+            self._respect_reservation(draft, writer)
+        elif draft.conflicts >= _CONFLICTS_TO_RESERVE and draft.parts:
+            # A large write would never fit between the quick ones of another process.
+            draft.start_from(draft.record)
+            draft.head.reserved_until = time.time_ns() // 1000 + _RESERVATION
+            yield from self._put(draft, self._write(draft, writer, None, (), None, False))
+            draft.start_from(draft.record)
+            return False
+        write = self._write(draft, writer, now, read, totals, flush)
+        return (yield from self._put(draft, write))
+
+    def remove(self, draft: Draft) -> Step[bool]:
+        """Remove the record of a session that has ended, and so forget the reason."""
+        write = Write(draft.key, draft.record, None, counters=_counted(draft.record, None))
+        outcome: Outcome = yield "put", (draft.shard, write)
+        self._cache.pop(draft.key, None)
+        return outcome.applied
+
+    def _respect_reservation(self, draft: Draft, writer: str) -> None:
+        assert draft.record is not None
+        left = draft.head.reserved_until - time.time_ns() // 1000
+        if 0 < left < 2 * _RESERVATION and not draft.record.version.startswith(writer):
+            self._cache.pop(draft.key, None)
+            raise Busy("Other processes keep this session busy. Nothing was changed. Try again.")
+        draft.head.reserved_until = 0
+
+    def _write(
+        self,
+        draft: Draft,
+        writer: str,
+        now: int | None,
+        read: Sequence[str],
+        totals: Mapping[str, int] | None,
+        flush: bool,
+    ) -> Write:
+        key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
+        if old is not None and not old.version.startswith(writer):
+            others = [each for each in _versions(old) if not each.startswith(writer)]
+            head.earlier_versions = " ".join(others[:_WRITERS_KEPT]).encode()
+        if now is not None:
+            draft.saved_at = now
+            if now > head.last_active and not head.ending:
+                head.last_active = now
+        if head.ending:
+            groups: tuple[str, ...] = (ENDED,)
+            index_time = None
+        else:
+            group, index_time = self._namespace.rules.index_entry(head)
+            groups = (group,) if key[0] == "/" else (group, group_of(group, key[:32]))
+        version = f"{writer}{next(self._numbers):x}"
+        sequence = old.sequence if old is not None and now is None else 0
+        new = Record(key, version, head.encode(), groups, index_time, sequence)
+        if self.cipher.is_on:
+            seal = self.cipher.seal
+            parts = {name: seal(content, key, head.uid, name) for name, content in parts.items()}
+        counters = _counted(old, new)
+        if totals:
+            counters |= totals
+        return Write(key, old, new, parts, draft.drop, draft.drop_all, read, counters, flush)
+
+    def _put(self, draft: Draft, write: Write) -> Step[bool]:
+        try:
+            outcome: Outcome = yield "put", (draft.shard, write)
+        except BackendError:
+            self._cache.pop(draft.key, None)
+            raise
+        self._remember(draft.key, outcome.record)
+        if outcome.applied:
+            draft.record = outcome.record
+            draft.found = outcome.parts
+            draft.sizes = outcome.counters
+            return True
+        if _has_arrived(write, outcome):
+            draft.record = outcome.record
+            draft.found = None
+            return True
+        draft.conflicts += draft.is_current
+        draft.start_from(outcome.record)
+        return False
+
+    def _remember(self, key: str, record: Record | None) -> None:
+        if not self._backend.blocks:
+            return
+        cache = self._cache
+        cache.pop(key, None)
+        if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD:
+            cache[key] = record
+            if len(cache) > _CACHED_RECORDS:
+                cache.popitem(last=False)
+
+
+def _counted(old: Record | None, new: Record | None) -> dict[str, int]:
+    """The counters that a write changes, and those that tell whether the store is over a cap."""
+    record = new or old
+    assert record is not None
+    key = record.key
+    was_ended = old is not None and ENDED in old.groups
+    is_ended = new is not None and ENDED in new.groups
+    change = (new is not None and not is_ended) - (old is not None and not was_ended)
+    counters = {SESSIONS: change}
+    if change or key[0] != "/":
+        counters[group_of(SESSIONS, key.partition("/")[0])] = change
+    if was_ended != is_ended:
+        counters[ENDED] = is_ended - was_ended
+    return counters
+
+
+def _versions(record: Record | None) -> list[str]:
+    """The last version of each recent writer, newest first."""
+    if record is None:
+        return []
+    return [record.version, *head_of(record).earlier_versions.decode().split()]
+
+
+def _has_arrived(write: Write, outcome: Outcome) -> bool:
+    """Whether a refused write had been applied when it was sent before.
+
+    The version that it expected is gone, so the first one can no longer arrive either.
+    """
+    assert write.new is not None
+    versions = _versions(outcome.record)
+    if write.new.version in versions:
+        return True
+    if isinstance(outcome, Resent):
+        # Writers are forgotten oldest first, so one from before the write shows that none since is.
+        is_complete = 0 < len(versions) <= _WRITERS_KEPT
+        if not (is_complete or set(versions) & set(_versions(write.expected))):
+            raise BackendError(
+                "The reply to a write was lost, and the session has changed too much since to tell "
+                "whether it arrived. Check whether the call took effect."
+            )
+    return False

@@ -1,0 +1,185 @@
+"""Each session's private directory: `<root>/<origin>/<uid>`.
+
+No text from a caller is part of that path, so no id can reach outside it or collide with another.
+Beside it, `<uid>.key` holds the session's record key, by which a sweep asks whether it has ended.
+
+Sessions in memory end with their process. Theirs are under `<root>/memory/`, beside a file that
+the process keeps locked, so that the next one can tell what a killed process left behind.
+"""
+
+import ntpath
+import os
+import shutil
+import stat
+import sys
+import threading
+import weakref
+from contextlib import suppress
+from pathlib import Path, PureWindowsPath
+
+from .. import _arguments
+from .._errors import BackendError, SessionError
+from .._system._files import (
+    AnyPath,
+    list_directory,
+    make_private_directory,
+    remove_file,
+    state_directory,
+    write_atomically,
+)
+from .._system._presence import Presence, Roster
+from ..backends._interface import Backend
+
+_KEY_SUFFIX = ".key"
+
+
+class _BadFileName(SessionError, ValueError):
+    """A SessionError, because file names come from the model, which must be told."""
+
+
+def _is_reserved_by_windows(path: Path) -> bool:
+    if sys.version_info >= (3, 13):
+        return ntpath.isreserved(path)
+    return PureWindowsPath(path).is_reserved()
+
+
+def file_in(workspace: Path, name: AnyPath) -> Path:
+    relative = _arguments.path("name", name)
+    with suppress(ValueError, OSError, RuntimeError):  # NUL, an overlong part, a loop of links.
+        path = (workspace / relative).resolve()
+        is_inside = workspace in path.parents and ".." not in PureWindowsPath(relative).parts
+        is_device = sys.platform == "win32" and _is_reserved_by_windows(path)
+        fits = all(len(os.fsencode(part)) <= 255 for part in path.parts)
+        if is_inside and fits and not is_device:
+            make_private_directory(path.parent)
+            return path
+    raise _BadFileName(
+        f"{relative[:80]!r} is not a file name inside the workspace. "
+        "Use a plain name such as 'a.csv'."
+    )
+
+
+def remove_tree(path: Path) -> None:
+    """Remove as much as possible. The next sweep tries again."""
+    shutil.rmtree(path, ignore_errors=True)
+    if path.is_symlink() or not path.exists():
+        return
+    # What is left is read-only, as parts of an unpacked archive may be.
+    for directory, subdirectories, files in os.walk(path):
+        names = [".", *subdirectories, *(files if os.name == "nt" else ())]
+        for entry in (Path(directory, name) for name in names):
+            with suppress(OSError):
+                if not entry.is_symlink():
+                    entry.chmod(stat.S_IRWXU)
+    shutil.rmtree(path, ignore_errors=True)
+
+
+def _vacate(home: Path, presence: Presence, pid: int) -> None:
+    if os.getpid() == pid:
+        remove_tree(home)
+        presence.leave()
+
+
+# The directories of memory backends that this process keeps, each until its backend is gone.
+_occupied: dict[Path, "weakref.finalize[..., Backend]"] = {}
+_occupying = threading.Lock()
+
+
+class Workspaces:
+    """`origin` is always the namespace's. It is not known until the backend has been asked."""
+
+    def __init__(self, backend: Backend, root: AnyPath | None) -> None:
+        self._backend = backend
+        self._is_shared_root = root is None and backend.directory is None
+        default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
+        self._root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
+        self._roster = None if backend.durable else Roster(self._root / "memory")
+        self.in_use = False
+
+    def _home(self, origin: str) -> Path:
+        if self._roster is None:
+            return self._root / origin
+        return self._roster.directory / f"{origin}-{os.getpid()}"
+
+    def has_leftovers(self) -> bool:
+        """Whether to sweep from the start. Other programs' files give a memory store no thread."""
+        return not (self._roster and self._is_shared_root) and self.may_exist()
+
+    def may_exist(self) -> bool:
+        if self._roster is None:
+            return bool(list_directory(self._root))
+        return len(list_directory(self._roster.directory)) > 1  # The guard is always there.
+
+    def find(self, origin: str, uid: str) -> Path | None:
+        """A session's workspace, if it has one on this machine."""
+        if not uid.isalnum() or (self._roster and not _occupied):  # A damaged record has no uid.
+            return None
+        path = self._home(origin) / uid
+        return path if os.path.isdir(path) else None
+
+    def make(self, origin: str, uid: str, record_key: str) -> Path:
+        home = self._home(origin)
+        try:
+            if self._roster is not None and home not in _occupied:
+                self._occupy(self._roster, home)
+            if not os.path.isdir(home / uid):
+                self.note_key(origin, uid, record_key)
+                make_private_directory(home / uid)
+        except OSError as error:
+            raise BackendError(
+                f"Cannot make a workspace in {self._root}: {error}. Check workspace_root."
+            ) from error
+        self.in_use = True
+        return home / uid
+
+    def note_key(self, origin: str, uid: str, record_key: str) -> None:
+        write_atomically(self._home(origin) / f"{uid}{_KEY_SUFFIX}", record_key.encode())
+
+    def _occupy(self, roster: Roster, home: Path) -> None:
+        self._remove_orphans(roster)
+        with _occupying, roster.guard():
+            for path in [path for path, vacate in _occupied.items() if not vacate.alive]:
+                del _occupied[path]
+            if home not in _occupied:
+                presence = roster.join(home.name)
+                _occupied[home] = weakref.finalize(
+                    self._backend, _vacate, home, presence, os.getpid()
+                )
+
+    def _remove_orphans(self, roster: Roster) -> None:
+        with roster.guard():
+            homes = [path for path in roster.directory.iterdir() if path.is_dir()]
+            orphans = [home for home in homes if not roster.is_present(home.name)]
+            roster.tidy()
+        for home in orphans:
+            remove_tree(home)
+
+    def remove(self, origin: str, uid: str) -> None:
+        if path := self.find(origin, uid):
+            remove_tree(path)
+        if uid.isalnum() and not self.find(origin, uid):
+            remove_file(self._home(origin) / f"{uid}{_KEY_SUFFIX}")
+
+    def survey(self, origin: str) -> dict[str, str | None]:
+        """Remove what dead memory stores left. Return each workspace's uid and record key.
+
+        A workspace of format 1 has no key.
+        """
+        if self._roster is not None:
+            with suppress(OSError):
+                self._remove_orphans(self._roster)
+        self.in_use = False
+        home = self._home(origin)
+        found: dict[str, str | None] = {}
+        for uid in {name.removesuffix(_KEY_SUFFIX) for name in list_directory(home)}:
+            if uid.isalnum():
+                found[uid] = None
+                with suppress(OSError, ValueError):
+                    found[uid] = (home / f"{uid}{_KEY_SUFFIX}").read_text("ascii") or None
+        self.in_use |= bool(found)
+        return found
+
+    def discard(self, origin: str) -> None:
+        """Remove the workspaces of a memory backend that nobody can reach any more."""
+        if vacate := _occupied.pop(self._home(origin), None):
+            vacate()

@@ -1,0 +1,330 @@
+"""An open block: hold the session, gather the changes, then commit or roll back, and let go."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+from attrs import define
+
+from .._engine import _tallies
+from .._engine._claims import READER, WRITER
+from .._engine._drivers import BLOCKING, Driver, run
+from .._engine._head import STATE, Head, Key
+from .._engine._locks import Hold
+from .._engine._logs import Entry
+from .._engine._reads import Reads, state_in
+from .._engine._tallies import Tallies
+from .._engine._writes import Commit
+from .._errors import SessionError, SessionNotFound, StateError
+from .._live._cache import Resource, Shelf
+from ._shared import Shared
+
+log = logging.getLogger("sessionkit")
+
+_READ_ONLY = (
+    "This session was opened read-only, so nothing was changed. "
+    "Change it inside `with session.edit() as s:`."
+)
+
+
+@define
+class Opening:
+    """How a block opens its session.
+
+    Attributes:
+        editing: The read-only block from which `edit()` was called.
+        blank_if_missing: A read-only block sees a blank session instead of creating one. That is
+            stored only if the block gives it something to keep.
+        by_author: False for our own writing blocks, after which a session is still blank.
+        ends_on_failure: Whether a block that fails deletes the session.
+        failure_tally: Counted if an `Exception` keeps the block from committing.
+        parts: The parts to read at once. They are in `Transaction.stored_parts`.
+    """
+
+    key: Key
+    timeout: float
+    create: bool = True
+    readonly: bool = False
+    editing: "Transaction | None" = None
+    blank_if_missing: bool = False
+    by_author: bool = True
+    ends_on_failure: bool = False
+    failure_tally: str | None = None
+    parts: tuple[str, ...] = (STATE,)
+
+
+class Transaction:
+    """Nothing here is stored until `close`."""
+
+    # As the session was when it was opened, or after an `edit()`.
+    head: Head
+    uid: str
+    is_new: bool
+    stored_parts: dict[str, bytes]
+    stored_state: bytes | None
+    stored_tallies: Tallies
+    is_stored = False  # False for a blank session that only this block sees.
+
+    # What the block has made of it.
+    state: Any
+    clears: int
+    new_ttl: int | None = None
+    is_deleted = False
+
+    is_open = False
+    _foreign_fields: Any = None  # Stored fields that the state class lacks.
+    _state_as_read: object = None  # A read-only block's state when it was first handed out.
+    _was_tampered = False
+
+    def __init__(self, shared: Shared, opening: Opening) -> None:
+        self.shared = shared
+        self.opening = opening
+        self.hold = self._new_hold(opening.create and not opening.blank_if_missing)
+        self.record_key = self.hold.record_key
+        self.turns: list[Entry] = []
+        self.changes: list[Entry] = []
+        self.tallies: Tallies = {}
+        self.new_parts: dict[str, bytes] = {}  # Besides the state.
+        self.live_used: dict[Resource, Shelf] = {}
+        self.live_discarded: list[Resource] = []  # To close when the block ends.
+
+    def _new_hold(self, create: bool) -> Hold:
+        opening = self.opening
+        hold = Hold(opening.key, READER if opening.readonly else WRITER)
+        hold.create = create
+        hold.parts = opening.parts
+        return hold
+
+    async def open(self, io: Driver) -> None:
+        shared, opening = self.shared, self.opening
+        if opening.editing is not None:
+            opening.editing.check()
+            await opening.editing.make_stored(io)
+            self.hold.uid = opening.editing.head.uid
+        if not shared.has_written:
+            await shared.begin_writing(io)
+        try:
+            await self._acquire(io)
+        except SessionNotFound as missing:
+            if not opening.blank_if_missing:
+                raise
+            self._see_blank(missing)
+        try:
+            self.state, self._foreign_fields = shared.codec.load(self.stored_state)
+        except BaseException as error:
+            await self._withdraw(io, error)
+            raise
+        self.is_open = True
+
+    async def _acquire(self, io: Driver) -> None:
+        engine, endings, hold = self.shared.engine, self.shared.endings, self.hold
+        try:
+            draft, self.is_new = await engine.acquire(io, hold, self.opening.timeout)
+            self._adopt(draft.head)
+            self.stored_parts = engine.records.opened_parts(draft)
+            self.stored_state = state_in(draft.head, self.stored_parts)
+            self.stored_tallies = _tallies.read(draft.head, self.record_key, engine.cipher)
+            self.is_stored = True
+            if hold.removed and self.opening.readonly:
+                await endings.announce(io, hold.removed)
+            elif hold.removed:  # `on_end` may want this session, so it waits until the block ends.
+                await endings.close_live_objects(io, hold.removed)
+        except BaseException as error:
+            await self._withdraw(io, error)
+            raise
+
+    def _adopt(self, head: Head) -> None:
+        self.head = head
+        self.uid = head.uid.decode()
+        self.clears = head.clears
+
+    def _see_blank(self, missing: SessionNotFound) -> None:
+        now = self.shared.engine.now()
+        self._adopt(Head().ended(missing.reason).successor(self.opening.key, b"", now))
+        self.is_new = True
+        self.stored_parts = {}
+        self.stored_state = None
+        self.stored_tallies = {}
+
+    async def make_stored(self, io: Driver) -> None:
+        """Create the session that this block has seen as blank, because it gets something."""
+        if not self.is_stored:
+            await self._store_blank(io)
+
+    async def _store_blank(self, io: Driver) -> None:
+        earlier = self.hold
+        self.hold = hold = self._new_hold(create=True)
+        try:
+            await self._acquire(io)
+        finally:
+            if self.hold is not hold or earlier.is_stored:  # Two of the block's tasks raced.
+                await self.shared.engine.withdraw(io, earlier)
+
+    async def read_parts(self, io: Driver, names: Sequence[str]) -> dict[str, bytes]:
+        """Those of these stored parts that exist. Raises if the session has ended."""
+        return await self.shared.engine.read(io, Reads.parts, self.hold, names)
+
+    def check(self) -> None:
+        if not self.is_open:
+            raise SessionError(
+                "This Session's block has ended. Open the session again, and use the new Session."
+            )
+        self.shared.engine.check_open()
+
+    def check_writable(self) -> None:
+        self.check()
+        if self.opening.readonly:
+            raise StateError(_READ_ONLY)
+
+    def hand_out_state(self) -> Any:
+        self.check()
+        if self.opening.readonly and self._state_as_read is None:
+            self._state_as_read = self.shared.codec.to_json(self.state)
+        return self.state
+
+    @property
+    def is_cleared(self) -> bool:
+        return self.clears != self.head.clears
+
+    def clear(self) -> None:
+        self.check_writable()
+        self.state = self.shared.codec.fresh()
+        self._foreign_fields = None
+        self.turns = []
+        self.changes = []
+        self.new_parts = {}
+        self.clears = self.head.clears + 1
+        self.live_discarded += self.shared.live.retire_sessions([self.uid])
+
+    def add_tallies(self, amounts: Tallies) -> None:
+        """Add all of `amounts`, or none."""
+        self.check()
+        if _tallies.without_room(self.stored_tallies | self.tallies, amounts):
+            raise _tallies.too_many()
+        self.tallies = _tallies.added(self.tallies, amounts)
+
+    async def close(self, io: Driver, error: BaseException | None) -> None:
+        """Commit, or with an error roll back."""
+        live = self.shared.live
+        self._stop_using()
+        try:
+            if self.is_deleted:  # Their closers may need the workspace.
+                await live.close(io, self.live_discarded)
+            await (self._commit(io) if error is None else self._roll_back(io, error))
+        finally:
+            if self.live_discarded:
+                await live.close(io, self.live_discarded)
+
+    def _stop_using(self) -> None:
+        self.is_open = False
+        if self.live_used:
+            used, self.live_used = self.live_used, {}
+            self.live_discarded += self.shared.live.leave(used, self.uid)
+
+    async def _commit(self, io: Driver) -> None:
+        try:
+            commit = self._reader_commit() if self.opening.readonly else self._writer_commit()
+        except BaseException as error:
+            await self._roll_back(io, error)
+            raise
+        try:
+            await self._release(io, commit)
+        except SessionNotFound:
+            # Only a read-only block with nothing to add can lose its session without harm.
+            if commit.turns or commit.changes or not self.opening.readonly:
+                raise
+        if self.opening.editing is not None:
+            self.opening.editing.catch_up(self)
+
+    def _reader_commit(self) -> Commit:
+        if self._is_tampered():
+            raise StateError(_READ_ONLY)
+        return Commit(self.tallies, {}, self.turns, self.changes)
+
+    def _writer_commit(self) -> Commit:
+        # A clear drops the stored state, so then even the same state must be written.
+        unchanged = None if self.is_cleared else self.stored_state
+        try:
+            state = self.shared.codec.encode(
+                self.state, unless=unchanged, foreign=self._foreign_fields
+            )
+        except SessionError:
+            if not self.is_deleted:
+                raise
+            state = None
+        if state is not None:
+            self.stored_state = self.new_parts[STATE] = state
+        commit = Commit(self.tallies, self.new_parts, self.turns, self.changes)
+        commit.fills = self.opening.by_author
+        commit.ttl = self.new_ttl
+        commit.clear = self.is_cleared
+        commit.delete = self.is_deleted
+        commit.reader = self.opening.editing.hold if self.opening.editing else None
+        return commit
+
+    def _is_tampered(self) -> bool:
+        if self._state_as_read is None:
+            return self._was_tampered
+        try:
+            as_it_is = self.shared.codec.to_json(self.state)
+        except StateError:
+            return True
+        return self._was_tampered or as_it_is != self._state_as_read
+
+    def catch_up(self, edit: "Transaction") -> None:
+        """Show what an `edit()` of this read-only block has committed."""
+        self._was_tampered = self._is_tampered()
+        self.state = self.shared.codec.decode(edit.stored_state)
+        self._state_as_read = None
+        if edit.is_deleted:
+            self.turns = []
+            self.changes = []
+        else:
+            self._adopt(edit.head)
+
+    async def _roll_back(self, io: Driver, error: BaseException) -> None:
+        """Keep only the tallies, which say what happened."""
+        opening = self.opening
+        if opening.failure_tally and isinstance(error, Exception):
+            self.tallies = _tallies.added(self.tallies, {opening.failure_tally: 1})
+        if self.is_cleared:  # What was built since belongs to a state that is gone.
+            self.live_discarded += self.shared.live.retire_sessions([self.uid])
+        self.turns = []
+        self.changes = []
+        self.is_deleted = opening.ends_on_failure
+        try:
+            await self._release(io, Commit(self.tallies, delete=self.is_deleted))
+        except SessionError as failure:  # The caller gets the first error.
+            log.info("Releasing a session after a failed block did not succeed: %s", failure)
+
+    async def _release(self, io: Driver, commit: Commit) -> None:
+        if not self.is_stored:
+            if not (
+                commit.turns or commit.changes or commit.tallies.keys() - _tallies.ADAPTERS_OWN
+            ):
+                return
+            await self._store_blank(io)
+        try:
+            released = await self.shared.engine.release(io, self.hold, commit)
+        except SessionNotFound:
+            self.is_deleted = True
+            raise
+        finally:
+            if self.hold.removed:
+                await self.shared.endings.announce(io, self.hold.removed)
+        if not commit.delete:
+            self.head = released.draft.head
+        if released.tallies is not None:
+            self.stored_tallies = (self.opening.editing or self).stored_tallies = released.tallies
+        if released.refusal is not None:
+            raise released.refusal
+
+    async def _withdraw(self, io: Driver, error: BaseException | None) -> None:
+        await self.shared.engine.withdraw(io, self.hold, error)
+        if self.hold.removed:
+            await self.shared.endings.announce(io, self.hold.removed)
+
+    def abandon(self) -> None:
+        """Let go from any point at which a KeyboardInterrupt may have stopped `open` or `close`."""
+        self._stop_using()
+        run(self._withdraw(BLOCKING, None))
