@@ -4,11 +4,12 @@ import asyncio
 import inspect
 import os
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support import postgres_servers, redis_servers
-from support.modes import Awaited
+from support.modes import Awaited, run_on_a_loop
 from support.places import MemoryPlace, RedisPlace, SQLitePlace
 from support.processes import Children
 
@@ -27,12 +28,13 @@ settings.load_profile("seeded")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    if inspect.iscoroutinefunction(test := pyfuncitem.obj):
-        asyncio.run(
-            test(**{name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters})
-        )
-        return True
-    return None
+    test, fixtures = pyfuncitem.obj, pyfuncitem.funcargs
+    is_async = inspect.iscoroutinefunction(test)
+    if not (is_async or fixtures.get("mode_of_stores") == "async"):
+        return None
+    call = partial(test, **{name: fixtures[name] for name in inspect.signature(test).parameters})
+    asyncio.run(call()) if is_async else run_on_a_loop(call)
+    return True
 
 
 def pytest_sessionfinish(session):
@@ -102,8 +104,9 @@ def place(request, tmp_path):
             cluster=is_cluster,
         )
     yield place
-    place.check()
-    if isinstance(place, RedisPlace):
+    try:
+        place.check()
+    finally:
         place.remove()
 
 
@@ -114,7 +117,7 @@ def clock():
 
 @pytest.fixture
 def make(place, clock):
-    """Build a store on the test's place. Bounds and the store's own arguments are both taken as keywords."""
+    """Build a store on the test's place, from bounds and the store's arguments as keywords."""
     with ExitStack() as stack:
 
         def build(**options):
@@ -126,17 +129,25 @@ def make(place, clock):
                 "namespace": place.namespace,
                 "clock": clock,
             } | options
-            return stack.enter_context(SessionStore(SessionConfig(**bounds), **options))
+            place.namespaces.add(options["namespace"])
+            made.append(stack.enter_context(SessionStore(SessionConfig(**bounds), **options)))
+            return made[-1]
 
+        made = []
         yield build
+        still_open = [each._shared.engine for each in made if not each._shared.engine.is_closed]
+        holders = tuple(engine._claims._prefix for engine in still_open)
+        assert not holders or not [claim for claim in place.claims() if claim.startswith(holders)]
 
 
 @pytest.fixture(params=["sync", "async"])
-def stores(request, make):
-    with asyncio.Runner() as runner:
-        yield (
-            make if request.param == "sync" else lambda **options: Awaited(make(**options), runner)
-        )
+def mode_of_stores(request):
+    return request.param
+
+
+@pytest.fixture
+def stores(mode_of_stores, make):
+    return make if mode_of_stores == "sync" else lambda **options: Awaited(make(**options))
 
 
 @pytest.fixture

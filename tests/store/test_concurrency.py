@@ -12,7 +12,7 @@ from sessionkit import SessionBusy, SessionError, current_session
 
 
 def waiters(store):
-    return sum(len(line) - 1 for line in list(store._core.holds._lines.values()))
+    return sum(len(line) - 1 for line in list(store._shared.engine._lines._lines.values()))
 
 
 async def test_tasks_and_threads_lose_no_update(make):

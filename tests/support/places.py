@@ -1,58 +1,122 @@
 """One test's storage on each backend: how to connect to it, and what is physically in it."""
 
-import json
 import sqlite3
 import uuid
 from collections import Counter
 from contextlib import closing
 from urllib.parse import quote
 
-from sessionkit.backends import MemoryBackend, RedisBackend, SQLiteBackend
+from attrs import evolve
+
+from sessionkit._engine import _logs
+from sessionkit._engine._head import head_of
+from sessionkit._engine._pieces import Pieces
+from sessionkit._engine._runner import return_runner, take_runner
+from sessionkit.backends import MemoryBackend, RedisBackend, SQLiteBackend, Write
+
+GROUPS = ("idle", "timed", "held", "ended")
 
 
-class MemoryPlace:
-    url, namespace = "memory://", "default"
+class Place:
+    """All that can be seen through the backend's own interface."""
+
+    namespace = "default"
 
     def __init__(self):
+        self.namespaces = {self.namespace}  # Those that `check` looks at.
+        self._runner = None
+
+    @property
+    def raw(self):
+        """An open backend of the test's own."""
+        self._runner = self._runner or take_runner(self.backend())
+        return self._runner.backend
+
+    def shards(self, namespace=None):
+        name = quote(namespace or self.namespace, safe="", errors="surrogatepass")
+        return [name, *(f"{name}#{number}" for number in range(1, self.raw.shards))]
+
+    def records(self, shard=None):
+        """The records of sessions and endings."""
+        found = []
+        for each in [shard] if shard else self.shards():
+            after = ""
+            while page := self.raw.walk(each, after, 1000):
+                found += [record for record in page if record.key != "meta"]
+                after = page[-1].key
+        return found
+
+    def claims(self):
+        return [claim for record in self.records() for claim in head_of(record).claims.split()]
+
+    def alter(self, key, parts=(), **fields):
+        """Change a record behind the stores' backs. `key` is "/<id>" without an owner."""
+        for shard in self.shards():
+            if record := self.raw.get(shard, key, ())[0]:
+                new = evolve(record, version=uuid.uuid4().hex, **fields)
+                assert self.raw.put(shard, Write(key, record, new, dict(parts))).applied
+                return
+        raise KeyError(key)
+
+    def set_state(self, session_id, content):
+        self.alter(f"/{session_id}", {"state": content})
+
+    def damage_history(self, session_id):
+        self.alter(f"/{session_id}", {"t0": _logs.pack_entry(("q", "a", 0)) + b"\xff"})
+
+    def check(self):
+        for namespace in self.namespaces:
+            for shard in self.shards(namespace):
+                self._check_shard(shard)
+
+    def _check_shard(self, shard):
+        raw, records = self.raw, self.records(shard)
+        members = Counter(group for record in records for group in record.groups)
+        for group in {*members, *GROUPS}:
+            assert raw.count(shard, group, None, 10**9) == members[group]
+        sessions = [record for record in records if record.groups != ("ended",)]
+        expected = Counter(f"sessions/{record.key.partition('/')[0]}" for record in sessions)
+        expected = {"sessions/": 0, **expected, "sessions": len(sessions), "ended": members["ended"]}
+        assert dict(raw.counters(shard, list(expected))) == expected
+        for record in sessions[:50]:
+            self._check_parts(shard, record)
+
+    def _check_parts(self, shard, record):
+        """The kept entries are there, and neither the one before them nor an unneeded piece is."""
+        head = head_of(record)
+        kept = _logs.turn_names(head, 1000) + _logs.change_names(head)[:1000]
+        beyond = [f"t{head.first_turn - 1}", f"t{head.next_turn}", f"c{head.first_change - 1}"]
+        assert set(self.raw.get(shard, record.key, kept + beyond)[1]) == set(kept)
+        pieces = Pieces.of(head)
+        if not head.claims:
+            assert (pieces.replaced, pieces.first_uncommitted) == ([], pieces.next_number)
+
+    def remove(self):
+        if self._runner:
+            return_runner(self._runner)
+
+
+class MemoryPlace(Place):
+    url = "memory://"
+
+    def __init__(self):
+        super().__init__()
         self._backend = MemoryBackend()
 
     def backend(self):
         return self._backend
 
     def size(self):
-        tables = self._backend._tables.values()
-        return sum(
-            len(t._recent) + len(t._owned) + len(t._on_time) + len(t._behind) + len(t._endings)
-            for t in tables
-        )
-
-    def check(self):
-        for table in self._backend._tables.values():
-            rows = list(table._recent.values())
-            assert table.sessions == len(rows)
-            assert {row.uid for row in rows} == {
-                *table._on_time,
-                *(row.uid for row in table._behind),
-            }
-            assert Counter(row.key[0] for row in rows) == {
-                owner: len(each) for owner, each in table._owned.items()
-            }
-            for index in (table._on_time.values(), table._behind):
-                times = [row.last_active for row in index]
-                assert times == sorted(times)
-            for row in rows:
-                assert row.claims == ()
-                assert row.last_active >= table.earliest
-                assert row.turn_count == len(row.turns or ())
-                assert row.chars == sum(
-                    len(question) + len(answer) for question, answer, _ in row.turns or ()
-                )
+        total = 0
+        for space in self._backend._namespaces.values():
+            total += len(space.records) + len(space.counters) + sum(map(len, space.parts.values()))
+            total += len(space.index.groups) + len(space.index.by_sequence)
+        return total
 
 
-class SQLitePlace:
-    namespace = "default"
-
+class SQLitePlace(Place):
     def __init__(self, path):
+        super().__init__()
         self.path, self.url = path, f"sqlite:///{path}"
 
     def backend(self):
@@ -66,43 +130,13 @@ class SQLitePlace:
         tables = self.sql("SELECT name FROM sqlite_master WHERE type = 'table'")
         return sum(self.sql(f"SELECT count(*) FROM {name}")[0][0] for (name,) in tables)
 
-    def set_state(self, session_id, content):
-        query = "REPLACE INTO states SELECT id, ? FROM sessions WHERE name = ?"
-        self.sql(query, content, session_id.encode())
-
-    def damage_history(self, session_id):
-        query = "UPDATE turns SET answer = x'ff' WHERE session = (SELECT id FROM sessions WHERE name = ?)"
-        self.sql(query, session_id.encode())
-
-    def claims(self):
-        return [
-            claim
-            for (claims,) in self.sql("SELECT claims FROM sessions")
-            for claim in claims.split()
-        ]
-
     def check(self):
-        if not self.path.exists():
-            return
-        assert self.sql("PRAGMA integrity_check") == [("ok",)]
-        assert self.claims() == []
-        for table in ("states", "turns", "changes"):
-            assert (
-                self.sql(f"SELECT * FROM {table} WHERE session NOT IN (SELECT id FROM sessions)")
-                == []
-            )
-        recounted = "SELECT count(*), ifnull(sum(chars), 0) FROM turns WHERE session = s.id"
-        assert (
-            self.sql(f"SELECT name FROM sessions s WHERE (turn_count, chars) != ({recounted})")
-            == []
-        )
-        counted = "SELECT count(*) FROM sessions WHERE namespace = n.id"
-        assert self.sql(f"SELECT name FROM namespaces n WHERE sessions != ({counted})") == []
-        owned = self.sql("SELECT namespace, owner, count(*) FROM sessions GROUP BY 1, 2")
-        assert sorted(self.sql("SELECT * FROM owners")) == sorted(owned)
+        if self.path.exists():
+            assert self.sql("PRAGMA integrity_check") == [("ok",)]
+            super().check()
 
 
-class RedisPlace:
+class RedisPlace(Place):
     def __init__(self, server, *, cluster=False):
         import redis
 
@@ -110,62 +144,23 @@ class RedisPlace:
         self.namespace = f"{{a}}:{uuid.uuid4().hex}}}"  # Braces would break a careless hash tag.
         self.prefix = f"sessionkit:{{{quote(self.namespace, safe='')}}}:".encode()
         self.client = redis.RedisCluster.from_url(self.url) if cluster else server.client
+        super().__init__()
 
     def backend(self, **options):
         return RedisBackend(self.url, cluster=self.cluster, **options)
 
     def keys(self):
-        return {
-            key.removeprefix(self.prefix)
-            for key in self.client.scan_iter(self.prefix + b"*", count=10_000)
-        }
+        found = self.client.scan_iter(self.prefix + b"*", count=10_000)
+        return {key.removeprefix(self.prefix) for key in found}
 
     def size(self):
-        length = {b"hash": self.client.hlen, b"zset": self.client.zcard, b"list": self.client.llen}
-        return sum(
-            length[self.client.type(self.prefix + key)](self.prefix + key) for key in self.keys()
-        )
-
-    def set_state(self, session_id, content):
-        self.client.hset(self.prefix + f"session:0:{session_id}".encode(), "state", content)
-
-    def damage_history(self, session_id):
-        self.client.lset(self.prefix + f"turns:0:{session_id}".encode(), 0, b"[2,\xff")
-
-    def claims(self):
-        sessions = (self.prefix + key for key in self.keys() if key.startswith(b"session:"))
-        return [claim for key in sessions for claim in self.client.hget(key, "claims").split()]
-
-    def check(self):
-        client, prefix, keys = self.client, self.prefix, self.keys()
-
-        def members(kind):
-            return {key.removeprefix(kind) for key in keys if key.startswith(kind)}
-
-        def ranked(name):
-            return set(client.zrange(prefix + name, 0, -1))
-
-        sessions = members(b"session:")
-        assert self.claims() == []
-        assert ranked(b"recent") == ranked(b"active") == sessions
-        assert {
-            key for owner in members(b"owner:") for key in ranked(b"owner:" + owner)
-        } == sessions
-        assert members(b"turns:") | members(b"changes:") | members(b"tallies:") <= sessions
-        assert client.hlen(prefix + b"uids") == len(sessions)
-        assert ranked(b"endings") == set(client.hkeys(prefix + b"reasons"))
-        for key in sessions:
-            turns = [json.loads(turn) for turn in client.lrange(prefix + b"turns:" + key, 0, -1)]
-            recorded = [
-                int(each)
-                for each in client.hmget(prefix + b"session:" + key, "turn_count", "chars")
-            ]
-            assert recorded == [
-                len(turns),
-                sum(len(question) + len(answer) for _, _, question, answer in turns),
-            ]
+        client = self.client
+        length = {b"hash": client.hlen, b"zset": client.zcard, b"list": client.llen}
+        keys = [self.prefix + key for key in self.keys()]
+        return sum(length.get(client.type(key), client.exists)(key) for key in keys)
 
     def remove(self):
+        super().remove()
         for key in self.keys():
             self.client.delete(self.prefix + key)
         if self.cluster:

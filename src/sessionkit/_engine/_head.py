@@ -177,7 +177,7 @@ def head_of(record: Record | None) -> Head:
     stored = record.head
     if len(stored) <= _NUMBERS.size or crc32(stored) != _INTACT:
         return _in_place_of_damaged(record)
-    return Head(*_NUMBERS.unpack_from(stored), *stored[_NUMBERS.size : -4].split(_SEPARATOR, 6))  # type: ignore[arg-type]
+    return Head(*_NUMBERS.unpack_from(stored), *stored[_NUMBERS.size : -4].split(_SEPARATOR, 6))
 
 
 def _in_place_of_damaged(record: Record) -> Head:

@@ -97,8 +97,7 @@ class Namespace:
 
     def look(self) -> Step[Record | None]:
         """Read the meta record, if there is one."""
-        record: Record | None
-        record, _ = yield "get", (self.stored_name, META, ())
+        record: Record | None = (yield "get", (self.stored_name, META, ()))[0]
         if record is not None:
             self.adopt(self._decoded(record))
         return record

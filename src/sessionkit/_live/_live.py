@@ -105,8 +105,7 @@ class Live(Generic[SessionT, P, V, R]):
                 current.arguments = resource.arguments
                 self._use(user, current)
             else:
-                user.live_discarded += self._shelf.make_room(user.uid) + self._install(
-                    session, resource
+                user.live_discarded += self._shelf.make_room(user.uid) + self._install(user, resource
                 )
 
     def drop(self, session: SessionT) -> None:

@@ -1,6 +1,7 @@
 """A store's calls, written once as coroutines. `SessionStore` runs them with the blocking driver."""
 
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
 from typing import Any, Generic, Protocol
 
 from .. import _arguments
@@ -70,10 +71,8 @@ class AsyncStore(Generic[S]):
     def config(self) -> SessionConfig:
         """The bounds that apply."""
         if not (self._engine.namespace.is_config_final or self._engine.is_closed):
-            try:
+            with suppress(BackendError):  # Until the backend answers, the defaults stand.
                 run(self._engine.for_reading(BLOCKING))
-            except BackendError:  # Until the backend answers, the defaults stand.
-                pass
         return self._shared.config
 
     async def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
