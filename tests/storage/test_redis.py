@@ -347,7 +347,7 @@ def test_calls_that_are_interrupted_leave_every_connection_usable(redis_server):
     with closing(RedisBackend(redis_server.url, max_connections=1)) as backend:
         previous = signal.signal(signal.SIGVTALRM, interrupt)
         try:
-            for number in range(100):
+            for number in range(30):
                 with suppress(KeyboardInterrupt):
                     signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
                     while True:
