@@ -277,6 +277,7 @@ def test_a_newer_or_foreign_namespace_is_refused_untouched(make, place, spoil, c
     with pytest.raises(BackendError, match=complaint):
         make().record("s", "q", "a")
     assert (place.keys(), place.client.dump(key)) == ({b"meta"}, before)
+    place.client.delete(key)
 
 
 @on("redis")
@@ -312,6 +313,18 @@ def test_a_damaged_record_fails_no_listing_and_can_be_evicted(make, place, junk)
     assert store.session_count() == len(store.list_sessions())
     store.record("good", "q", "a")
     assert [each.session_id for each in store.list_sessions()] == ["good"]
+
+
+@on("redis")
+def test_what_a_deleted_damaged_record_leaves_in_an_index_is_removed_later(make, place):
+    store = make(max_sessions=1)
+    store.record("bad", "q", "a")
+    place.client.hset(place.prefix + b"records", "/bad", "junk")
+    store.delete("bad")
+    for session_id in ("evicted", "kept"):
+        store.record(session_id, "q", "a")
+    assert [each.session_id for each in store.list_sessions()] == ["kept"]
+    assert place.client.zrange(place.prefix + b"order:idle", 0, -1) == [b"/kept"]
 
 
 def test_many_parts_are_freed_in_the_background(server):

@@ -85,6 +85,7 @@ async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp
         primary, replica = start_cluster(tmp_path, stack, slots=[(0, 16383), ()]).nodes
         replica.cluster("REPLICATE", primary.id)
         until(lambda: replica.replication("master_link_status") == "up")
+        primary.client.set("key", "A replica is listed once it has received something.")
         until(lambda: replica.id in str(primary.cluster("SLOTS")))
         async with Load(RedisBackend(primary.url, cluster=True)) as load:
             await load.during(crash)

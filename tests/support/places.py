@@ -137,21 +137,38 @@ class SQLitePlace(Place):
 
 
 class RedisPlace(Place):
-    def __init__(self, server, *, cluster=False):
+    def __init__(self, server, *, cluster=False, shards=1):
         import redis
 
         self.server, self.url, self.cluster = server, server.url, cluster
         self.namespace = f"{{a}}:{uuid.uuid4().hex}}}"  # Braces would break a careless hash tag.
         self.prefix = f"sessionkit:{{{quote(self.namespace, safe='')}}}:".encode()
         self.client = redis.RedisCluster.from_url(self.url) if cluster else server.client
+        self._options = {"cluster": cluster, "shards": shards}
         super().__init__()
 
     def backend(self, **options):
-        return RedisBackend(self.url, cluster=self.cluster, **options)
+        return RedisBackend(self.url, **self._options | options)
 
-    def keys(self):
-        found = self.client.scan_iter(self.prefix + b"*", count=10_000)
-        return {key.removeprefix(self.prefix) for key in found}
+    def keys(self, shard=None):
+        """The keys of one shard, by default the first, without their prefix."""
+        prefix = f"sessionkit:{{{shard or self.shards()[0]}}}:".encode()
+        found = self.client.scan_iter(prefix + b"*", count=10_000)
+        return {key.removeprefix(prefix) for key in found}
+
+    def check(self):
+        super().check()
+        for shard in self.shards():
+            records = self.raw.walk(shard, "", 10**9)
+            needed = {"meta", "records", "keys", "counters"}
+            for record in records:
+                needed |= {f"order:{group}" for group in record.groups}
+                needed |= {f"times:{group}" for group in record.groups if record.time is not None}
+                if record.groups != ("ended",):
+                    needed.add(f"parts:{record.key}")
+            keys = {key.decode() for key in self.keys(shard) if not key.startswith(b"alive:")}
+            assert keys <= needed
+            assert self.client.hlen(f"sessionkit:{{{shard}}}:records") == len(records)
 
     def size(self):
         client = self.client
@@ -161,7 +178,7 @@ class RedisPlace(Place):
 
     def remove(self):
         super().remove()
-        for key in self.keys():
-            self.client.delete(self.prefix + key)
+        for key in self.client.scan_iter(self.prefix.removesuffix(b"}:") + b"*", count=10_000):
+            self.client.unlink(key)
         if self.cluster:
             self.client.close()

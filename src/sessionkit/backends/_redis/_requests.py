@@ -6,7 +6,7 @@ docs/formats.md describes the keys.
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, lru_cache
 from hashlib import sha1
-from operator import itemgetter
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -96,23 +96,18 @@ def scan(
     namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
 ) -> Request[list[Record]]:
     def read(reply: list[list[bytes]]) -> list[Record]:
-        found = []
-        for group, lines in zip(groups, reply, strict=True):
-            for record, score in map(_scanned, lines):
-                if group not in record.groups:
-                    # Damaged. It gets the entry that led here, so that removing it removes that.
-                    time = score if order == "earliest" else 0
-                    record = Record(record.key, record.version, b"", (group,), time, score)
-                found.append((score, record))
-        found.sort(key=itemgetter(0), reverse=order == "newest")
-        return [record for _, record in found[:limit]]
+        pages = zip(groups, reply, strict=True)
+        found = [_listed(group, line) for group, lines in pages for line in lines]
+        position = attrgetter("time" if order == "earliest" else "sequence")
+        return sorted(found, key=position, reverse=order == "newest")[:limit]
 
-    indexes = [f"times:{group}" if order == "earliest" else f"order:{group}" for group in groups]
+    indexes = [f"{index}:{group}" for group in groups for index in ("order", "times")]
     if order == "newest":
         span = ["ZREVRANGEBYSCORE", f"({after or '+inf'}", "-inf"]
     else:
         span = ["ZRANGEBYSCORE", f"({after or '-inf'}", "+inf"]
-    return _script("scan", namespace, indexes, [*span, str(min(limit, _LONGEST_PAGE))], read)
+    arguments = [*span, str(min(limit, _LONGEST_PAGE)), order]
+    return _script("scan", namespace, indexes, arguments, read)
 
 
 def count(namespace: str, group: str, times: range | None, limit: int) -> Request[int]:
@@ -125,10 +120,11 @@ def count(namespace: str, group: str, times: range | None, limit: int) -> Reques
 
 def walk(namespace: str, after: str, limit: int) -> Request[list[Record]]:
     def read(reply: list[list[bytes]]) -> list[Record]:
-        return [record for record, _ in map(_scanned, reply[0])]
+        lines = (line.split(b"\n", 3) for line in reply[0])
+        return [_record(key.decode(errors="replace"), stored) for key, _, _, stored in lines]
 
     span = ["ZRANGEBYLEX", f"({after}", "+", str(min(limit, _LONGEST_PAGE))]
-    return _script("scan", namespace, ["keys"], span, read)
+    return _script("scan", namespace, ["keys", "never"], span, read)
 
 
 def counters(namespace: str, names: Sequence[str]) -> Request[Mapping[str, int]]:
@@ -224,9 +220,15 @@ def _record(key: str, stored: bytes) -> Record:
         return Record(key, version, b"")  # Damaged, but it can still be replaced or removed.
 
 
-def _scanned(line: bytes) -> tuple[Record, int]:
-    key, score, stored = line.split(b"\n", 2)
-    return _record(key.decode(errors="replace"), stored), int(float(score))
+def _listed(group: str, line: bytes) -> Record:
+    key, sequence, time, stored = line.split(b"\n", 3)
+    record = _record(key.decode(errors="replace"), stored)
+    if group not in record.groups:
+        # Damage has parted the record from this entry. Joined again, the next write removes it.
+        record.groups += (group,)
+        record.sequence = int(float(sequence))
+        record.time = int(float(time)) if time else record.time
+    return record
 
 
 def _found(names: Sequence[str], reply: list[Any]) -> dict[str, bytes]:

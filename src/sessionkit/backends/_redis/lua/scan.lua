@@ -1,12 +1,14 @@
--- Returns a list for each index, with the key, the score and the record of its entries in a range.
+-- Returns a list for each group, with the key, sequence number, time and record of its entries in
+-- a range. Each group is given by two keys: its index by sequence, and its index by time.
 local FIRST_INDEX = 6
-local command, from, to, limit = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local command, from, to, limit, by_time = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5] == "earliest"
 local reply = {}
-for i = FIRST_INDEX, #KEYS do
-  local lines = call(command, KEYS[i], from, to, "LIMIT", "0", limit)
+for i = FIRST_INDEX, #KEYS, 2 do
+  local order, times = KEYS[i], KEYS[i + 1]
+  local lines = call(command, by_time and times or order, from, to, "LIMIT", "0", limit)
   for n, key in ipairs(lines) do
-    local stored = call("HGET", records, key) or ""
-    lines[n] = key .. "\n" .. call("ZSCORE", KEYS[i], key) .. "\n" .. stored
+    local sequence, time = call("ZSCORE", order, key) or "0", call("ZSCORE", times, key) or ""
+    lines[n] = table.concat({ key, sequence, time, call("HGET", records, key) or "" }, "\n")
   end
   reply[#reply + 1] = lines
 end
