@@ -8,7 +8,7 @@ from typing import Any
 from ... import _arguments
 from ..._errors import BackendError
 from .._addresses import Url, postgres_url
-from .._interface import Backend, Busy, Call, Order, Outcome, Record, Unavailable, Write
+from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from .._memory import MemoryBackend
 from ._request import METHODS, Request
 
@@ -107,23 +107,29 @@ class PostgresBackend(Backend):
         return results
 
     def _call(self, name: str, *arguments: object) -> Any:
-        return self._send([(name, arguments)], _WAIT_ALONE)[0]
+        results = self._send([(name, arguments)], _WAIT_ALONE)
+        if isinstance(results, BackendError):
+            raise results
+        return results[0]
 
     def _send_together(self, calls: list[Call]) -> list[Any]:
         """Like `_send`, but a call's error is its result, and one call does not fail the others."""
         try:
-            try:
-                return self._send(calls, _WAIT_TOGETHER)
-            except Busy:
-                return self._send(calls, _WAIT_APART, apart=True)
-        except (Unavailable, Busy) as error:
+            results = self._send(calls, _WAIT_TOGETHER)
+            if isinstance(results, Busy):
+                results = self._send(calls, _WAIT_APART, apart=True)
+        except BackendError as error:
             return [error] * len(calls)
-        except BackendError:
-            # Nothing was done. Some of them may still work: removals on a full disk, for one.
-            return super().run_together(calls)
+        if isinstance(results, Busy):
+            return [results] * len(calls)
+        if isinstance(results, BackendError):
+            return super().run_together(calls)  # Some may work alone: removals on a full disk do.
+        return results
 
-    def _send(self, calls: list[Call], lock_timeout: int, apart: bool = False) -> list[Any]:
-        """Return the results of as many calls, from the first on, as fit one round trip.
+    def _send(
+        self, calls: list[Call], lock_timeout: int, apart: bool = False
+    ) -> list[Any] | BackendError:
+        """Return the results of as many calls as fit one round trip, or the server's refusal.
 
         With `apart`, a call that meets a locked row has `Busy` as its result and the others go on.
         """
@@ -131,6 +137,8 @@ class PostgresBackend(Backend):
         reply = self._server.run(request, lock_timeout, apart)
         if reply is None:  # No write has created the tables yet.
             return MemoryBackend().run_together(request.calls)
+        if isinstance(reply, BackendError):
+            return reply
         return request.results(*reply, self.location)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 from .._interface import Busy, Call, Outcome, Record, Write
 
 METHODS = frozenset({"get", "put", "scan", "count", "walk", "counters", "set_alive", "is_alive"})
+FORMATS = [0, 0, 0, 0, 0, 0, 1, 1]  # Of the procedure's arguments: 0 is text, and 1 is binary.
 
 _MOST_BYTES = 32 * 2**20  # A request takes no more calls once it holds this much.
 
@@ -16,6 +17,7 @@ _MOST_BYTES = 32 * 2**20  # A request takes no more calls once it holds this muc
 _ARRAY = struct.Struct("!5i")
 _SIZE = struct.Struct("!i")
 _BYTEA = 17
+_TEXT = 25
 
 _to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
 _from_json = json.JSONDecoder().raw_decode
@@ -48,25 +50,25 @@ class Request:
         self.calls = calls[: len(self._encoded)]
 
     def parameters(self, lock_timeout: int, apart: bool) -> list[bytes | None]:
-        """Return the procedure's arguments. The contents are binary, and the others are text."""
+        """Return the procedure's arguments, in the `FORMATS`."""
         namespace: str = self.calls[0][1][0]
-        mode = {
-            "creates": self.creates,
-            "flush": self._flush,
-            "lock_timeout": lock_timeout,
-            "apart": apart,
-        }
         return [
             namespace.encode(),
-            _to_json(mode).encode(),
+            b"%d" % self.creates,
+            b"%d" % self._flush,
+            b"%d" % apart,
+            b"%d" % lock_timeout,
             _to_json(self._encoded).encode(),
-            _pack(self._contents) if self._contents else None,
-            _to_json(list(self._counters)).encode() if self._counters else None,
+            _pack(_BYTEA, self._contents),
+            _pack(_TEXT, [name.encode() for name in self._counters]),
         ]
 
     def results(self, replies: bytes, totals: bytes | None, location: str) -> list[Any]:
         """Return a result for each call that was answered. A long reply leaves the last out."""
-        counters = _from_json(totals.decode())[0] if totals else {}
+        counters = {
+            name: int.from_bytes(total or b"", signed=True)
+            for name, total in zip(self._counters, _unpack(totals or b""), strict=True)
+        }
         return [
             Busy(f"{location} is busy: another transaction has locked the session's row.")
             if reply is None
@@ -126,7 +128,7 @@ class Request:
         return fields
 
 
-def _decode(call: Call, reply: bytes, counters: Mapping[str, int | None]) -> Any:
+def _decode(call: Call, reply: bytes, counters: Mapping[str, int]) -> Any:
     name, arguments = call
     text, *contents = _unpack(reply)
     assert text is not None
@@ -147,7 +149,7 @@ def _outcome(
     write: Write,
     value: list[Any],
     contents: list[bytes | None],
-    counters: Mapping[str, int | None],
+    counters: Mapping[str, int],
 ) -> Outcome:
     applied, found = value  # The sequence number if it was applied, and else what is stored.
     if not applied:
@@ -155,7 +157,7 @@ def _outcome(
     new = write.new
     if new is not None:
         new = Record(new.key, new.version, new.head, new.groups, new.time, found)
-    totals = {name: counters[name] or 0 for name in write.counters}
+    totals = {name: counters[name] for name in write.counters}
     return Outcome(True, new, _named(write.read, contents), totals)
 
 
@@ -177,8 +179,10 @@ def _named(names: Sequence[str], contents: list[bytes | None]) -> dict[str, byte
     return {name: content for name, content in pairs if content is not None}
 
 
-def _pack(elements: list[bytes]) -> bytes:
-    pieces = [_ARRAY.pack(1, 0, _BYTEA, len(elements), 1)]
+def _pack(element_type: int, elements: list[bytes]) -> bytes | None:
+    if not elements:
+        return None
+    pieces = [_ARRAY.pack(1, 0, element_type, len(elements), 1)]
     for element in elements:
         pieces += _SIZE.pack(len(element)), element
     return b"".join(pieces)

@@ -14,12 +14,11 @@ from .._pool import Pool
 from . import _failures
 from ._connection import Connection, Refused
 from ._options import connection_options, describe
-from ._request import Request
+from ._request import FORMATS, Request
 from ._vacuum import Vacuum
 
 Reply = tuple[bytes, bytes | None]
 
-_FORMATS = (0, 0, 0, 1, 0)  # Of `Request.parameters`: 0 is text, and 1 is binary.
 _NO_PROCEDURE = ("3F000", "42883")
 _ALREADY_THERE = ("23505", "42P06", "42P07", "42710")
 
@@ -58,7 +57,7 @@ class Server:
         self._options = connection_options(url, options, self._timeout)
         self.location = describe(self._options, schema)
         self._quoted = _quote(schema)
-        self._call = f"CALL {self._quoted}.run_calls($1, $2, $3, $4, $5)".encode()
+        self._call = f"CALL {self._quoted}.run_calls($1, $2, $3, $4, $5, $6, $7, $8)".encode()
         self._pool = Pool(self._connect, Connection.close, max_connections)
         # A lease must not run out while its renewal waits for a connection.
         self._renewals = Pool(self._connect, Connection.close, 1)
@@ -68,12 +67,13 @@ class Server:
         self._vacuum.cancel()
         self._disconnect()
 
-    def run(self, request: Request, lock_timeout: int, apart: bool) -> Reply | None:
-        """Return the procedure's two results, or `None` if there are no tables to read."""
+    def run(self, request: Request, lock_timeout: int, apart: bool) -> Reply | BackendError | None:
+        """Return the procedure's two results, or `None` if there are no tables to read.
+
+        A statement that was refused has done nothing, and its error is returned. Others are raised.
+        """
         pool = self._renewals if request.is_renewal else self._pool
         reply = pool.run(self._exchange, request.parameters(lock_timeout, apart), request.creates)
-        if isinstance(reply, BackendError):
-            raise reply
         self._vacuum.count(request.writes)
         return reply
 
@@ -128,7 +128,7 @@ class Server:
         return self._call_procedure(connection, parameters)
 
     def _call_procedure(self, connection: Connection, parameters: list[bytes | None]) -> Reply:
-        replies, totals = connection.query(self._call, parameters, _FORMATS)
+        replies, totals = connection.query(self._call, parameters, FORMATS)
         assert replies is not None
         return replies, totals
 

@@ -121,7 +121,8 @@ BEGIN
     CASE first
     WHEN 'oldest' THEN
         RETURN to_json(ARRAY(
-            SELECT sessionkit.as_json(record) FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            SELECT sessionkit.as_json(record)
+            FROM jsonb_array_elements_text(names) wanted, LATERAL (
                 SELECT record, sequence FROM sessionkit.members
                 WHERE namespace = space AND group_name = wanted AND sequence > coalesce(after, 0)
                 ORDER BY sequence LIMIT most
@@ -129,7 +130,8 @@ BEGIN
         ));
     WHEN 'newest' THEN
         RETURN to_json(ARRAY(
-            SELECT sessionkit.as_json(record) FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            SELECT sessionkit.as_json(record)
+            FROM jsonb_array_elements_text(names) wanted, LATERAL (
                 SELECT record, sequence FROM sessionkit.members
                 WHERE namespace = space AND group_name = wanted
                     AND sequence < coalesce(after, 9223372036854775807)
@@ -138,7 +140,8 @@ BEGIN
         ));
     WHEN 'earliest' THEN
         RETURN to_json(ARRAY(
-            SELECT sessionkit.as_json(record) FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            SELECT sessionkit.as_json(record)
+            FROM jsonb_array_elements_text(names) wanted, LATERAL (
                 SELECT record, time FROM sessionkit.members
                 WHERE namespace = space AND group_name = wanted AND time IS NOT NULL
                 ORDER BY time LIMIT most
@@ -233,7 +236,8 @@ BEGIN
         ids := ids[2:];
     END IF;
     IF cardinality(ids) > 0 THEN
-        DELETE FROM sessionkit.counters WHERE namespace = space AND name = counter AND id = ANY(ids);
+        DELETE FROM sessionkit.counters
+        WHERE namespace = space AND name = counter AND id = ANY(ids);
     END IF;
 END $$;
 
@@ -350,96 +354,99 @@ END $$;
 -- Plans are made once for each connection, perhaps while the tables are tiny. The settings make
 -- them index scans, which stay right at any size, and mark the dead entries that they pass.
 CREATE FUNCTION sessionkit.answer_all(
-    space_name text, mode jsonb, calls jsonb, contents bytea[], OUT space integer, OUT replies bytea[]
+    space_name text, creates boolean, apart boolean, calls jsonb, contents bytea[],
+    OUT space integer, OUT replies bytea[]
 )
 SET plan_cache_mode = force_generic_plan SET jit = off
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 LANGUAGE plpgsql AS $$
 DECLARE
-    found_format integer;
-    apart boolean := mode->'apart';
+    marker integer;
     reply bytea;
     room bigint := 32 * 1024 * 1024;
 BEGIN
     IF pg_is_in_recovery() THEN  -- A standby's answers to reads may be stale.
         RAISE read_only_sql_transaction USING MESSAGE = 'the server is a standby';
     END IF;
-    SELECT id, format INTO space, found_format FROM sessionkit.namespaces WHERE name = space_name;
-    IF NOT FOUND AND (mode->'creates')::boolean THEN
+    SELECT id, format INTO space, marker FROM sessionkit.namespaces WHERE name = space_name;
+    IF creates AND NOT FOUND THEN
         INSERT INTO sessionkit.namespaces (name) VALUES (space_name) ON CONFLICT DO NOTHING;
-        SELECT id, format INTO space, found_format FROM sessionkit.namespaces WHERE name = space_name;
+        SELECT id, format INTO space, marker FROM sessionkit.namespaces WHERE name = space_name;
     END IF;
-    IF found_format > 2 THEN
-        RAISE SQLSTATE 'SK001' USING MESSAGE = found_format;
+    IF marker > 2 THEN
+        RAISE SQLSTATE 'SK001' USING MESSAGE = marker;
     END IF;
 
-    FOR i IN 0 .. jsonb_array_length(calls) - 1 LOOP
+    FOR i IN 1 .. jsonb_array_length(calls) LOOP
         IF apart THEN
             BEGIN
-                reply := sessionkit.answer(space, calls->i, contents);
+                reply := sessionkit.answer(space, calls->(i - 1), contents);
             EXCEPTION WHEN lock_not_available THEN
                 reply := NULL;
             END;
         ELSE
-            reply := sessionkit.answer(space, calls->i, contents);
+            reply := sessionkit.answer(space, calls->(i - 1), contents);
         END IF;
-        replies[i + 1] := reply;
+        replies[i] := reply;
         room := room - coalesce(length(reply), 0);
         EXIT WHEN room < 0;  -- The client sends the other calls again.
     END LOOP;
 END $$;
 
-CREATE FUNCTION sessionkit.counters_after_commit(space integer, names jsonb) RETURNS json
-SET plan_cache_mode = force_generic_plan SET jit = off
-SET enable_seqscan = off SET enable_bitmapscan = off
+CREATE FUNCTION sessionkit.counters_after_commit(space integer, names text[], OUT totals bigint[])
+SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 LANGUAGE plpgsql AS $$
 DECLARE
-    totals json := sessionkit.read_counters(space, names);
+    counter text;
+    total bigint;
 BEGIN
-    -- Racing writers can leave rows that cancel out. They take turns at removing these, since
-    -- each might otherwise skip the row that the other has locked.
-    IF totals::jsonb @? '$.* ? (@ == 0)' THEN
-        PERFORM set_config('synchronous_commit', 'off', true);
-        PERFORM pg_advisory_xact_lock(hashtext('sessionkit counters'), space);
-        PERFORM sessionkit.add_to_counter(space, key, 0) FROM json_each_text(totals) WHERE value = '0';
-    END IF;
-    RETURN totals;
+    FOREACH counter IN ARRAY names LOOP
+        SELECT sum(amount) INTO total FROM sessionkit.counters
+        WHERE namespace = space AND name = counter;
+        -- Racing writers can leave rows that cancel out. They take turns at removing these, since
+        -- each might otherwise skip the row that the other has locked.
+        IF total = 0 THEN
+            PERFORM set_config('synchronous_commit', 'off', true);
+            PERFORM pg_advisory_xact_lock(hashtext('sessionkit counters'), space);
+            PERFORM sessionkit.add_to_counter(space, counter, 0);
+        END IF;
+        totals := array_append(totals, total);
+    END LOOP;
+EXCEPTION WHEN OTHERS THEN
+    RAISE SQLSTATE 'SK002' USING MESSAGE = SQLERRM;  -- Not a refusal: the writes are done.
 END $$;
 
 -- This is a procedure so that it can commit before the server talks to the client again. A client
 -- that stops sending or reading therefore never holds a lock.
 CREATE PROCEDURE sessionkit.run_calls(
-    space_name text, mode jsonb, calls jsonb, contents bytea[], counter_names jsonb,
-    INOUT replies bytea[] DEFAULT NULL, INOUT totals json DEFAULT NULL
+    space_name text, creates boolean, flush boolean, apart boolean, lock_timeout text,
+    calls jsonb, contents bytea[], counter_names text[],
+    INOUT replies bytea[] DEFAULT NULL, INOUT totals bigint[] DEFAULT NULL
 )
 LANGUAGE plpgsql AS $$
 DECLARE
     answered record;
-    setting text;
+    setting text;  -- An assignment is quicker than PERFORM.
 BEGIN
     IF current_setting('transaction_isolation') <> 'read committed' THEN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    setting := set_config('lock_timeout', mode->>'lock_timeout', true);
-    IF (mode->'flush')::boolean THEN
+    setting := set_config('lock_timeout', lock_timeout, true);
+    IF flush THEN
         -- Only a warning tells the client that the wait for a standby was cut short.
         setting := set_config('client_min_messages', 'warning', true);
     ELSE
         setting := set_config('synchronous_commit', 'off', true);
     END IF;
 
-    answered := sessionkit.answer_all(space_name, mode, calls, contents);
+    answered := sessionkit.answer_all(space_name, creates, apart, calls, contents);
     replies := answered.replies;
     COMMIT AND CHAIN;
 
     -- Read only now, so that the last of several racing writers sees them all.
     IF counter_names IS NOT NULL THEN
-        BEGIN
-            totals := sessionkit.counters_after_commit(answered.space, counter_names);
-        EXCEPTION WHEN OTHERS THEN
-            RAISE SQLSTATE 'SK002' USING MESSAGE = SQLERRM;  -- Not a refusal: the writes are done.
-        END;
+        totals := sessionkit.counters_after_commit(answered.space, counter_names);
         COMMIT;
     END IF;
 END $$;
