@@ -13,7 +13,7 @@ from support.clients import MODERN, ToolFailed, connect, stdio
 from support.shop import IS_NEWER, Cart
 
 from sessionkit import Session, SessionConfig, SessionStore, current_session
-from sessionkit._store._drivers import _LoopSignal
+from sessionkit._engine._drivers import LoopSignal
 
 HIGH_LEVEL = ["sdk", "fastmcp"]
 MODES = ["legacy", MODERN] if IS_NEWER else ["legacy"]
@@ -197,8 +197,8 @@ async def test_a_direct_call_is_local_only_until_the_server_speaks_http():
 
 
 async def test_a_step_inside_a_cancelled_anyio_scope_is_awaited_without_spinning(monkeypatch):
-    waits, wait, ended = [], _LoopSignal.wait, []
-    monkeypatch.setattr(_LoopSignal, "wait", lambda *arguments: waits.append(1) or wait(*arguments))
+    waits, wait, ended = [], LoopSignal.wait, []
+    monkeypatch.setattr(LoopSignal, "wait", lambda *arguments: waits.append(1) or wait(*arguments))
     store = SessionStore(on_end=lambda each: time.sleep(0.05) or ended.append(each))
     with store, anyio.CancelScope() as scope:
         async with store.open("s") as session:

@@ -5,6 +5,7 @@ place in the line of all processes, so neither a local nor a remote waiter is st
 """
 
 import threading
+from contextvars import ContextVar
 
 from .._errors import BackendError, SessionBusy, SessionError, shorten, store_closed
 from .._system._forking import forks
@@ -22,7 +23,6 @@ class Hold:
     parts: tuple[str, ...] = ()  # To read when the claim is taken.
     is_upkeep = False  # Upkeep marks nothing active, and applies no bounds.
     title: str | None = None  # A named lock's name, for messages.
-    guest: int | None = None  # A thread that works on behalf of `task`.
     has_asked = False
     is_stored = False
     signal: Signal | None = None
@@ -46,7 +46,11 @@ class Hold:
         """Whether this hold cannot be released while that caller waits."""
         if self.thread == waiter.thread:
             return io.blocks or self.task is None or self.task is waiter.task
-        return self.guest == waiter.thread
+        return working_for.get() is self
+
+
+# The hold of the call for which a thread runs a tool.
+working_for: ContextVar[Hold | None] = ContextVar("sessionkit.working_for", default=None)
 
 
 def busy(hold: Hold) -> SessionBusy:

@@ -29,6 +29,9 @@ REVERSED_DECORATORS = (
 # The sessions that were opened in this context, innermost last. Some may have been closed since.
 _opened: ContextVar[tuple["Session[Any]", ...]] = ContextVar("sessionkit.sessions", default=())
 
+# Adapters may know better why no session is open. Each gets the error, and returns one.
+no_session_hooks: list[Callable[[SessionError], SessionError]] = []
+
 
 def stored_ttl(ttl: _arguments.Duration | None) -> int:
     return STORE_TTL if ttl is None else microseconds(as_timedelta("ttl", ttl))
@@ -262,10 +265,14 @@ def current_session() -> Session[Any]:
     """Return the innermost open session of this task or thread, or raise `SessionError`."""
     if sessions := open_sessions():
         return sessions[-1]
-    raise SessionError(
-        "No session is open here. Call this inside `with store.open(...)`, "
-        f"or in a tool with @sessions.inject. {REVERSED_DECORATORS}"
+    error = SessionError(
+        "No session is open here. Call this inside `with store.open(...)`, or in a tool that "
+        "sessions.attach() covers. Skipped tools and background tasks need @sessions.inject. "
+        + REVERSED_DECORATORS
     )
+    for explain in no_session_hooks:
+        error = explain(error)
+    raise error
 
 
 class Block(Scope[Session[S]], Generic[S]):
@@ -294,3 +301,18 @@ class Block(Scope[Session[S]], Generic[S]):
     def abandon(self) -> None:
         if self.transaction is not None:
             self.transaction.abandon()
+
+
+class BorrowedBlock(Scope[Session[S]], Generic[S]):
+    """Makes a session that is open already the current one, and leaves it open."""
+
+    def __init__(self, session: Session[S]) -> None:
+        self._session = session
+
+    async def enter(self, io: Driver) -> Session[S]:
+        self._earlier = _opened.get()
+        _opened.set((*self._earlier, self._session))
+        return self._session
+
+    async def exit(self, io: Driver, error: BaseException | None) -> None:
+        _opened.set(self._earlier)

@@ -1,8 +1,18 @@
-"""Decides who is calling, and opens their session. This package imports no framework; `.mcp` and `.fastmcp` do."""
+"""Decides who is calling, and opens their session.
+
+This package imports no framework; `.mcp` and `.fastmcp` do.
+"""
 
 from ._base import BaseAdapter
-from ._caller import Caller, token_owner
-from ._sources import by_conversation, by_handle, by_name, by_project, by_transport, by_user
+from ._identity._caller import Caller, token_owner
+from ._identity._sources import (
+    by_conversation,
+    by_handle,
+    by_name,
+    by_project,
+    by_transport,
+    by_user,
+)
 
 __all__ = [
     "BaseAdapter",

@@ -1,34 +1,45 @@
-"""What every framework's adapter shares."""
+"""What every framework's adapter shares: the calls that an author makes."""
 
 import inspect
-import sys
+import logging
+import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Iterable
+from functools import partial
+from types import FrameType
 from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, overload
 
+from attrs import evolve, frozen
+
 from .. import _arguments
-from .._store._drivers import Scope
+from .._engine._drivers import Scope
 from .._store._session import Session
-from .._store._store import SessionStore
+from .._store._store import SessionStore, is_view, shared_by
 from .._values import S
-from ..backends._interface import Key, Opened
 from ..status import StatusBoard
-from ._caller import Caller, token_owner
+from ._attachment import Attachment, ToolChoice
+from ._call import CallerBlock, Mode, Setup, ToolCall
+from ._identity._caller import Caller, token_owner
+from ._identity._resolver import Identifier, Resolver
+from ._identity._sources import by_conversation, by_handle, by_project, by_transport
+from ._messages import answer
 from ._publisher import Publisher
-from ._resolver import Identifier, Resolver
-from ._running import RollBack, check_result, notice_cancellation, run_in_thread
-from ._signature import ADDED_CONTEXT, ToolSignature
-from ._sources import by_conversation, by_handle, by_project, by_transport
-from ._tools import Handler, Tools
-from ._visit import Visit, explain, log, session_error_in
+from ._replay import CallId, ResultFormat, call_id_reader
+from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature
+from ._threads import run_in_thread
+from ._tools import SessionTools
+
+log = logging.getLogger("sessionkit")
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+# Given the framework's context, the id argument and the other arguments.
+_Handler = Callable[[Any, object, dict[str, Any]], Awaitable[Any]]
+
 
 class InjectedTool(Protocol[P, R]):
-    """What the framework calls. `plain` is the undecorated function, for tests and for other tools."""
+    """What the framework calls. `plain` is the undecorated function, for tests and other tools."""
 
     __name__: str
     plain: Callable[P, R]
@@ -40,10 +51,26 @@ class Injector(Protocol):
     def __call__(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
 
 
-class BaseAdapter(ABC, Generic[S]):
-    """Gives each call its caller's session. A framework's adapter supplies the four members below.
+@frozen
+class Registration:
+    """What the server was told about an injected function, by a decorator that ran after ours."""
 
-    `owner` says whose sessions a caller can reach, and the first of `identify` that answers picks one of them.
+    name: str
+    results: ResultFormat | None = None
+    in_thread: bool = True
+
+
+class BaseAdapter(ABC, Generic[S]):
+    """Gives each call its caller's session. A framework's adapter supplies the first four members.
+
+    Args:
+        store: Where the sessions are.
+        noun: What the model should call a session, as in `create_cart` and `cart_id`.
+        identify: Sources of a session. The first that answers for a call picks it.
+        owner: Says whose sessions a caller can reach.
+        status: A board on which each call's counters are published.
+        replay: Whether a writing call that is sent again gets its first result, and is not run.
+            `True` looks for the call's id in `_meta`; a function returns it for a `Caller`.
     """
 
     context_type: ClassVar[type]
@@ -51,7 +78,7 @@ class BaseAdapter(ABC, Generic[S]):
 
     @abstractmethod
     def caller(self, ctx: Any) -> Caller:
-        """Describe the call. Say `local=True` only if every call must come from the user who started the server."""
+        """Describe the call. Say `local=True` only if it must be from who started the server."""
 
     @abstractmethod
     def tool_error(self, message: str) -> Exception:
@@ -59,7 +86,10 @@ class BaseAdapter(ABC, Generic[S]):
 
     @abstractmethod
     def add_tool(self, server: Any, function: Callable[..., Any]) -> None:
-        """Register an async function under its own name and docstring."""
+        """Register an async function under its own name and docstring.
+
+        `function.hints` has the tool's MCP annotations, such as `readOnlyHint`, as a dict.
+        """
 
     def __init__(
         self,
@@ -69,16 +99,50 @@ class BaseAdapter(ABC, Generic[S]):
         identify: Iterable[Identifier] = (by_handle, by_conversation, by_transport, by_project),
         owner: Identifier = token_owner,
         status: StatusBoard | None = None,
+        replay: bool | CallId = False,
     ) -> None:
         if not isinstance(store, SessionStore):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
-        if store.aio._scope is not None:
+        if is_view(store):
             raise ValueError(
-                "store must be the whole store, not for_owner(...). Pass owner= to choose the owner."
+                "store must be the whole store, not for_owner(...). "
+                "Pass owner= to choose the owner."
             )
-        self.store, self._core = store, store._core
-        self._resolver = Resolver(self._core, noun, identify, owner)
-        self._publisher = None if status is None else Publisher(status)
+        self.store = store
+        shared = shared_by(store)
+        self._setup = Setup(
+            shared,
+            Resolver(shared, noun, identify, owner),
+            None if status is None else Publisher(status),
+            call_id_reader(replay),
+        )
+        self._attached: weakref.WeakSet[Any] = weakref.WeakSet()
+
+    def attach(
+        self,
+        server: Any,
+        *,
+        skip: ToolChoice = (),
+        readonly: ToolChoice = (),
+        timeout: _arguments.Duration | None = None,
+    ) -> None:
+        """Run each of a server's tools, resources and prompts inside its caller's block.
+
+        They get their session from `current_session()`. Tools that are added or mounted later are
+        covered too, and those with `inject` or from `install` are left alone.
+
+        Args:
+            server: The framework's server.
+            skip: Tools that get no session: names, glob patterns, or a function of the framework's
+                tool object. A writing tool holds its session while it runs, so skip slow ones.
+            readonly: Tools that get a read-only block, chosen in the same way.
+            timeout: How long a writing tool waits for its session. By default, `lock_timeout`.
+        """
+        attachment = Attachment(self._setup, skip, readonly, self._setup.shared.timeout(timeout))
+        if server in self._attached:
+            raise ValueError("This server is attached already. Call attach() once.")
+        self._hook(server, attachment)
+        self._attached.add(server)
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -102,46 +166,19 @@ class BaseAdapter(ABC, Generic[S]):
     ) -> Any:
         """Run a tool inside its caller's block. Put this below the framework's own decorator.
 
-        The tool commits if it returns a result that is no error. With `new=True` it gets a session under a new
-        handle, and should return `session.id`.
+        The tool commits if it returns a result that is no error. With `new=True` it gets a session
+        under a new handle, and should return `session.id`.
         """
-        patience = self._core.timeout(timeout)
-        if new and not self._resolver.has_handles:
+        mode = Mode(
+            timeout=self._setup.shared.timeout(timeout), readonly=readonly, new=new, is_tool=True
+        )
+        if new and not self._setup.resolver.has_handles:
             raise TypeError(
                 "new=True makes a handle that no call could pass back. Add by_handle to identify."
             )
-
-        def decorate(tool: Callable[..., Any], depth: int = 1) -> Callable[..., Any]:
-            signature = ToolSignature(tool, self.context_type, sys._getframe(depth))
-            for expected in filter(self._core.codec.is_another_class, signature.session_arguments):
-                log.warning(
-                    "%s expects Session[%s], which is not its store's state=",
-                    signature.name,
-                    expected.__name__,
-                )
-            is_async = inspect.iscoroutinefunction(tool)
-
-            async def handle(caller: Caller, given: object, arguments: dict[str, Any]) -> Any:
-                visit = Visit(
-                    self, caller, given, patience, readonly=readonly, new=new, counts=True
-                )
-                with suppress(RollBack):
-                    async with visit as session:
-                        if signature.session:
-                            arguments[signature.session] = session
-                        result = await (
-                            tool(**arguments)
-                            if is_async
-                            else run_in_thread(tool, arguments, visit.block._hold)
-                        )
-                        check_result(result)
-                return result
-
-            if new:
-                self._resolver.creators[signature.name] = None
-            return self._expose(signature, handle, takes_id=not new)
-
-        return decorate if tool is None else decorate(tool, 2)
+        if tool is None:
+            return lambda tool: self._injected(tool, mode, _frame_of_caller())
+        return self._injected(tool, mode, _frame_of_caller())
 
     def open(
         self,
@@ -151,72 +188,120 @@ class BaseAdapter(ABC, Generic[S]):
         readonly: bool = False,
         timeout: _arguments.Duration | None = None,
     ) -> Scope[Session[S]]:
-        """Open the caller's session under `with` or `async with`. `ctx` is the framework's context or a `Caller`.
+        """Open the caller's session under `with` or `async with`.
 
-        With a context, a `SessionError` that leaves the block is also the framework's own error, so it is not masked.
+        `ctx` is the framework's context or a `Caller`. With a context, a `SessionError` that leaves
+        the block is also the framework's own error, so its text is not masked.
         """
-        unmask = None if isinstance(ctx, Caller) else lambda message: self._error_in(ctx, message)
-        return Visit(
-            self,
-            self._caller_of(ctx),
-            session_id,
-            self._core.timeout(timeout),
-            readonly=readonly,
-            unmask=unmask,
+        mode = Mode(timeout=self._setup.shared.timeout(timeout), readonly=readonly)
+        make_error = partial(self._error_in, ctx)
+        call = ToolCall(self._setup, mode, self._caller_of(ctx), session_id, make_error)
+        return CallerBlock(call, unmasks=not isinstance(ctx, Caller))
+
+    def install(
+        self,
+        server: Any,
+        *,
+        tools: Iterable[str] = ("create", "end"),
+        describe: Callable[[S], str] | None = None,
+    ) -> None:
+        """Add tools with which the model manages sessions. Only `end` works without handles.
+
+        Args:
+            server: The framework's server.
+            tools: Any of "create", "end", "list" and "fork", for `create_<noun>`, `end_<noun>`,
+                `list_<noun>s` and `fork_<noun>`.
+            describe: Returns a line of text about a state. With it, the list tool is added and
+                also returns `details`: each id with that line and its last use.
+        """
+        for tool in SessionTools(self.store, self._setup, describe).choose(tools):
+
+            async def handle(ctx: Any, given: object, _: object, run: Any = tool.run) -> Any:
+                return await answer(run(self._caller_of(ctx), given), self.tool_error)
+
+            signature = ToolSignature(tool.template(), self.context_type)
+            function = self._expose(signature, handle, takes_id=tool.takes_id)
+            vars(function)["hints"] = tool.hints
+            self.add_tool(server, function)
+
+    def _hook(self, server: Any, attachment: Attachment) -> None:
+        """Route a server's requests through `attachment`."""
+        raise NotImplementedError(
+            f"{type(self).__name__} cannot attach to a whole server. "
+            "Put @sessions.inject on each tool."
         )
 
-    def install(self, server: Any, *, tools: Iterable[str] = ("create", "end")) -> None:
-        """Add `create_<noun>`, `end_<noun>` and, with `"list"`, `list_<noun>s`. Only `end` works without handles."""
-        kinds = list(dict.fromkeys(tools)) if isinstance(tools, Iterable) else [tools]
-        if not set(kinds) <= {"create", "end", "list"}:
-            raise ValueError(f"tools must be a list of 'create', 'end' and 'list', not {tools!r}.")
-        for kind in kinds:
-            if kind == "end" or self._resolver.has_handles:
-                self.add_tool(server, Tools(self).make(kind))
-
-    def _caller_of(self, ctx: Any) -> Caller:
-        return ctx if isinstance(ctx, Caller) else self.caller(ctx)
+    async def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
+        """Find the tool that the server has made of an injected function."""
+        return None
 
     def _error_in(self, ctx: Any, message: str) -> Exception:
         """The error that gets its text through from wherever `ctx` was handed out."""
         return self.tool_error(message)
 
+    def _caller_of(self, ctx: Any) -> Caller:
+        return ctx if isinstance(ctx, Caller) else self.caller(ctx)
+
+    def _injected(self, tool: Callable[..., Any], mode: Mode, frame: FrameType) -> Any:
+        setup = self._setup
+        signature = ToolSignature(tool, self.context_type, frame)
+        for expected in filter(setup.shared.codec.is_another_class, signature.state_types):
+            message = "%s expects Session[%s], which is not its store's state="
+            log.warning(message, signature.name, expected.__name__)
+        is_async = inspect.iscoroutinefunction(tool)
+        mode = evolve(mode, may_use_thread=not is_async)
+        unregistered = Registration(signature.name)
+        registration = None
+
+        async def handle(ctx: Any, given: object, arguments: dict[str, Any]) -> Any:
+            nonlocal registration
+            call = ToolCall(setup, mode, self._caller_of(ctx), given, self.tool_error)
+            registration = registration or await self._registration(ctx, signature)
+            known = registration or unregistered
+            if setup.call_id is not None:
+                call.expect_repeats(known.name, signature.sent_by_client(arguments), known.results)
+
+            async def run(session: Session[S]) -> Any:
+                if signature.session:
+                    arguments[signature.session] = session
+                if is_async or not known.in_thread:
+                    result = tool(**arguments)
+                else:
+                    result = await run_in_thread(tool, arguments)
+                return await result if inspect.isawaitable(result) else result
+
+            return await call.run(run)
+
+        if mode.new:
+            setup.resolver.creators.append(signature.name)
+        function = self._expose(signature, handle, takes_id=not mode.new)
+        return InjectedMethod(function) if signature.is_method else function
+
     def _expose(
-        self, signature: ToolSignature, handler: Handler, *, takes_id: bool
+        self, signature: ToolSignature, handle: _Handler, *, takes_id: bool
     ) -> Callable[..., Any]:
-        argument = self._resolver.argument if takes_id else None
+        """Return the function that the framework registers."""
+        resolver = self._setup.resolver
+        id_name = resolver.argument if takes_id else None
 
         async def wrapper(*args: Any, **arguments: Any) -> Any:
             if args:
-                arguments.update(zip(signature.positional, args, strict=False))
-            ctx = (
-                arguments.get(signature.context)
-                if signature.context
-                else arguments.pop(ADDED_CONTEXT, None)
-            )
+                arguments.update(zip(signature.names, args, strict=False))
+            if signature.context:
+                ctx = arguments.get(signature.context)
+            else:
+                ctx = arguments.pop(ADDED_CONTEXT, None)
             if ctx is None:
-                raise TypeError(
-                    f"{signature.name} was not called by its server. Call {signature.name}.plain instead."
-                )
-            try:
-                return await handler(
-                    self._caller_of(ctx),
-                    arguments.pop(argument, None) if argument else None,
-                    arguments,
-                )
-            except Exception as error:
-                if cause := session_error_in(error):
-                    raise self.tool_error(explain(cause)) from error
-                raise
-            finally:
-                await notice_cancellation()
+                name = signature.name
+                raise TypeError(f"{name} was not called by its server. Call {name}.plain instead.")
+            given = arguments.pop(id_name, None) if id_name else None
+            return await handle(ctx, given, arguments)
 
-        signature.dress(wrapper, argument, self._resolver.description)
+        signature.apply_to(wrapper, id_name, resolver.description)
         return wrapper
 
-    def _after_call(self, caller: Caller, key: Key, opened: Opened | None) -> None:
-        """`opened` is None if the call ended the session."""
-        if opened is None:
-            self._resolver.makers.discard(key[1])
-        if self._publisher is not None:
-            self._publisher.publish(caller, key, opened)
+
+def _frame_of_caller() -> FrameType:
+    """The frame that called the function which calls this one."""
+    frame: Any = inspect.currentframe()
+    return frame.f_back.f_back  # type: ignore[no-any-return]

@@ -6,18 +6,28 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from functools import cached_property
+from typing import NamedTuple
 
-from .._store import _tallies
+from .._engine import _tallies
+from .._engine._head import Key
 from .._store._ids import HANDLE
+from .._store._transaction import Transaction
 from .._system import _processes
 from .._system._files import digest
 from .._values import moment
-from ..backends._interface import Key, Opened
 from ..status import Status, StatusBoard
 from ..status._status import Withdrawal
-from ._caller import Caller
+from ._identity._caller import Caller
 
 _REMEMBERED = 1000
+
+
+class _Window(NamedTuple):
+    """Where a local caller works: the project, and the agent that started this server."""
+
+    root: str | None = None
+    host_pid: int | None = None
+    host_started: float | None = None
 
 
 class Publisher:
@@ -26,38 +36,39 @@ class Publisher:
             raise TypeError(f"status must be a StatusBoard, not {type(board).__name__}.")
         self._board = board
         self._lock = threading.Lock()
-        self._calls: OrderedDict[str, float] = (
-            OrderedDict()
-        )  # The last `tool_calls` published, by session uid.
+        # The last `tool_calls` that was published, by session uid.
+        self._calls: OrderedDict[str, float] = OrderedDict()
 
-    @cached_property
-    def _place(self) -> tuple[str | None, int | None, float | None]:
-        """The project, and the host's pid and start time."""
-        host, root = _processes.host(), None
-        with suppress(OSError):  # The directory has been removed.
-            root = os.getcwd()
-        return (root, host.pid, host.started) if host else (root, None, None)
-
-    def publish(self, caller: Caller, key: Key, opened: Opened | None) -> None:
-        """Publish a session's tallies, or with `None` that it has ended."""
-        root, host_pid, host_started = self._place if caller.local else (None, None, None)
-        # Only a handle is unique everywhere. Two windows that both use the name "default" need a file each.
-        name = digest(key[1] if HANDLE.fullmatch(key[1]) else json.dumps([*key, root, host_pid]))
-        if opened is None:
-            self._board.publish(Withdrawal(session_id=name, project_root=root))
-            return
+    def publish(self, caller: Caller, transaction: Transaction) -> None:
+        window, tallies = self._window_of(caller), transaction.stored_tallies
         status = Status(
-            session_id=name,
-            project_root=root,
-            started_at=moment(opened.created_at),
-            counters=_tallies.of_kind(_tallies.COUNTER, opened.tallies),
-            alerts=_tallies.of_kind(_tallies.ALERT, opened.tallies),
-            host_pid=host_pid,
-            host_started=host_started,
+            session_id=_name(transaction.opening.key, window),
+            project_root=window.root,
+            started_at=moment(transaction.head.created_at),
+            counters=_tallies.of_kind(_tallies.COUNTER, tallies),
+            alerts=_tallies.of_kind(_tallies.ALERT, tallies),
+            host_pid=window.host_pid,
+            host_started=window.host_started,
         )
         with self._lock:
-            if self._is_latest(opened.uid, opened.tallies.get(_tallies.TOOL_CALLS, 0)):
+            if self._is_latest(transaction.uid, tallies.get(_tallies.TOOL_CALLS, 0)):
                 self._board.publish(status)
+
+    def withdraw(self, caller: Caller, key: Key) -> None:
+        """Say that a session has ended."""
+        window = self._window_of(caller)
+        self._board.publish(Withdrawal(session_id=_name(key, window), project_root=window.root))
+
+    def _window_of(self, caller: Caller) -> _Window:
+        return self._own_window if caller.local else _Window()
+
+    @cached_property
+    def _own_window(self) -> _Window:
+        root = None
+        with suppress(OSError):  # The directory has been removed.
+            root = os.getcwd()
+        host = _processes.host()
+        return _Window(root, host.pid, host.started) if host else _Window(root)
 
     def _is_latest(self, uid: str, calls: float) -> bool:
         """Parallel calls do not always return in the order of their commits."""
@@ -65,3 +76,10 @@ class Publisher:
         if len(self._calls) > _REMEMBERED:
             self._calls.popitem(last=False)
         return calls == self._calls[uid]
+
+
+def _name(key: Key, window: _Window) -> str:
+    """Only a handle is unique everywhere. Two windows that both use "default" need a file each."""
+    if HANDLE.fullmatch(key[1]):
+        return digest(key[1])
+    return digest(json.dumps([*key, window.root, window.host_pid]))

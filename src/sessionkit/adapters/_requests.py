@@ -2,26 +2,24 @@
 
 from typing import Any
 
-from ._caller import Caller
+from ._identity._caller import Caller
 
 _FIRST_WITHOUT_SESSIONS = "2026-07-28"
 
 
 def _transport_id(context: Any) -> str | None:
     """Only a stateful transport checks its id. On any other, a made-up one reaches the tool."""
-    if (
-        getattr(context, "protocol_version", None) or ""
-    ) >= _FIRST_WITHOUT_SESSIONS or context.session.client_params is None:
+    version = getattr(context, "protocol_version", None) or ""
+    if version >= _FIRST_WITHOUT_SESSIONS or context.session.client_params is None:
         return None
     # Each transport checks one of these places and ignores the other.
-    found = context.request.headers.getlist(
-        "mcp-session-id"
-    ) + context.request.query_params.getlist("session_id")
+    request = context.request
+    found = request.headers.getlist("mcp-session-id") + request.query_params.getlist("session_id")
     return str(found[0]) if len(found) == 1 else None
 
 
 def caller_from(context: Any, *, may_be_local: bool = True, token: Any = None) -> Caller:
-    """`context` is None outside a request. `may_be_local` and `token` apply where there is no HTTP request."""
+    """`context` is None outside a request. The other two apply where there is no HTTP request."""
     meta = None if context is None else context.meta
     meta = (meta if isinstance(meta, dict) else getattr(meta, "model_extra", None)) or {}
     if context is None or context.request is None:

@@ -1,103 +1,192 @@
 """The tools that `install` adds."""
 
-from collections.abc import Awaitable, Callable
+import logging
+from collections.abc import Awaitable, Callable, Iterable
 from datetime import timedelta
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .._errors import InvalidSessionId, SessionNotFound
-from .._store._drivers import Awaiting
+from attrs import frozen
+
+from .._engine._drivers import Awaiting
+from .._engine._rules import HUGE
+from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
+from .._store._calls import end_session
 from .._store._ids import HANDLE
-from .._store._steps import HUGE
-from ..backends._interface import Claim, Commit
-from ._caller import Caller
-from ._signature import ToolSignature
-from ._visit import Visit
+from .._store._store import SessionStore
+from .._values import SessionInfo
+from ._call import Mode, Setup, ToolCall
+from ._identity._caller import Caller
+from ._identity._resolver import Target, plain_function
+from ._identity._sources import by_handle
 
-if TYPE_CHECKING:
-    from ._base import BaseAdapter
+log = logging.getLogger("sessionkit")
 
-Handler = Callable[
-    [Caller, object, dict[str, Any]], Awaitable[Any]
-]  # Given the id argument and the others.
+_KINDS = ("create", "end", "list", "fork")
+_ADDS = {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": False}
+_REMOVES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True}
+_READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
+
+
+@frozen
+class SessionTool:
+    name: str
+    description: str
+    run: Callable[[Caller, object], Awaitable[Any]]  # Given the id argument too.
+    returns: Any
+    effects: dict[str, bool]
+    takes_id: bool = False
+
+    @property
+    def hints(self) -> dict[str, bool]:
+        return self.effects | {"openWorldHint": False}
+
+    def template(self) -> Callable[[], None]:
+        """A function with this tool's name, description and type of result."""
+
+        def function() -> None: ...
+
+        function.__name__ = self.name
+        function.__qualname__ = self.name
+        function.__doc__ = self.description
+        function.__annotations__ = {"return": self.returns}
+        return function
 
 
 def _idle_time(ttl: timedelta) -> str:
     if ttl in (timedelta(0), timedelta.max):
         return "It does not expire while idle."
-    seconds = ttl.total_seconds()
-    size, unit = next(
-        (each for each in ((3600, "hour"), (60, "minute")) if seconds % each[0] == 0), (1, "second")
-    )
-    return f"It expires after {seconds / size:.10g} {unit}{'' if seconds == size else 's'} without use."
+    amount, unit = ttl.total_seconds(), "second"
+    if amount % 3600 == 0:
+        amount, unit = amount / 3600, "hour"
+    elif amount % 60 == 0:
+        amount, unit = amount / 60, "minute"
+    return f"It expires after {amount:.10g} {unit}{'' if amount == 1 else 's'} without use."
 
 
-class Tools:
-    def __init__(self, adapter: "BaseAdapter[Any]") -> None:
-        self._adapter, self._resolver, self._noun = (
-            adapter,
-            adapter._resolver,
-            adapter._resolver.noun,
-        )
+class SessionTools:
+    def __init__(
+        self, store: SessionStore[Any], setup: Setup, describe: Callable[[Any], str] | None
+    ) -> None:
+        if describe is not None:
+            plain_function("describe", describe)
+        self._store = store
+        self._setup = setup
+        self._resolver = setup.resolver
+        self._noun = setup.resolver.noun
+        self._describe = describe
 
-    def make(self, kind: str) -> Callable[..., Any]:
-        noun, idle = self._noun, _idle_time(self._adapter._core.config.ttl)
-        tools: dict[str, tuple[str, Handler, Any, str]] = {
-            "create": (
+    def choose(self, wanted: Iterable[str]) -> list[SessionTool]:
+        kinds = list(wanted) if isinstance(wanted, Iterable) else [wanted]
+        if not all(kind in _KINDS for kind in kinds):
+            raise ValueError(
+                f"tools must be a list of 'create', 'end', 'list' and 'fork', not {wanted!r}."
+            )
+        if self._describe is not None:
+            kinds.append("list")
+        if not self._resolver.has_handles:
+            kinds = [kind for kind in kinds if kind == "end"]
+        if "create" in kinds:
+            self._resolver.creators.insert(0, f"create_{self._noun}")
+        tools = self._all()
+        return [tools[kind] for kind in dict.fromkeys(kinds)]
+
+    def _all(self) -> dict[str, SessionTool]:
+        noun, idle = self._noun, _idle_time(self._store.config.ttl)
+        return {
+            "create": SessionTool(
                 f"create_{noun}",
+                f"Start a new {noun} and return its {noun}_id. "
+                f"Pass that with every later call. {idle}",
                 self._create,
                 dict[str, str],
-                f"Start a new {noun} and return its {noun}_id. Pass that with every later call. {idle}",
+                _ADDS,
             ),
-            "end": (
+            "end": SessionTool(
                 f"end_{noun}",
+                f"End the {noun} and discard all that it holds.",
                 self._end,
                 dict[str, bool],
-                f"End the {noun} and discard all that it holds.",
+                _REMOVES,
+                takes_id=True,
             ),
-            "list": (
+            "list": SessionTool(
                 f"list_{noun}s",
-                self._list,
-                dict[str, list[str]],
                 f"List your {noun}_ids, most recently used first.",
+                self._list,
+                dict[str, list[Any]] if self._describe else dict[str, list[str]],
+                _READS,
+            ),
+            "fork": SessionTool(
+                f"fork_{noun}",
+                f"Copy the {noun} and return the {noun}_id of the copy. "
+                "Changes to either leave the other as it is.",
+                self._fork,
+                dict[str, str],
+                _ADDS,
+                takes_id=True,
             ),
         }
-        name, handler, result, description = tools[kind]
 
-        def template() -> None: ...
-
-        template.__name__ = template.__qualname__ = name
-        template.__doc__, template.__annotations__ = description, {"return": result}
-        if kind == "create":
-            self._resolver.creators = {name: None} | self._resolver.creators
-        signature = ToolSignature(template, self._adapter.context_type)
-        return self._adapter._expose(signature, handler, takes_id=kind == "end")
-
-    async def _create(self, caller: Caller, *_: object) -> dict[str, str]:
-        async with Visit(
-            self._adapter, caller, None, self._adapter._core.timeout(None), new=True
-        ) as session:
+    async def _create(self, caller: Caller, _: object) -> dict[str, str]:
+        mode = Mode(timeout=self._setup.shared.lock_timeout, new=True)
+        async with ToolCall(self._setup, mode, caller, None, SessionError) as session:
             return {f"{self._noun}_id": session.id}
 
-    async def _end(self, caller: Caller, given: object, _: object) -> dict[str, bool]:
-        with Awaiting() as io:
-            target = await self._resolver.resolve(io, caller, given)
+    async def _end(self, caller: Caller, given: object) -> dict[str, bool]:
+        target = await self._target(caller, given)
         try:
-            await self._adapter.store.aio._write(Claim(target.key), Commit({}, delete=True))
+            with Awaiting() as io:
+                await end_session(self._setup.shared, io, target.key)
         except SessionNotFound as error:
-            if not target.create:
+            if target.source is by_handle:
                 raise self._resolver.missing(target, error.reason) from None
             return {"ended": False}
-        self._adapter._after_call(caller, target.key, None)
+        self._setup.note_ending(caller, target.key)
         return {"ended": True}
 
-    async def _list(self, caller: Caller, *_: object) -> dict[str, list[str]]:
-        if not (owner := self._resolver.owner_of(caller)):
+    async def _fork(self, caller: Caller, given: object) -> dict[str, str]:
+        target = await self._target(caller, given)
+        owner, session_id = target.key
+        try:
+            handle = await self._store.aio.for_owner(owner or None).fork(session_id)
+        except SessionNotFound as error:
+            raise self._resolver.missing(target, error.reason) from None
+        return {f"{self._noun}_id": handle}
+
+    async def _list(self, caller: Caller, _: object) -> dict[str, list[Any]]:
+        noun, owner = self._noun, self._resolver.owner_of(caller)
+        if not owner:
             raise InvalidSessionId(
-                f"Only a signed-in caller can list {self._noun}s. Sign in, or call create_{self._noun}."
+                f"Only a signed-in caller can list {noun}s. Sign in, or call create_{noun}."
             )
-        listed = await self._adapter.store.aio.for_owner(owner).list_sessions(limit=HUGE)
-        return {
-            f"{self._noun}_ids": [
-                each.session_id for each in listed if HANDLE.fullmatch(each.session_id)
+        listed = await self._store.aio.for_owner(owner).list_sessions(limit=HUGE)
+        handles = [each for each in listed if HANDLE.fullmatch(each.session_id)]
+        result: dict[str, list[Any]] = {f"{noun}_ids": [each.session_id for each in handles]}
+        if self._describe is not None:
+            result["details"] = [
+                {
+                    f"{noun}_id": each.session_id,
+                    "description": await self._description(each, self._describe),
+                    "last_used": each.last_active.isoformat(timespec="seconds"),
+                }
+                for each in handles
             ]
-        }
+        return result
+
+    async def _description(self, info: SessionInfo, describe: Callable[[Any], str]) -> str:
+        """One session that cannot be described must not hide the others."""
+        try:
+            found = await self._store.aio.for_owner(info.owner).snapshot(info.session_id)
+        except StateError:
+            return "(It cannot be read.)"
+        if found is None or found.state is None:
+            return "(It is empty.)"
+        try:
+            return str(describe(found.state))
+        except Exception:
+            log.exception("describe= failed for a %s", self._noun)
+            return "(It cannot be described.)"
+
+    async def _target(self, caller: Caller, given: object) -> Target:
+        with Awaiting() as io:
+            return await self._resolver.resolve(io, caller, given)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 
 from attrs import frozen
 
-from .._config import DEFAULT_SESSION_ID
+from ..._config import DEFAULT_SESSION_ID
 from ._caller import Caller, token_owner
 
 # Where ChatGPT, Codex (twice), VS Code and OpenCode put their conversation id in `_meta`.
@@ -22,7 +22,7 @@ _UNGUESSABLE = 16  # Characters. Two strangers could pick the same shorter id.
 
 @frozen(eq=False, repr=False)
 class Source:
-    """`pick` answers from the caller and their owner. The `<noun>_id` argument is the resolver's to read."""
+    """`pick` answers from the caller and their owner. The resolver reads the id argument."""
 
     name: str
     pick: Callable[[Caller, str | None], str | None]
@@ -60,7 +60,7 @@ by_transport = Source("transport", lambda caller, owner: caller.transport_id)
 """A verified protocol session, which exists before protocol 2026-07-28."""
 
 by_project = Source("project", lambda caller, owner: os.curdir if caller.local else None)
-"""For a local caller, a session of this server's working directory. Leave it out behind a gateway."""
+"""For a local caller, a session of the working directory. Leave it out behind a gateway."""
 
 by_user = Source("user", lambda caller, owner: "me" if owner else None)
 """One session for each signed-in owner."""
