@@ -48,7 +48,7 @@ def test_state_can_be_a_pydantic_model():
     with pytest.raises(StateError, match=r"state\.placed"), store.open(handle) as session:
         session.state.placed = "soon"
     with pytest.raises(StateError, match=r"state\.note"), store.open(handle) as session:
-        session.state.note = order.placed
+        session.state.note = object()
     assert store.snapshot(handle).state == order
 
 

@@ -1,57 +1,61 @@
-"""State to bytes and back. The stored form is `{"version":N,"state":...}` in UTF-8."""
+"""State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
-import json
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import cached_property
-from typing import Any
+from typing import Any, Final, get_origin
 
-from cattrs import Converter, transform_error
+from cattrs import Converter
 
 from .. import _arguments
-from .._errors import LimitExceeded, StateError
-from ._compare import blame, differing_field, same, share_a_part
-from ._converter import make_converter
-from ._plain import Check, compile_check
-from ._shapes import (
-    has_fields,
-    is_model,
-    is_record,
-    record_fields,
-    resolve_annotations,
-    stray_attributes,
+from .._errors import LimitExceeded, MissingState, StateError
+from . import _shapes
+from ._annotations import Forms
+from ._compare import same, share_a_part
+from ._form import (
+    CHANGE_IT,
+    Circular,
+    Form,
+    Note,
+    TooLarge,
+    Walk,
+    describe,
+    notes_inside,
+    path_of,
 )
+from ._json import LARGE, dumps, dumps_if_plain, parse
+from ._migrations import Migration as Migration
+from ._migrations import migrate
 
-Migration = Callable[[dict[str, Any]], dict[str, Any]]
+_DICT = dict[str, Any]
 
-# ASCII output would merge two lone surrogates into one character.
-_dumps = json.JSONEncoder(
-    ensure_ascii=False, allow_nan=False, check_circular=False, separators=(",", ":")
-).encode
-_loads = json.JSONDecoder().decode
+NO_STATE: Final[Any] = object()
+"""What a session holds while its class has required fields and nobody has given it a state."""
+
+Foreign = dict[str, tuple[Any, Note]] | None
+"""The stored fields that the class lacks, with their notes. Another server may need them."""
 
 
-def _unreadable(problem: str) -> StateError:
-    return StateError(
-        f"This session's stored state cannot be read: {problem}. It was left as it is. "
-        "Use the server version that wrote it, add a migration, or end the session and start a new one."
-    )
+class TooLargeForTheLoop(Exception):
+    """Raised by a `brief` call for a state that is worth a thread."""
+
+
+def is_large(stored: bytes | None) -> bool:
+    """Whether an async caller should load this state in a thread."""
+    return stored is not None and len(stored) > LARGE
 
 
 def unpack(stored: bytes) -> tuple[int, Any]:
     """Return the version and the JSON value of stored state."""
-    try:
-        envelope = _loads(stored.decode("utf-8", "surrogatepass"))
-        return _arguments.whole_number("version", envelope["version"]), envelope["state"]
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
-        raise _unreadable("it is damaged") from error
-
-
-def _describe(error: BaseException, _: object) -> str:
-    return f"{type(error).__name__}: {error}"
+    envelope = _open_envelope(stored)
+    return envelope["version"], envelope["state"]
 
 
 class Codec:
+    """Saves and loads the state of one store."""
+
     def __init__(
         self,
         state: type | None,
@@ -68,185 +72,278 @@ class Codec:
         self._migrations = tuple(migrations)
         for migration in self._migrations:
             _arguments.function("Each of migrations", migration)
-        self._class = dict if state is None else _checked_class(state)
-        self._is_dict = self._class is dict
-        self._own_hooks = None if self._is_dict else converter
-        self._converter = make_converter(self._own_hooks, detailed=False)
-        self.max_bytes = max_bytes
+        self._hint: Any = _DICT if state in (None, dict) else state
+        self._class: Any = get_origin(self._hint) or self._hint
+        _check_class(self._class, state)
+        self._converter = None if self._hint is _DICT else converter
+        self._forms = Forms(self._converter)
+        self._max_bytes = max_bytes or math.inf
 
-    # Built on first use, when the forward references of a state class can be resolved.
+    # What follows is found on first use, when the forward references of the class can be resolved.
     @cached_property
-    def _hint(self) -> Any:
+    def _form(self) -> Form:
+        return self._forms.of(self._hint)
+
+    @cached_property
+    def _required(self) -> list[str]:
         try:
-            resolve_annotations(self._class, set())
+            _ = self._form
+            return [] if self._class is dict else _shapes.required_names(self._class)
         except NameError as error:
-            raise StateError(
-                f"An annotation of {self._class.__name__} cannot be resolved: {error}. "
-                "Import that name at run time, and define state classes at module level."
-            ) from error
-        return dict[str, Any] if self._is_dict else self._class
+            raise self._unresolved(error) from error
 
     @cached_property
     def _keys(self) -> frozenset[str] | None:
-        """The keys under which the class stores its fields, unless pydantic or the author chooses them."""
-        if self._own_hooks or not is_record(self._hint):
+        """The keys under which the class stores its fields, unless somebody else chooses them."""
+        if self._converter or not _shapes.is_record(self._class):
             return None
-        fields = record_fields(self._hint)
-        is_renamed = any(
-            hasattr(note, "rename")
-            for each in fields
-            for note in getattr(each.type, "__metadata__", ())
-        )
-        return None if is_renamed else frozenset(field.name for field in fields)
-
-    @cached_property
-    def _is_plain(self) -> Check:
-        return (lambda _: False) if self._own_hooks else compile_check(self._hint)
-
-    @cached_property
-    def _unstructure(self) -> Callable[[Any], Any]:
-        return (
-            (lambda state: state)
-            if self._is_dict
-            else self._converter.get_unstructure_hook(self._hint)
-        )
+        fields = _shapes.record_fields(self._class)
+        if any(_shapes.overrides(field.type) for field in fields):
+            return None
+        return frozenset(field.name for field in fields)
 
     @cached_property
     def _shares_defaults(self) -> bool:
-        """True for a field such as `items: list[str] = []`, which would show one session's items to the next."""
-        return self._hint is self._class and share_a_part(self._class(), self._class())
+        """True for `items: list[str] = []`, which would show one session's items to the next."""
+        if not _shapes.has_fields(self._class):
+            return False
+        if not self._required:
+            return share_a_part(self._class(), self._class())
+        fields = _shapes.record_fields(self._class) if _shapes.is_record(self._class) else ()
+        return any(share_a_part(make(), make()) for make in map(_shapes.default_maker, fields))
 
     def is_another_class(self, hint: Any) -> bool:
-        return has_fields(hint) and isinstance(hint, type) and not issubclass(self._class, hint)
+        """Whether `Session[hint]` is wrong for this store."""
+        if not (isinstance(hint, type) and _shapes.has_fields(hint)):
+            return False
+        return not issubclass(self._class, hint)
 
     def fresh(self) -> Any:
+        """The state of a new session, which may be `NO_STATE`."""
+        if self._required:
+            return NO_STATE
         return deepcopy(self._class()) if self._shares_defaults else self._class()
 
-    def to_json(self, state: Any) -> str:
-        """Return the state's JSON, having made sure that it reads back as it is."""
-        try:
-            is_plain = self._is_plain(state)
-            text = _dumps(self._unstructure(state))
-            if is_plain or same(state, self._converter.structure(_loads(text), self._hint)):
-                return text
-        except Exception as error:
-            raise self._refusal(state) from error
-        raise self._refusal(state)
+    def missing(self) -> MissingState:
+        """The error for reading `NO_STATE`."""
+        name = self._class.__name__
+        return MissingState(
+            f"This session has no state yet, because {name} has no default for "
+            f"{', '.join(self._required)}. First call the tool that sets it up, which passes a "
+            f"{name} to store.create() or assigns one to session.state."
+        )
 
     def encode(
-        self, state: Any, unless: bytes | None = None, foreign: dict[str, Any] | None = None
+        self, state: Any, unless: bytes | None = None, foreign: Foreign = None, brief: bool = False
     ) -> bytes | None:
-        """Return what to store, or `None` if that is `unless`: unchanged state is no write and meets no bound."""
-        text = self.to_json(state)
-        content = (_dumps(_loads(text) | foreign) if foreign else text).encode(
-            "utf-8", "surrogatepass"
-        )
-        stored = b'{"version":%d,"state":%b}' % (len(self._migrations), content)
+        """Return what to store, or `None` if that is `unless`: no write, which meets no bound.
+
+        A `brief` call soon raises `TooLargeForTheLoop` for a large state.
+        """
+        # There is room to spare, so that an error can give the size of a state that is just over.
+        limit = max(self._max_bytes, len(unless or b"")) + 4 * LARGE
+        text, note, is_deep = self._write(state, LARGE if brief else limit)
+        if foreign and state is not NO_STATE:
+            text, note = _with_foreign(text, note, foreign)
+        content = _to_bytes(text)
+        stored = self._envelope(content, note)
         if stored == unless:
             return None
-        if 0 < self.max_bytes < len(content):
-            raise LimitExceeded(
-                f"The state would take {len(content):,} bytes, and max_state_bytes is {self.max_bytes:,}. "
-                "Nothing was changed. Keep less in the session, or put large data in its workspace."
-            )
+        if len(content) > self._max_bytes:
+            raise self._too_large(f"{len(content):,}")
+        if is_deep:  # Reading can take more of the stack than writing.
+            try:
+                self.load(stored)
+            except StateError as error:
+                raise _refusal(RecursionError()) from error
         return stored
+
+    def to_json(self, state: Any, brief: bool = False) -> "Likeness":
+        """Return something that compares equal for as long as the state has not changed."""
+        text, note, _ = self._write(state, LARGE if brief else math.inf)
+        return Likeness(self, self._envelope(_to_bytes(text), note))
 
     def decode(self, stored: bytes | None) -> Any:
         return self.load(stored)[0]
 
-    def load(self, stored: bytes | None) -> tuple[Any, dict[str, Any] | None]:
-        """Return the state, and the stored fields that its class lacks: another server or version may need them."""
+    def load(self, stored: bytes | None) -> tuple[Any, Foreign]:
+        """Return the state, which may be `NO_STATE`, and the stored fields that its class lacks."""
         if stored is None:
             return self.fresh(), None
-        version, data = unpack(stored)
-        if version != len(self._migrations):
-            data = self._migrate(data, version)
-        if self._is_dict and type(data) is dict:
-            return data, None
-        if type(data) is not dict and not (self._own_hooks or is_model(self._hint)):
-            raise _unreadable("it is damaged")
         try:
-            state = self._converter.structure(data, self._hint)
-        except Exception as error:
-            raise _unreadable(self._explain(data)) from error
-        foreign = None
-        if self._keys is not None and not self._keys.issuperset(data):
-            foreign = {key: value for key, value in data.items() if key not in self._keys}
-        return deepcopy(state) if self._shares_defaults else state, foreign
-
-    def _explain(self, data: Any) -> str:
-        try:
-            make_converter(self._own_hooks, detailed=True).structure(data, self._hint)
-        except Exception as error:
-            return "; ".join(transform_error(error, "state", _describe)[:3])
-        return "it does not fit the state class"
+            return self._load(stored)
+        except RecursionError:
+            pass
+        try:  # It may have been saved from a shallower stack. A new thread has an empty one.
+            with ThreadPoolExecutor(1) as thread:
+                return thread.submit(self._load, stored).result()
+        except RecursionError as error:
+            raise _unreadable("it is damaged, or nested too deeply") from error
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
         """The state and its JSON, for a snapshot."""
         state = self.decode(stored)
-        return state, _dumps(self._unstructure(state))
+        if state is NO_STATE:
+            return None, "null"
+        try:
+            return state, self._write(state, math.inf)[0]
+        except StateError:  # A migration or a default has left what could not be saved.
+            if stored is None:
+                raise
+            return state, dumps(unpack(stored)[1])
 
-    def _migrate(self, data: Any, version: int) -> Any:
+    def _write(self, state: Any, limit: float) -> tuple[str, Note, bool]:
+        if state is NO_STATE:
+            return "null", {"missing": True}, False
+        if self._hint is _DICT and type(state) is dict and (text := dumps_if_plain(state)):
+            return text, None, False
+        walk = Walk(limit)
+        try:
+            return self._form.write(state, walk), walk.note, walk.is_deep
+        except (TooLarge, MemoryError) as error:
+            if limit == LARGE:
+                raise TooLargeForTheLoop from None
+            raise self._too_large(f"more than {limit:,}", _path(error, 2)) from None
+        except NameError as error:
+            raise self._unresolved(error) from error
+        except Exception as error:
+            raise _refusal(error) from error
+
+    def _envelope(self, content: bytes, note: Note) -> bytes:
+        types = b',"types":' + _to_bytes(dumps(note)) if note else b""
+        return b'{"version":%d,"state":%b%b}' % (len(self._migrations), content, types)
+
+    def _load(self, stored: bytes) -> tuple[Any, Foreign]:
+        envelope = _open_envelope(stored)
+        version, data, note = envelope["version"], envelope["state"], envelope.get("types")
         if version > len(self._migrations):
             raise _unreadable(
-                f"it has version {version}, which is newer than this server's {len(self._migrations)}"
+                f"it has version {version}, which is newer than this server's "
+                f"{len(self._migrations)}"
             )
-        for index, migration in enumerate(self._migrations[version:], version):
-            try:
-                data = migration(data)
-            except Exception as error:
-                raise _unreadable(f"migrations[{index}] raised {type(error).__name__}") from error
-            if not isinstance(data, dict):
-                raise _unreadable(
-                    f"migrations[{index}] returned {type(data).__name__} instead of a dict"
-                )
-        return data
-
-    def _trouble(self, value: Any, hint: Any) -> str | None:
+        if note == {"missing": True}:
+            return self.fresh(), None
         try:
-            back = self._converter.structure(
-                _loads(_dumps(self._converter.unstructure(value, hint))), hint
-            )
-            if same(value, back):
-                return None
-        except RecursionError:
-            return "it contains itself, or is nested too deeply"
+            if version < len(self._migrations):
+                data, note = migrate(data, note, list(enumerate(self._migrations))[version:])
+            if self._hint is _DICT and type(data) is dict and not note:
+                return data, None
+            state = self._form.read(data, note)
+        except (RecursionError, MemoryError):
+            raise
+        except NameError as error:
+            raise self._unresolved(error) from error
         except Exception as error:
-            if type(value) is hint and has_fields(hint):  # A validator, which names the field.
-                return f"this {hint.__name__} would not load again ({' '.join(_describe(error, None).split())[:300]})"
-            wanted = "JSON" if hint is Any else hint.__name__ if type(hint) is type else str(hint)
-            return f"this {type(value).__name__} cannot be stored and read back as {wanted}"
-        if type(back) is type(value) and has_fields(type(value)):
-            return f"its field {differing_field(value, back)} would read back as something else"
-        if type(back) is type(value):
-            return (
-                f"this {type(value).__name__} would read back with other keys, values or settings"
-            )
-        return f"this {type(value).__name__} would read back as {type(back).__name__}"
+            place = f"{_path(error)}: " if path_of(error) else ""
+            raise _unreadable(place + describe(error)) from error
+        foreign = None
+        if self._keys is not None and not self._keys.issuperset(data):
+            known = _shapes.field_hints(type(state))
+            notes = notes_inside(note)
+            foreign = {key: (data[key], notes.get(key)) for key in data if key not in known}
+        return deepcopy(state) if self._shares_defaults else state, foreign
 
-    def _refusal(self, state: Any) -> StateError:
-        path, complaint = blame(state, self._hint, self._trouble)
+    def _too_large(self, size: str, place: str = "state") -> LimitExceeded:
+        where = "" if place == "state" else f" It passed the bound at {place}."
+        return LimitExceeded(
+            f"The state would take {size} bytes, and max_state_bytes is {self._max_bytes:,}."
+            f"{where} Nothing was changed. Keep less in the state, or put large data in "
+            "session.blobs or the workspace."
+        )
+
+    def _unresolved(self, error: NameError) -> StateError:
         return StateError(
-            f"Cannot save {path}: {complaint or 'it is not plain JSON'}. The session keeps its last good state. "
-            "Give the field a value of its annotated type, pass converter= for a type of your own, "
-            "or keep the object out of the state with @store.live."
+            f"An annotation in {self._class.__name__} cannot be resolved: {error}. "
+            "Import that name at run time, and define state classes at module level."
         )
 
 
-def _checked_class(state: Any) -> Any:
-    if state is not dict and not has_fields(state):
-        raise TypeError(
-            f"state must be an attrs class, a dataclass or a pydantic model class, not {state!r}."
-        )
-    if is_record(state) and (name := next(stray_attributes(state), None)):
-        raise TypeError(
-            f"state={state.__name__} has an attribute {name} that is no field: all sessions would share it, "
-            "and none would store it. Annotate it in a decorated class, or mark it as a ClassVar."
-        )
+class Likeness:
+    """A state as it was at one moment."""
+
+    def __init__(self, codec: Codec, stored: bytes) -> None:
+        self.codec = codec
+        self.stored = stored
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Likeness):
+            return NotImplemented
+        if self.stored == other.stored:
+            return True
+        # A hook that encrypts gives other JSON each time. Only then does JSON prove nothing.
+        state = self.codec.decode(self.stored)
+        varies = self.codec.to_json(state).stored != self.codec.to_json(state).stored
+        return varies and same(state, self.codec.decode(other.stored))
+
+
+def _to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def _open_envelope(stored: bytes) -> dict[str, Any]:
     try:
-        state()
+        envelope: dict[str, Any] = parse(stored.decode("utf-8", "surrogatepass"))
+        is_whole = type(envelope["version"]) is int and envelope["version"] >= 0
+    except (ValueError, TypeError, KeyError) as error:
+        raise _unreadable("it is damaged") from error
+    if not is_whole or "state" not in envelope:
+        raise _unreadable("it is damaged")
+    return envelope
+
+
+def _with_foreign(text: str, note: Note, foreign: dict[str, tuple[Any, Note]]) -> tuple[str, Note]:
+    own = parse(text)
+    merged = own | {key: value for key, (value, _) in foreign.items() if key not in own}
+    notes = {key: each for key, (_, each) in foreign.items() if each and key not in own}
+    if notes:
+        note = {**(note or {}), "in": notes_inside(note) | notes}
+    return dumps(merged), note
+
+
+def _path(error: BaseException, most: int = 12) -> str:
+    steps = path_of(error)[::-1]
+    return "state" + "".join(steps[:most]) + ("..." if len(steps) > most > 2 else "")
+
+
+def _refusal(error: Exception) -> StateError:
+    if isinstance(error, Circular):
+        cause, remedy = "it contains itself", "Refer to the outer object by a key or an id."
+    elif isinstance(error, RecursionError):
+        cause, remedy = "it is nested too deeply, or contains itself", "Store it as a flat list."
+    else:
+        cause, remedy = describe(error), getattr(error, "remedy", CHANGE_IT)
+    return StateError(
+        f"Cannot save {_path(error)}: {cause}. {remedy} The session keeps its last good state."
+    )
+
+
+def _unreadable(problem: str) -> StateError:
+    return StateError(
+        f"This session's stored state cannot be read: {problem}. It was left as it is. Use the "
+        "server version that wrote it, add a migration, or end the session and start a new one."
+    )
+
+
+def _check_class(cls: Any, given: Any) -> None:
+    if cls is dict or _shapes.is_typed_dict(cls):
+        return
+    if not _shapes.has_fields(cls):
+        raise TypeError(
+            "state must be a dataclass, an attrs class, a pydantic model class or a TypedDict, "
+            f"not {given!r}."
+        )
+    if _shapes.is_record(cls) and (name := next(_shapes.stray_attributes(cls), None)):
+        raise TypeError(
+            f"state={cls.__name__} has an attribute {name} that is no field: all sessions would "
+            "share it, and none would store it. Annotate it in a decorated class, or mark it as a "
+            "ClassVar."
+        )
+    if _shapes.required_names(cls):
+        return
+    try:
+        cls()
     except Exception as error:
         raise TypeError(
-            f"state={state.__name__} must build with no arguments: give each field a default."
+            f"state={cls.__name__} has a default for each field, and yet fails to build with no "
+            f"arguments ({describe(error)})."
         ) from error
-    return state

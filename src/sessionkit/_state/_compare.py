@@ -1,60 +1,144 @@
-"""Compares a value with what it reads back as, and finds the field to blame."""
+"""Looks at values whatever their annotation: are two the same, and how large is one?"""
 
+import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Mapping
+from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
-from types import NoneType, UnionType
-from typing import Any, Union, get_args, get_origin
+from typing import Any
 
 from ._shapes import field_hints, has_fields, is_frozen, is_model, is_record
+from ._zones import offset_name, zone_key
+
+_SEQUENCES = (list, tuple, deque)
 
 
-def same(left: Any, right: Any) -> bool:
-    """Equal and of the same type all the way down: `==` alone takes True for 1 and an enum for its text."""
-    kind = type(left)
-    if kind is not type(right):
-        return False
-    if kind is str or kind is int or isinstance(left, Enum):
+def plain(value: Any) -> Any:
+    """The Python value that a scalar of numpy or pandas is equal to, else the value itself."""
+    if not type(value).__module__.startswith(("numpy", "pandas")):
+        return value
+    if hasattr(value, "to_pytimedelta"):
+        converted = value.to_pytimedelta()
+    elif hasattr(value, "to_pydatetime") and hasattr(value, "nanosecond"):
+        converted = value.to_pydatetime(warn=False) if value == value else value  # Not NaT.
+    elif getattr(value, "shape", None) == ():
+        converted = value.item()
+        if value.dtype.kind in "mM" and type(converted) is int:  # A time in nanoseconds.
+            rounded = value.astype(f"{value.dtype.kind}8[us]")
+            return rounded.item() if rounded == value else value
+    else:
+        return value
+    is_nan = type(converted) is float and math.isnan(converted)
+    return converted if is_nan or are_equal(value, converted) else value
+
+
+def are_equal(left: Any, right: Any) -> bool:
+    try:
         return bool(left == right)
-    if isinstance(left, float | Decimal):
-        return str(left) == str(right)  # NaN is not equal to itself.
-    if has_fields(kind):
-        return differing_field(left, right) is None
-    if isinstance(left, dict):
-        return same(list(left.items()), list(right.items())) and same(
-            _default_item(left), _default_item(right)
+    except Exception:  # Arrays have no truth value.
+        return False
+
+
+def same(value: Any, back: Any) -> bool:
+    """Whether what was read back is equal to a value, and behaves like it, all the way down.
+
+    `==` alone takes True for 1, an enum for its text, and a fixed offset for a time zone.
+    """
+    kind = type(value)
+    if value is back:
+        return True
+    if kind is not type(back):
+        if kind is int and type(back) is float:
+            return bool(value == back)
+        converted = plain(value)
+        return converted is not value and same(converted, back)
+    if kind is str or kind is int or isinstance(value, Enum):
+        return bool(value == back)
+    if isinstance(value, float | Decimal | complex):
+        return str(value) == str(back)  # NaN is not equal to itself.
+    if isinstance(value, _SEQUENCES):
+        is_bounded_alike = getattr(value, "maxlen", None) == getattr(back, "maxlen", None)
+        return is_bounded_alike and len(value) == len(back) and all(map(same, value, back))
+    if isinstance(value, dict):
+        return (
+            len(value) == len(back)
+            and all(map(same, value, back))
+            and all(map(same, value.values(), back.values()))
+            and _make_the_same(value, back)
         )
-    if isinstance(left, list | tuple | deque):
-        is_bounded_alike = getattr(left, "maxlen", None) == getattr(right, "maxlen", None)
-        return is_bounded_alike and len(left) == len(right) and all(map(same, left, right))
-    if isinstance(left, set | frozenset):
-        twins = {item: item for item in right}
-        return len(left) == len(right) and all(
-            item in twins and same(item, twins[item]) for item in left
+    if isinstance(value, datetime | time):
+        return bool(value == back or value.isoformat() == back.isoformat()) and (
+            _zone_of(value) == _zone_of(back)
+        )
+    if has_fields(kind):
+        return all(
+            same(getattr(value, name, None), getattr(back, name, None)) for name in _names(kind)
+        )
+    if isinstance(value, set | frozenset):
+        twins = {item: item for item in back}
+        return len(value) == len(back) and all(
+            item in twins and same(item, twins[item]) for item in value
         )
     # What is left may come from the author's own hooks, and need not have a usable `==`.
-    equal = left == right
+    equal = value == back
     return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
 
 
-def _default_item(mapping: Any) -> Any:
-    return mapping.default_factory() if getattr(mapping, "default_factory", None) else None
+def _names(cls: type) -> tuple[str, ...]:
+    return (*field_hints(cls), "model_extra") if is_model(cls) else (*field_hints(cls),)
 
 
-def differing_field(left: Any, right: Any) -> str | None:
-    """The first field in which two records or models of one class differ."""
-    is_lenient = is_model(
-        type(left)
-    )  # pydantic's own rules turn 0 into 0.0, and may turn an enum into its value.
-    for name in (*field_hints(type(left)), *(["model_extra"] if is_lenient else [])):
-        first, second = getattr(left, name, None), getattr(right, name, None)
-        if not (
-            same(first, second)
-            or (is_lenient and (first.value if isinstance(first, Enum) else first) == second)
-        ):
-            return name
+def _zone_of(moment: datetime | time) -> object:
+    return zone_key(moment.tzinfo), offset_name(moment.tzinfo), moment.utcoffset(), moment.fold
+
+
+def _make_the_same(left: Any, right: Any) -> bool:
+    """Whether two dicts give the same for a missing key."""
+    first, second = getattr(left, "default_factory", None), getattr(right, "default_factory", None)
+    if first is None or second is None or first is second:
+        return first is second
+    return same(first(), second())
+
+
+def weight(value: Any, limit: float) -> int:
+    """About the fewest characters of JSON that a value takes. Counting stops above `limit`."""
+    total = 0
+    pending = [value]
+    seen = set()
+    while pending and total <= limit:
+        value = pending.pop()
+        kind = type(value)
+        if kind is str or kind is bytes:
+            total += len(value)
+        elif kind is int or kind is float or value is None:
+            continue
+        elif parts := _parts(value):
+            if limit == math.inf and id(value) in seen:  # Only a limit would end a circle.
+                continue
+            seen.add(id(value))
+            total += 2 * len(parts)
+            if total <= limit:
+                pending += parts
+    return total
+
+
+def _parts(value: Any) -> Any:
+    if isinstance(value, (*_SEQUENCES, set, frozenset)):
+        return value
+    if isinstance(value, Mapping):
+        _replace_iterators(value)
+        return value.values()
+    if has_fields(type(value)):
+        return [getattr(value, name, None) for name in _names(type(value))]
     return None
+
+
+def _replace_iterators(entries: Any) -> None:
+    """pydantic wraps what is annotated as `Iterable`, and saving would use the wrapper up."""
+    for key, value in entries.items():
+        if type(value).__name__ == "ValidatorIterator":
+            entries[key] = list(value)
 
 
 def share_a_part(left: Any, right: Any) -> bool:
@@ -70,35 +154,3 @@ def share_a_part(left: Any, right: Any) -> bool:
     if isinstance(left, dict) and isinstance(right, dict):
         return any(map(share_a_part, left.values(), right.values()))
     return kind in (list, tuple) and type(right) is kind and any(map(share_a_part, left, right))
-
-
-def _parts(value: Any, hint: Any) -> Iterator[tuple[str, Any, Any]]:
-    """Yield the path, value and annotation of each part, if the value has the shape that its annotation asks for."""
-    if get_origin(hint) in (Union, UnionType) and get_args(hint)[1:] == (NoneType,):
-        hint = get_args(hint)[0]
-    kind, arguments = type(value), get_args(hint)
-    if kind is hint and has_fields(kind):
-        yield from (
-            (f".{name}", getattr(value, name, None), each)
-            for name, each in field_hints(kind).items()
-        )
-    elif kind in (list, dict) and (hint is Any or (get_origin(hint) or hint) is kind):
-        items = enumerate(value) if kind is list else value.items()
-        yield from (
-            (f"[{key!r}]", item, arguments[-1] if arguments else Any) for key, item in items
-        )
-
-
-def blame(
-    value: Any, hint: Any, trouble: Callable[[Any, Any], str | None]
-) -> tuple[str, str | None]:
-    """Return the path of the innermost part for which `trouble` has a complaint, and that complaint."""
-    path, complaint = "state", trouble(value, hint)
-    seen: set[int] = set()
-    while id(value) not in seen and len(seen) < 20:
-        seen.add(id(value))
-        for step, part, part_hint in _parts(value, hint):
-            if inner := trouble(part, part_hint):
-                path, complaint, value, hint = path + step, inner, part, part_hint
-                break
-    return path, complaint

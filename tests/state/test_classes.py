@@ -2,7 +2,7 @@ import dataclasses
 import enum
 import math
 import threading
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Mapping
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
@@ -138,10 +138,15 @@ KEPT = [
     (Any, {"a": [1, 1.5, None, True, "x"]}),
     (list, [1, "a"]),
     (dict, {"a": 1}),
+    (str, None),  # The field's default is None.
+    (Any, (1, 2)),
+    (Any, {1: 2}),
+    (Any, Path("a")),
+    (Any, OrderedDict(a=1)),
+    (deque[int], deque([1], maxlen=3)),
 ]
 
 REFUSED = [
-    (str, None),
     (str, 1),
     (str, Size.LARGE),
     (int, "1"),
@@ -161,16 +166,9 @@ REFUSED = [
     (Item, Note()),
     (dict[str, int], {1: 1}),
     (Any, threading.Lock()),
-    (Any, (1, 2)),
-    (Any, {1: 2}),
     (Any, Item()),
-    (Any, Path("a")),
     (Any, Size.LARGE),
-    (Any, math.nan),
-    (Any, OrderedDict(a=1)),
     (Fraction, Fraction(1, 3)),
-    (deque[int], deque([1], maxlen=3)),
-    (defaultdict[str, int], defaultdict(lambda: 100)),
     (Seeded, Seeded(1)),
 ]
 

@@ -1,0 +1,309 @@
+"""The form of pydantic models. pydantic is imported only if the state has something of its own.
+
+A model is stored as it dumps itself, except for the fields that it would lose or alter: bytes that
+are no text, a secret, a time zone, a subclass. The forms of their annotations store these, and a
+note marks them as "own". Large fields go the same way, since pydantic lets no other thread run.
+"""
+
+import json
+from collections.abc import Callable, Collection
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from ._compare import are_equal, plain, same, weight
+from ._form import (
+    CONVERT_IT,
+    FATAL,
+    Form,
+    Misfit,
+    Note,
+    Walk,
+    describe,
+    notes_inside,
+    path_of,
+    type_name,
+    without_own,
+)
+from ._json import LARGE, dumps, parse, quote
+from ._shapes import field_hints
+from ._subclasses import Subclasses
+
+_DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
+
+
+def dump(model: Any, **options: Any) -> Any:
+    return model.model_dump(**_DUMP, **options)
+
+
+def validate(stored: Any, cls: Any) -> Any:
+    return cls.model_validate_json(json.dumps(stored))
+
+
+def _values(model: Any) -> dict[str, Any]:
+    declared = {name: getattr(model, name, None) for name in field_hints(type(model))}
+    return declared | (model.model_extra or {})
+
+
+def _steps_in(value: Any, location: tuple[Any, ...]) -> list[str]:
+    """The part of a validation error's location that leads into a value. It also names types."""
+    steps = []
+    for step in location[1:]:
+        if (isinstance(value, dict) and step in value) or (isinstance(value, list | tuple) and isinstance(step, int) and step < len(value)):
+            value = value[step]
+        else:
+            continue
+        steps.append(f"[{step!r}]")
+    return steps
+
+
+class Model(Form):
+    kind: Any
+
+    def __init__(self, cls: Any, form_of: Callable[[str], Form], subclasses: Subclasses) -> None:
+        self.name = cls.__name__
+        self.kind = cls
+        self.form_of = form_of
+        self.is_root = any(base.__name__ == "RootModel" for base in cls.__mro__)
+        self._subclasses = subclasses
+
+    @cached_property
+    def keys_by_name(self) -> dict[str, str]:
+        fields = self.kind.model_fields
+        return {name: fields[name].serialization_alias or name for name in field_hints(self.kind)}
+
+    @cached_property
+    def with_serializers(self) -> set[str]:
+        """The fields whose JSON the author has chosen. Their size is no reason to bypass that."""
+        decorators = self.kind.__pydantic_decorators__
+        names = {
+            name for each in decorators.field_serializers.values() for name in each.info.fields
+        }
+        if decorators.model_serializers or "*" in names:
+            return set(self.kind.model_fields)
+        fields = self.kind.model_fields.items()
+        return names | {name for name, field in fields if "Serializer(" in repr(field)}
+
+    def keys(self) -> set[str]:
+        return set(self.keys_by_name.values())
+
+    def write(self, value: Any, walk: Walk) -> str:
+        if type(value) is not self.kind:
+            return self._subclasses.write(value, walk)
+        walk.enter(value)
+        try:
+            return _Saving(self, value, walk).text()
+        finally:
+            walk.inside.remove(id(value))
+
+    def read(self, stored: Any, note: Note) -> Any:
+        if not note:
+            return validate(stored, self.kind)
+        if self._subclasses.is_named_in(note):
+            return self._subclasses.read(stored, note)
+        if self.is_root and "root" in note:
+            return self.build(
+                {}, {"root": self.form_of("root").read(stored, without_own(note["root"]))}
+            )
+        if self.is_root or type(stored) is not dict:
+            return validate(stored, self.kind)
+        names = {key: name for name, key in self.keys_by_name.items()}
+        rest = dict(stored)
+        own = {}
+        for key, field_note in notes_inside(note).items():
+            is_kept = key in names or self.kind.model_config.get("extra") == "allow"
+            if field_note and "own" in field_note and key in rest and is_kept:
+                name = names.get(key, key)
+                try:
+                    own[name] = self.form_of(name).read(rest.pop(key), without_own(field_note))
+                except Exception as error:
+                    path_of(error).append(f".{name}")
+                    raise
+        return self.build(rest, own)
+
+    def build(self, dumped: Any, own: dict[str, Any]) -> Any:
+        """Validate a model, and then put back the very values that pydantic has made copies of."""
+        if not own:
+            return validate(dumped, self.kind)
+        given = own["root"] if self.is_root else dumped | own
+        model = self.kind.model_validate(given, strict=False, by_name=True)
+        for name, value in own.items():
+            holder = vars(model) if name in self.keys_by_name else model.model_extra
+            holder[name] = value
+        return model
+
+
+class _Saving:
+    """Finds out which fields of one model must be stored by their own forms, and writes it."""
+
+    def __init__(self, form: Model, model: Any, walk: Walk) -> None:
+        self._form = form
+        self._model = model
+        self._walk = walk
+        self._values = _values(model)
+        self._written: dict[str, tuple[str, Note]] = {}
+        self._refused: dict[str, Misfit] = {}
+
+    def text(self) -> str:
+        large = [name for name, value in self._values.items() if weight(value, LARGE) > LARGE]
+        for name in self._form.with_serializers.intersection(large):
+            self._walk.reserve(weight(self._values[name], self._walk.limit))
+            large.remove(name)
+        if large:
+            try:
+                return self._settle([name for name in large if self._write_own(name)])
+            except Misfit:  # A validator may insist on getting JSON, and no objects.
+                pass
+        return self._settle([])
+
+    def _settle(self, own: list[str]) -> str:
+        """Add to the `own` fields until the model reads back as it is."""
+        while True:
+            try:
+                dumped = self._dump_without(own)
+                dumped_text = dumps(dumped)
+                back = self._form.build(dumped, {name: plain(self._values[name]) for name in own})
+            except FATAL:
+                raise
+            except Exception as error:
+                own += self._remedy_for(error, own)
+                continue
+            altered = self._altered(_values(back))
+            if not altered:
+                return self._join(dumped_text, own)
+            own += altered
+
+    def _dump_without(self, own: Collection[str]) -> Any:
+        if not own:
+            return dump(self._model)
+        if len(own) == len(self._values):
+            return {}
+        dumped = dump(self._model, exclude=set(own))
+        # A serializer of the whole model takes no notice of `exclude`.
+        keys = {self._form.keys_by_name.get(name, name) for name in own}
+        return {key: value for key, value in dumped.items() if key not in keys}
+
+    def _altered(self, back: dict[str, Any]) -> list[str]:
+        altered = []
+        for name, value in self._values.items():
+            if name in back and same(value, back[name]):
+                continue
+            if self._write_own(name):
+                altered.append(name)
+            elif not are_equal(value.value if isinstance(value, Enum) else value, back.get(name)):
+                raise self._refused[name]
+        return altered
+
+    def _remedy_for(self, error: Exception, own: list[str]) -> list[str]:
+        """Return more fields to store by their own forms, or raise if that cannot help."""
+        problems = error.errors() if hasattr(error, "errors") else []
+        suspects = [self._field_at(each["loc"]) for each in problems] or self._failing_to_dump(own)
+        untried = [name for name in self._values if name not in own]
+        blamed = [name for name in untried if name in suspects]
+        for name in blamed:
+            if not self._write_own(name):
+                raise self._refused[name] from error
+        if blamed:
+            return blamed
+        if not any(suspects) and (others := [name for name in untried if self._write_own(name)]):
+            return others
+        raise self._refusal(error, problems) from error
+
+    def _refusal(self, error: Exception, problems: list[dict[str, Any]]) -> Misfit:
+        # In a union, the members that were not meant complain of their tags and missing keys.
+        problems = sorted(problems, key=lambda each: each["type"] in ("literal_error", "missing"))
+        cause = problems[0]["msg"] if problems else describe(error)
+        refusal = Misfit(
+            f"{self._form.name} would not load again ({cause})",
+            "Give it a value that the model accepts.",
+        )
+        if problems and (name := self._field_at(problems[0]["loc"])):
+            steps = _steps_in(self._values.get(name), problems[0]["loc"])
+            path_of(refusal).extend([*reversed(steps), f".{name}"])
+        return refusal
+
+    def _field_at(self, location: tuple[Any, ...]) -> str | None:
+        """The field at which a validation error's location begins."""
+        if self._form.is_root:
+            return "root"
+        for name, field in self._form.kind.model_fields.items():
+            if location and location[0] in (
+                name,
+                field.validation_alias,
+                field.serialization_alias,
+            ):
+                return str(name)
+        return location[0] if location and location[0] in self._values else None
+
+    def _failing_to_dump(self, own: list[str]) -> list[str | None]:
+        failing: list[str | None] = []
+        for name in self._values.keys() - own:
+            try:
+                dumps(dump(self._model, include=None if self._form.is_root else {name}))
+            except Exception:
+                failing.append(name)
+        return failing
+
+    def _write_own(self, name: str) -> bool:
+        """Write a field by the form of its annotation, once. Returns whether it fits."""
+        if name not in self._written and name not in self._refused:
+            size = self._walk.size
+            try:
+                text = self._form.form_of(name).write(self._values[name], self._walk)
+                self._walk.mark_own()
+                self._written[name] = text, self._walk.take_note()
+            except Exception as error:
+                path_of(error).append(f".{name}")
+                if not isinstance(error, Misfit):
+                    raise
+                self._refused[name] = error
+                self._walk.rewind(size)
+        return name in self._written
+
+    def _join(self, dumped: str, own: list[str]) -> str:
+        if not own:
+            return dumped
+        if self._form.is_root:
+            text, note = self._written["root"]
+            self._walk.add_note("root", note)
+            return text
+        texts = [] if dumped == "{}" else [dumped[1:-1]]
+        notes = {}
+        for name in own:
+            key = self._form.keys_by_name.get(name, name)
+            text, notes[key] = self._written[name]
+            texts.append(f"{quote(key)}:{text}")
+        self._walk.add_note("in", notes)
+        return f"{{{','.join(texts)}}}"
+
+
+class Adapted(Form):
+    """A type that only pydantic knows, such as `HttpUrl`."""
+
+    def __init__(self, name: str, hint: Any) -> None:
+        self.name = name
+        self._hint = hint
+
+    @cached_property
+    def _adapter(self) -> Any:
+        from pydantic import TypeAdapter
+
+        return TypeAdapter(self._hint)
+
+    def write(self, value: Any, walk: Walk) -> str:
+        try:
+            text = dumps(self._adapter.dump_python(value, **_DUMP))
+            if same(value, self.read(parse(text), None)):
+                return text
+        except FATAL:
+            raise
+        except Exception as error:
+            raise self.misfit(value) from error
+        raise self.misfit(value)
+
+    def read(self, stored: Any, note: Note) -> Any:
+        return self._adapter.validate_json(json.dumps(stored))
+
+    def misfit(self, value: object) -> Misfit:
+        cause = f"pydantic cannot store this {type_name(value)} and read it back as {self.name}"
+        return Misfit(cause, CONVERT_IT)
