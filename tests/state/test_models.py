@@ -1,5 +1,7 @@
 """pydantic models keep their values, whatever their own JSON would make of them."""
 
+# ruff: noqa: RUF012 (pydantic copies defaults)
+
 from collections import defaultdict, deque
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any

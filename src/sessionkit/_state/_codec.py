@@ -1,11 +1,11 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from copy import deepcopy
 from functools import cached_property
-from typing import Any, Final, get_origin
+from typing import Any, Final, TypeVar, get_origin
 
 from cattrs import Converter
 
@@ -29,6 +29,8 @@ from ._json import LARGE, dumps, dumps_if_plain, parse
 from ._migrations import Migration as Migration
 from ._migrations import migrate
 
+T = TypeVar("T")
+
 _DICT = dict[str, Any]
 
 NO_STATE: Final[Any] = object()
@@ -38,7 +40,7 @@ Foreign = dict[str, tuple[Any, Note]] | None
 """The stored fields that the class lacks, with their notes. Another server may need them."""
 
 
-class TooLargeForTheLoop(Exception):
+class NotBrief(Exception):
     """Raised by a `brief` call for a state that is worth a thread."""
 
 
@@ -77,7 +79,7 @@ class Codec:
         _check_class(self._class, state)
         self._converter = None if self._hint is _DICT else converter
         self._forms = Forms(self._converter)
-        self._max_bytes = max_bytes or math.inf
+        self.max_bytes = max_bytes
 
     # What follows is found on first use, when the forward references of the class can be resolved.
     @cached_property
@@ -138,10 +140,10 @@ class Codec:
     ) -> bytes | None:
         """Return what to store, or `None` if that is `unless`: no write, which meets no bound.
 
-        A `brief` call soon raises `TooLargeForTheLoop` for a large state.
+        A `brief` call soon raises `NotBrief` for a large state.
         """
         # There is room to spare, so that an error can give the size of a state that is just over.
-        limit = max(self._max_bytes, len(unless or b"")) + 4 * LARGE
+        limit = max(self.max_bytes or math.inf, len(unless or b"")) + 2 * LARGE
         text, note, is_deep = self._write(state, LARGE if brief else limit)
         if foreign and state is not NO_STATE:
             text, note = _with_foreign(text, note, foreign)
@@ -149,7 +151,7 @@ class Codec:
         stored = self._envelope(content, note)
         if stored == unless:
             return None
-        if len(content) > self._max_bytes:
+        if 0 < self.max_bytes < len(content):
             raise self._too_large(f"{len(content):,}")
         if is_deep:  # Reading can take more of the stack than writing.
             try:
@@ -164,26 +166,23 @@ class Codec:
         return Likeness(self, self._envelope(_to_bytes(text), note))
 
     def decode(self, stored: bytes | None) -> Any:
-        return self.load(stored)[0]
+        """The state, or `None` where there is none yet."""
+        state = self.load(stored)[0]
+        return None if state is NO_STATE else state
 
     def load(self, stored: bytes | None) -> tuple[Any, Foreign]:
         """Return the state, which may be `NO_STATE`, and the stored fields that its class lacks."""
         if stored is None:
             return self.fresh(), None
         try:
-            return self._load(stored)
-        except RecursionError:
-            pass
-        try:  # It may have been saved from a shallower stack. A new thread has an empty one.
-            with ThreadPoolExecutor(1) as thread:
-                return thread.submit(self._load, stored).result()
+            return _with_a_whole_stack(self._load, stored)
         except RecursionError as error:
             raise _unreadable("it is damaged, or nested too deeply") from error
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
         """The state and its JSON, for a snapshot."""
         state = self.decode(stored)
-        if state is NO_STATE:
+        if state is None:
             return None, "null"
         try:
             return state, self._write(state, math.inf)[0]
@@ -197,17 +196,25 @@ class Codec:
             return "null", {"missing": True}, False
         if self._hint is _DICT and type(state) is dict and (text := dumps_if_plain(state)):
             return text, None, False
-        walk = Walk(limit)
         try:
-            return self._form.write(state, walk), walk.note, walk.is_deep
-        except (TooLarge, MemoryError) as error:
+            return _with_a_whole_stack(self._walk, state, limit)
+        except MemoryError:
+            raise LimitExceeded(
+                "The state is too large for this process's memory. Nothing was changed. "
+                "Keep less in the state, or put large data in session.blobs or the workspace."
+            ) from None
+        except TooLarge as error:
             if limit == LARGE:
-                raise TooLargeForTheLoop from None
+                raise NotBrief from None
             raise self._too_large(f"more than {limit:,}", _path(error, 2)) from None
         except NameError as error:
             raise self._unresolved(error) from error
         except Exception as error:
             raise _refusal(error) from error
+
+    def _walk(self, state: Any, limit: float) -> tuple[str, Note, bool]:
+        walk = Walk(limit)
+        return self._form.write(state, walk), walk.note, walk.is_deep
 
     def _envelope(self, content: bytes, note: Note) -> bytes:
         types = b',"types":' + _to_bytes(dumps(note)) if note else b""
@@ -246,7 +253,7 @@ class Codec:
     def _too_large(self, size: str, place: str = "state") -> LimitExceeded:
         where = "" if place == "state" else f" It passed the bound at {place}."
         return LimitExceeded(
-            f"The state would take {size} bytes, and max_state_bytes is {self._max_bytes:,}."
+            f"The state would take {size} bytes, and max_state_bytes is {self.max_bytes:,}."
             f"{where} Nothing was changed. Keep less in the state, or put large data in "
             "session.blobs or the workspace."
         )
@@ -274,6 +281,16 @@ class Likeness:
         state = self.codec.decode(self.stored)
         varies = self.codec.to_json(state).stored != self.codec.to_json(state).stored
         return varies and same(state, self.codec.decode(other.stored))
+
+
+def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
+    """How deeply state may nest must not depend on how deep in its own stack the caller is."""
+    try:
+        return work(*arguments)
+    except RecursionError:
+        pass
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work, *arguments).result()
 
 
 def _to_bytes(text: str) -> bytes:

@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
@@ -101,44 +101,41 @@ def _make_the_same(left: Any, right: Any) -> bool:
     return same(first(), second())
 
 
-def weight(value: Any, limit: float) -> int:
-    """About the fewest characters of JSON that a value takes. Counting stops above `limit`."""
-    total = 0
-    pending = [value]
-    seen = set()
-    while pending and total <= limit:
-        value = pending.pop()
-        kind = type(value)
-        if kind is str or kind is bytes:
-            total += len(value)
-        elif kind is int or kind is float or value is None:
-            continue
-        elif parts := _parts(value):
-            if limit == math.inf and id(value) in seen:  # Only a limit would end a circle.
-                continue
-            seen.add(id(value))
-            total += 2 * len(parts)
-            if total <= limit:
-                pending += parts
-    return total
+def weight(value: Any, limit: float, known: dict[int, float] | None = None) -> float:
+    """About the fewest characters of JSON that a value takes. Counting stops above `limit`.
+
+    A value that contains itself has an infinite weight.
+    """
+    kind = type(value)
+    if kind is str or kind is bytes:
+        return len(value)
+    if kind is int or kind is float or value is None:
+        return 0
+    known = {} if known is None else known
+    if id(value) not in known:
+        known[id(value)] = math.inf
+        total: float = 0
+        for part in _parts(value):
+            total += 1 + weight(part, limit - total, known)
+            if total > limit or total == math.inf:
+                break
+        known[id(value)] = total
+    return known[id(value)]
 
 
-def _parts(value: Any) -> Any:
-    if isinstance(value, (*_SEQUENCES, set, frozenset)):
-        return value
-    if isinstance(value, Mapping):
-        _replace_iterators(value)
-        return value.values()
-    if has_fields(type(value)):
-        return [getattr(value, name, None) for name in _names(type(value))]
-    return None
-
-
-def _replace_iterators(entries: Any) -> None:
-    """pydantic wraps what is annotated as `Iterable`, and saving would use the wrapper up."""
-    for key, value in entries.items():
-        if type(value).__name__ == "ValidatorIterator":
-            entries[key] = list(value)
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, dict):
+        for key, item in value.items():
+            # pydantic wraps what is annotated as Iterable, and saving would use the wrapper up.
+            if type(item).__name__ == "ValidatorIterator":
+                value[key] = list(item)
+            yield key
+            yield value[key]
+    elif isinstance(value, (*_SEQUENCES, set, frozenset)):
+        yield from value
+    elif has_fields(type(value)):
+        for name in _names(type(value)):
+            yield getattr(value, name, None)
 
 
 def share_a_part(left: Any, right: Any) -> bool:

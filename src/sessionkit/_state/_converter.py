@@ -4,6 +4,7 @@ import json
 import math
 from collections import abc, deque
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -20,8 +21,19 @@ from cattrs.strategies import configure_union_passthrough
 
 from . import _models
 from ._compare import are_equal, same, weight
-from ._form import CONVERT_IT, FATAL, Form, Misfit, Note, Walk, describe, type_name, without_own
-from ._json import LARGE, dumps, parse
+from ._form import (
+    CONVERT_IT,
+    FATAL,
+    Form,
+    Misfit,
+    Note,
+    TooLarge,
+    Walk,
+    describe,
+    type_name,
+    without_own,
+)
+from ._json import dumps, parse
 from ._scalars import FLOAT, SCALARS, enum_from_json, enum_to_json
 from ._shapes import is_frozen, is_model, is_record, record_fields, resolve_annotations
 
@@ -192,16 +204,15 @@ class Converted(Form):
 
     def write(self, value: Any, walk: Walk) -> str:
         size = walk.size
-        if walk.limit <= LARGE:  # Only a small state is wanted, and cattrs cannot stop half-way.
-            walk.reserve(weight(value, walk.limit))
-        try:
+        # cattrs cannot stop half-way at a circle or at the limit, as the fallback can.
+        is_within_limit = weight(value, walk.limit) < walk.limit
+        if walk.is_brief and not is_within_limit:
+            raise TooLarge
+        if self._fallback is None:
             return self._convert(value, walk)
-        except Misfit:
-            if self._fallback is None:
-                raise
-        except RecursionError:  # The fallback is quick to tell a circle from mere depth.
-            if self._fallback is None or walk.inside:
-                raise
+        if is_within_limit:
+            with suppress(Misfit):
+                return self._convert(value, walk)
         walk.rewind(size)
         text = self._fallback.write(value, walk)
         walk.mark_own()

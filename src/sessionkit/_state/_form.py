@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from typing import Any
 
+from ._json import LARGE
+
 Note = dict[str, Any] | None
 """What a value's JSON leaves open. The notes of its parts are under "in", by key or position."""
 
@@ -64,6 +66,11 @@ class Walk:
         self.inside: set[int] = set()  # The ids of the containers that are being written.
         self.is_deep = False
 
+    @property
+    def is_brief(self) -> bool:
+        """Whether this only tries if the state is small enough to be saved on an event loop."""
+        return self.limit == LARGE
+
     def enter(self, container: object) -> None:
         """Begin a container. Its form removes it from `inside` again."""
         if id(container) in self.inside:
@@ -72,11 +79,11 @@ class Walk:
         if len(self.inside) > 50:
             self.is_deep = True
 
-    def reserve(self, characters: int) -> None:
+    def reserve(self, characters: float) -> None:
         """Count text before it is made, so that a huge value is refused without being copied."""
-        self.size += characters
-        if self.size > self.limit:
+        if self.size + characters > self.limit:
             raise TooLarge
+        self.size += int(characters)
 
     def rewind(self, size: int) -> None:
         """Forget an attempt that began at `size`."""

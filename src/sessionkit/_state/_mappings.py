@@ -52,6 +52,8 @@ class Entries(Form):
             for key, item in mapping.items():
                 if type(key) is str and self.keeps_text_keys:
                     name = key
+                    if len(name) > 1000:
+                        walk.reserve(len(name))
                 else:
                     name = self._name_for(key, mapping, names, key_notes, walk)
                 if by_key:

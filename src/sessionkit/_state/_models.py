@@ -7,11 +7,12 @@ note marks them as "own". Large fields go the same way, since pydantic lets no o
 
 import json
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from enum import Enum
 from functools import cached_property
 from typing import Any
 
-from ._compare import are_equal, plain, same, weight
+from ._compare import are_equal, same, weight
 from ._form import (
     CONVERT_IT,
     FATAL,
@@ -49,11 +50,10 @@ def _steps_in(value: Any, location: tuple[Any, ...]) -> list[str]:
     """The part of a validation error's location that leads into a value. It also names types."""
     steps = []
     for step in location[1:]:
-        if (isinstance(value, dict) and step in value) or (isinstance(value, list | tuple) and isinstance(step, int) and step < len(value)):
-            value = value[step]
-        else:
-            continue
-        steps.append(f"[{step!r}]")
+        if isinstance(value, dict | list | tuple):
+            with suppress(LookupError, TypeError):
+                value = value[step]
+                steps.append(f"[{step!r}]")
     return steps
 
 
@@ -102,9 +102,7 @@ class Model(Form):
         if self._subclasses.is_named_in(note):
             return self._subclasses.read(stored, note)
         if self.is_root and "root" in note:
-            return self.build(
-                {}, {"root": self.form_of("root").read(stored, without_own(note["root"]))}
-            )
+            return self.build({}, {"root": self.read_own("root", stored, note["root"])})
         if self.is_root or type(stored) is not dict:
             return validate(stored, self.kind)
         names = {key: name for name, key in self.keys_by_name.items()}
@@ -114,12 +112,15 @@ class Model(Form):
             is_kept = key in names or self.kind.model_config.get("extra") == "allow"
             if field_note and "own" in field_note and key in rest and is_kept:
                 name = names.get(key, key)
-                try:
-                    own[name] = self.form_of(name).read(rest.pop(key), without_own(field_note))
-                except Exception as error:
-                    path_of(error).append(f".{name}")
-                    raise
+                own[name] = self.read_own(name, rest.pop(key), field_note)
         return self.build(rest, own)
+
+    def read_own(self, name: str, stored: Any, note: Any) -> Any:
+        try:
+            return self.form_of(name).read(stored, without_own(note))
+        except Exception as error:
+            path_of(error).append(f".{name}")
+            raise
 
     def build(self, dumped: Any, own: dict[str, Any]) -> Any:
         """Validate a model, and then put back the very values that pydantic has made copies of."""
@@ -141,20 +142,26 @@ class _Saving:
         self._model = model
         self._walk = walk
         self._values = _values(model)
+        self._large = list(filter(self._is_large, self._values))
         self._written: dict[str, tuple[str, Note]] = {}
         self._refused: dict[str, Misfit] = {}
 
     def text(self) -> str:
-        large = [name for name, value in self._values.items() if weight(value, LARGE) > LARGE]
-        for name in self._form.with_serializers.intersection(large):
-            self._walk.reserve(weight(self._values[name], self._walk.limit))
-            large.remove(name)
-        if large:
-            try:
-                return self._settle([name for name in large if self._write_own(name)])
-            except Misfit:  # A validator may insist on getting JSON, and no objects.
-                pass
+        if self._large:
+            with suppress(Misfit):  # A validator may insist on getting JSON, and no objects.
+                return self._settle([name for name in self._large if self._write_own(name)])
         return self._settle([])
+
+    def _is_large(self, name: str) -> bool:
+        limit = self._walk.limit if name in self._form.with_serializers else LARGE
+        return weight(self._values[name], limit) > limit
+
+    def _as_loaded(self, name: str) -> Any:
+        """What validation will be given for an own field. A large one is not worth reading back."""
+        if name in self._large:
+            return self._values[name]
+        text, note = self._written[name]
+        return self._form.read_own(name, parse(text), note)
 
     def _settle(self, own: list[str]) -> str:
         """Add to the `own` fields until the model reads back as it is."""
@@ -162,13 +169,13 @@ class _Saving:
             try:
                 dumped = self._dump_without(own)
                 dumped_text = dumps(dumped)
-                back = self._form.build(dumped, {name: plain(self._values[name]) for name in own})
+                back = self._form.build(dumped, {name: self._as_loaded(name) for name in own})
             except FATAL:
                 raise
             except Exception as error:
                 own += self._remedy_for(error, own)
                 continue
-            altered = self._altered(_values(back))
+            altered = self._altered(_values(back), own)
             if not altered:
                 return self._join(dumped_text, own)
             own += altered
@@ -183,10 +190,10 @@ class _Saving:
         keys = {self._form.keys_by_name.get(name, name) for name in own}
         return {key: value for key, value in dumped.items() if key not in keys}
 
-    def _altered(self, back: dict[str, Any]) -> list[str]:
+    def _altered(self, back: dict[str, Any], own: list[str]) -> list[str]:
         altered = []
         for name, value in self._values.items():
-            if name in back and same(value, back[name]):
+            if name in own or (name in back and same(value, back[name])):
                 continue
             if self._write_own(name):
                 altered.append(name)

@@ -19,6 +19,7 @@ from . import _history
 from ._ids import checked_id, new_handle
 from ._session import Block, stored_ttl
 from ._shared import Shared
+from ._state_work import loading, saving
 
 
 def described(head: Head) -> dict[str, Any]:
@@ -101,7 +102,8 @@ class AsyncStore(Generic[S]):
         with self._driver() as io:
             if not self._shared.has_written:
                 await self._shared.begin_writing(io)
-            if stored := codec.encode(codec.fresh() if state is None else state):
+            initial = codec.fresh() if state is None else state
+            if stored := await saving(io, lambda brief: codec.encode(initial, brief=brief)):
                 commit.parts = {STATE: stored}
             try:
                 await self._engine.add(io, (self._owner, handle), commit, removed)
@@ -150,7 +152,8 @@ class AsyncStore(Generic[S]):
         """A copy of the last commit, or `None`. Raises `StateError` if it cannot be read."""
         if (found := await self._read(session_id, HUGE, whole=True)) is None:
             return None
-        state, state_json = self._shared.codec.view(found.state)
+        with self._driver() as io:
+            state, state_json = await loading(io, self._shared.codec.view, found.state)
         return Snapshot(
             **described(found.head),
             turns=_history.as_turns(found.turns, found.head.next_turn),

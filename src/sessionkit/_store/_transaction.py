@@ -17,7 +17,9 @@ from .._engine._tallies import Tallies
 from .._engine._writes import Commit
 from .._errors import SessionError, SessionNotFound, StateError
 from .._live._cache import Resource, Shelf
+from .._state._codec import NO_STATE, is_large
 from ._shared import Shared
+from ._state_work import loading, saving
 
 log = logging.getLogger("sessionkit")
 
@@ -73,8 +75,10 @@ class Transaction:
 
     is_open = False
     _foreign_fields: Any = None  # Stored fields that the state class lacks.
-    _state_as_read: object = None  # A read-only block's state when it was first handed out.
+    _state_as_read: object = None  # A read-only block's state before it was handed out.
+    _is_handed_out = False
     _was_tampered = False
+    _latest_edit: "Transaction | None" = None
 
     def __init__(self, shared: Shared, opening: Opening) -> None:
         self.shared = shared
@@ -110,11 +114,20 @@ class Transaction:
                 raise
             self._see_blank(missing)
         try:
-            self.state, self._foreign_fields = shared.codec.load(self.stored_state)
+            loaded = await loading(io, self._load, self.stored_state)
+            self.state, self._foreign_fields, self._state_as_read = loaded
         except BaseException as error:
             await self._withdraw(io, error)
             raise
         self.is_open = True
+
+    def _load(self, stored: bytes | None) -> tuple[Any, Any, object]:
+        """The state, its foreign fields, and what a large state in a read-only block is like."""
+        codec = self.shared.codec
+        state, foreign = codec.load(stored)
+        # `session.state` cannot wait for a thread, so it is too late to look when it is handed out.
+        is_watched = self.opening.readonly and is_large(stored)
+        return state, foreign, codec.to_json(state) if is_watched else None
 
     async def _acquire(self, io: Driver) -> None:
         engine, endings, hold = self.shared.engine, self.shared.endings, self.hold
@@ -178,8 +191,11 @@ class Transaction:
 
     def hand_out_state(self) -> Any:
         self.check()
+        if self.state is NO_STATE:
+            raise self.shared.codec.missing()
         if self.opening.readonly and self._state_as_read is None:
             self._state_as_read = self.shared.codec.to_json(self.state)
+        self._is_handed_out = True
         return self.state
 
     @property
@@ -223,7 +239,8 @@ class Transaction:
 
     async def _commit(self, io: Driver) -> None:
         try:
-            commit = self._reader_commit() if self.opening.readonly else self._writer_commit()
+            prepare = self._reader_commit if self.opening.readonly else self._writer_commit
+            commit = await saving(io, prepare)
         except BaseException as error:
             await self._roll_back(io, error)
             raise
@@ -234,20 +251,18 @@ class Transaction:
             if commit.turns or commit.changes or not self.opening.readonly:
                 raise
         if self.opening.editing is not None:
-            self.opening.editing.catch_up(self)
+            await self.opening.editing.catch_up(io, self)
 
-    def _reader_commit(self) -> Commit:
-        if self._is_tampered():
+    def _reader_commit(self, brief: bool) -> Commit:
+        if self._is_tampered(brief):
             raise StateError(_READ_ONLY)
         return Commit(self.tallies, {}, self.turns, self.changes)
 
-    def _writer_commit(self) -> Commit:
+    def _writer_commit(self, brief: bool) -> Commit:
         # A clear drops the stored state, so then even the same state must be written.
         unchanged = None if self.is_cleared else self.stored_state
         try:
-            state = self.shared.codec.encode(
-                self.state, unless=unchanged, foreign=self._foreign_fields
-            )
+            state = self.shared.codec.encode(self.state, unchanged, self._foreign_fields, brief)
         except SessionError:
             if not self.is_deleted:
                 raise
@@ -262,20 +277,24 @@ class Transaction:
         commit.reader = self.opening.editing.hold if self.opening.editing else None
         return commit
 
-    def _is_tampered(self) -> bool:
-        if self._state_as_read is None:
+    def _is_tampered(self, brief: bool) -> bool:
+        if not self._is_handed_out:
             return self._was_tampered
         try:
-            as_it_is = self.shared.codec.to_json(self.state)
+            as_it_is = self.shared.codec.to_json(self.state, brief)
         except StateError:
             return True
         return self._was_tampered or as_it_is != self._state_as_read
 
-    def catch_up(self, edit: "Transaction") -> None:
+    async def catch_up(self, io: Driver, edit: "Transaction") -> None:
         """Show what an `edit()` of this read-only block has committed."""
-        self._was_tampered = self._is_tampered()
-        self.state = self.shared.codec.decode(edit.stored_state)
-        self._state_as_read = None
+        self._latest_edit = edit
+        loaded = await loading(io, self._load, edit.stored_state)
+        self._was_tampered = await saving(io, self._is_tampered)
+        if self._latest_edit is not edit:  # Another task's has overtaken it meanwhile.
+            return
+        self.state, _, self._state_as_read = loaded
+        self._is_handed_out = False
         if edit.is_deleted:
             self.turns = []
             self.changes = []
