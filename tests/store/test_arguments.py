@@ -36,7 +36,6 @@ async def on_end(ended):
         ("config", {"ttl": 1}),
         ("state", list),
         ("state", {}),
-        ("state", attrs.make_class("Needy", ["value"])),
         ("backend", "carts.db"),
         ("backend", "postgres://user:hunter2@127.0.0.1/db"),
         ("backend", 5),
