@@ -8,7 +8,7 @@ from time import monotonic
 from typing import Any
 
 from .._config import SessionConfig
-from .._errors import BackendError, SessionError, store_closed
+from .._errors import BackendError, SessionError, SessionNotFound, store_closed
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ..backends._interface import Backend, Full
@@ -155,6 +155,8 @@ class Engine:
                 io, self.writes.release, hold, commit, key=hold.record_key, firm=True
             )
         except BaseException as error:
+            if isinstance(error, SessionNotFound):  # The claim went with it, so write nothing more.
+                hold.is_stored = False
             await self.withdraw(io, hold, error)
             raise
         self._claims.give_up(hold.record_key, hold)

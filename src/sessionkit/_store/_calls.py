@@ -17,6 +17,7 @@ from .._errors import BackendError, SessionNotFound
 from .._values import S, SessionInfo, Snapshot, Stats, Turn, moment
 from . import _history
 from ._ids import checked_id, new_handle
+from ._operations._erase import erase
 from ._session import Block, stored_ttl
 from ._shared import Shared
 from ._state_work import loading, saving
@@ -195,6 +196,11 @@ class AsyncStore(Generic[S]):
         """Remove the expired sessions, and return how many. Also frees what they left behind."""
         with self._driver() as io:
             return await self._shared.endings.prune(io, self._tag)
+
+    async def erase(self) -> int:
+        """On an owner's view: remove all that is theirs, and return how many sessions they had."""
+        with self._driver() as io:
+            return await erase(self._shared, io, self._owner)
 
     async def stats(self) -> Stats:
         """Totals for the whole namespace, on an owner's view too."""

@@ -176,6 +176,14 @@ class SessionStore(Generic[S]):
         """
         return run(self._calls.prune())
 
+    def erase(self) -> int:
+        """On an owner's view: remove all that is theirs, and return how many sessions they had.
+
+        It waits for their writing blocks. Expired sessions, remembered endings and this machine's
+        files go too, and a SQLite file is rebuilt. Without an owner it raises `SessionError`.
+        """
+        return run(self._calls.erase())
+
     def stats(self) -> Stats:
         """Totals for the whole namespace, on an owner's view too."""
         return run(self._calls.stats())
