@@ -4,6 +4,7 @@ import os
 import stat
 import threading
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
@@ -335,3 +336,21 @@ async def test_the_adapter_publishes_no_handle_and_a_place_only_for_local_caller
 )
 def test_launchers_are_told_from_agents(command, expected):
     assert _processes._is_launcher(command) is expected
+
+
+@pytest.mark.parametrize("script", [r"C:\v\Scripts\Shop.exe", r"C:\v\Scripts\shop-script.py"])
+def test_on_windows_a_console_scripts_own_program_is_a_launcher(monkeypatch, script):
+    monkeypatch.setattr(_processes, "_command", {1: ["shop", "-v"], 2: ["claude.exe"]}.get)
+    monkeypatch.setattr(
+        _processes, "ancestors", lambda _: [_processes.Process(pid, pid + 1, 0) for pid in (1, 2)]
+    )
+    system = SimpleNamespace(platform="win32", orig_argv=["python.exe", script, "-v"])
+    monkeypatch.setattr(_processes, "sys", system)
+    assert _processes.host().pid == 2
+
+
+def test_on_macos_a_process_is_the_same_after_the_clock_was_set(monkeypatch):
+    started = _processes.find(os.getpid()).started
+    monkeypatch.setattr(_processes, "sys", SimpleNamespace(platform="darwin"))
+    assert _processes.is_running(os.getpid(), started + 3600)
+    assert _processes.is_another(os.getpid(), started + 3600.002)

@@ -62,6 +62,35 @@ def test_the_directory_is_the_flag_then_stdin_then_the_current_one(project, tmp_
     )
 
 
+def calls_for(project_dir, current_dir, *arguments):
+    sent = {"workspace": {"project_dir": str(project_dir), "current_dir": str(current_dir)}}
+    return line("--format", "{tool_calls}", *arguments, stdin=json.dumps(sent).encode()).strip()
+
+
+def publish(calls, root, host):
+    status = Status(
+        session_id=str(calls), project_root=root, host_pid=host, counters={"tool_calls": calls}
+    )
+    StatusBoard("shop").write(status)
+
+
+def test_an_agent_that_has_left_its_project_keeps_its_line(project, tmp_path):
+    publish(1, tmp_path / "other", None)
+    assert calls_for(project, "/") == calls_for(project, tmp_path / "other", "--latest") == "12"
+
+
+def test_a_window_gets_its_own_line_wherever_its_server_runs(tmp_path):
+    mine, outer = os.getpid(), os.getppid()
+    publish(1, tmp_path / "elsewhere", outer)
+    assert calls_for(tmp_path / "project", "/") == ""
+    publish(2, tmp_path / "project", outer)
+    publish(3, tmp_path / "server", mine)
+    assert calls_for(tmp_path / "project", "/") == "3"
+    publish(4, tmp_path / "project", mine)
+    publish(5, tmp_path / "server", mine)
+    assert calls_for(tmp_path / "project", "/") == "4"
+
+
 def test_an_ascii_locale_finds_a_project_with_an_accent(project):
     env = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     sent = json.dumps({"cwd": str(project)}).encode()
@@ -107,7 +136,10 @@ def test_bad_arguments_give_one_line(project, arguments):
 
 
 def test_it_imports_nothing_heavy(project):
-    script = "import sys; from sessionkit._cli import main; main(['status', 'shop']); print(*sys.modules)"
+    script = (
+        "import sys; from sessionkit._cli import main; main(['status', 'shop']); "
+        "print(*sys.modules)"
+    )
     first, modules = subprocess.check_output(
         [sys.executable, "-c", script], cwd=project, input="", text=True
     ).splitlines()

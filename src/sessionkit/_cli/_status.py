@@ -15,11 +15,15 @@ from ..status import Status, StatusBoard
 from ..status._status import to_json
 from ._text import CommandError, number, without_controls
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
 _STDIN_PATIENCE = 0.2
 
 
 def _read_stdin() -> object:
-    """Return the JSON on stdin. A thread reads it, because the host may send nothing and keep the pipe open."""
+    """Return the JSON on stdin. A thread reads it: the host may keep an empty pipe open."""
     found: list[object] = []
     done = _thread.allocate_lock()
 
@@ -29,11 +33,8 @@ def _read_stdin() -> object:
             while not found and len(received) < 2**24 and (chunk := os.read(0, 2**20)):
                 received += chunk
                 try:
-                    found.append(
-                        json.loads(
-                            received.decode(json.detect_encoding(received), "surrogateescape")
-                        )
-                    )
+                    text = received.decode(json.detect_encoding(received), "surrogateescape")
+                    found.append(json.loads(text))
                 except (ValueError, RecursionError):
                     continue
         except OSError:
@@ -47,29 +48,46 @@ def _read_stdin() -> object:
     return found[0] if found else None
 
 
-def _directory() -> str:
+def _directories() -> tuple[str, str | None]:
+    """The agent's current directory, and that of its project if it names one."""
     sent = _read_stdin()
-    if isinstance(sent, dict):
-        for source, name in ((sent.get("workspace"), "current_dir"), (sent, "cwd")):
-            if isinstance(source, dict) and (directory := path_from_json(source.get(name))):
-                return directory
-    return os.curdir
+    sent = sent if isinstance(sent, dict) else {}
+    workspace = sent["workspace"] if isinstance(sent.get("workspace"), dict) else {}
+    project = path_from_json(workspace.get("project_dir"))
+    current = path_from_json(workspace.get("current_dir")) or path_from_json(sent.get("cwd"))
+    return current or project or os.curdir, project
+
+
+def _is_inside(directory: str, project: str) -> bool:
+    inner, outer = (os.path.join(os.path.realpath(each), "") for each in (directory, project))
+    return inner.startswith(outer)
+
+
+def _candidates(options: Namespace, max_age: float) -> Iterator[Status | None]:
+    """Where to look for the status, the best place first."""
+    board = StatusBoard(options.app)
+    if options.session is not None:
+        yield board.load(options.session) or board.load(digest(options.session))
+        return
+    current, project = (options.cwd, None) if options.cwd else _directories()
+    places = [current] if project is None or _is_inside(current, project) else [project, current]
+    if options.latest:
+        yield from map(board.for_dir, places)
+        return
+    if project and options.under is None and (agent := _processes.host()):
+        # The agent that asks has one window, so its server may run in any directory.
+        for place in (*places, None):
+            status = board.for_caller(place, hosts=[agent.pid], max_age=max_age)
+            if status and status.host_pid is not None:
+                yield status
+    for place in places:
+        yield board.for_caller(place, under=options.under, max_age=max_age)
 
 
 def _find(options: Namespace) -> Status | None:
-    board, max_age = StatusBoard(options.app), _arguments.seconds("--max-age", options.max_age)
-    if options.session is not None:
-        status = board.load(options.session) or board.load(digest(options.session))
-    elif options.latest:
-        status = board.for_dir(options.cwd or _directory())
-    else:
-        cwd, hosts = options.cwd or _directory(), None
-        if options.under is not None:
-            pids = {each.host_pid for each in board._fresh_around(cwd, max_age) if each.host_pid}
-            lines = ([pid, *(each.pid for each in _processes.ancestors(pid))] for pid in pids)
-            hosts = [line[0] for line in sorted(lines, key=len) if options.under in line]
-        status = board.for_caller(cwd, hosts=hosts, max_age=max_age)
-    return status if status and status.is_fresh(max_age) else None
+    max_age = _arguments.seconds("--max-age", options.max_age)
+    statuses = filter(None, _candidates(options, max_age))
+    return next((status for status in statuses if status.is_fresh(max_age)), None)
 
 
 def _fill(template: str, status: Status) -> str:

@@ -5,19 +5,28 @@ from __future__ import annotations
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
 # Programs that only start other programs. The agent that wants the server is above them.
 _LAUNCHERS = frozenset(
-    "sh bash dash ash zsh ksh csh tcsh fish nu busybox cmd powershell pwsh env nohup setsid nice timeout stdbuf sudo "  # noqa: SIM905
-    "uv uvx pipx poetry pdm hatch pipenv pixi conda mamba micromamba pyenv mise direnv py mcp fastmcp "
-    "npx npm npx-cli.js npm-cli.js pnpm pnpm.cjs pnpx yarn yarn.js bunx".split()
+    """
+    sh bash dash ash zsh ksh csh tcsh fish nu busybox cmd powershell pwsh
+    env nohup setsid nice timeout stdbuf sudo
+    uv uvx pipx poetry pdm hatch pipenv pixi conda mamba micromamba pyenv mise direnv py mcp fastmcp
+    npx npm npx-cli.js npm-cli.js pnpm pnpm.cjs pnpx yarn yarn.js bunx
+    """.split()  # noqa: SIM905
 )
 
 
 class Process:
-    """`started` tells a process from a later one with the same pid. Its zero point depends on the platform."""
+    """`started` tells it from a later process with its pid. The zero depends on the platform."""
 
     def __init__(self, pid: int, parent: int, started: float) -> None:
-        self.pid, self.parent, self.started = pid, parent, started
+        self.pid = pid
+        self.parent = parent
+        self.started = started
 
 
 if sys.platform == "linux":
@@ -26,7 +35,7 @@ if sys.platform == "linux":
         try:
             with open(f"/proc/{pid}/stat", "rb") as file:
                 fields = file.read().rpartition(b")")[2].split()
-            # Counted from boot, because the wall-clock time of the boot shifts when the clock is set.
+            # Counted from the boot, whose own time shifts when the clock is set.
             started = int(fields[19]) / os.sysconf("SC_CLK_TCK")
         except (OSError, IndexError):
             return None
@@ -70,9 +79,21 @@ def ancestors(pid: int) -> list[Process]:
     return list(found.values())
 
 
+def running_under(pid: int, candidates: Iterable[int]) -> list[int]:
+    """Those of `candidates` that are this process or run below it, the nearest first."""
+    lines = ([each, *(above.pid for above in ancestors(each))] for each in candidates)
+    return [line[0] for line in sorted(lines, key=len) if pid in line]
+
+
 def _started_at(process: Process, started: float | None) -> bool:
     """Without a start time, any process with the pid counts."""
-    return started is None or abs(process.started - started) < 0.005
+    if started is None:
+        return True
+    apart = process.started - started
+    if sys.platform == "darwin":
+        # When the clock is set, psutil shifts start times by whole seconds. The microseconds stay.
+        return abs(apart - round(apart)) < 0.000_01
+    return abs(apart) < 0.005
 
 
 def is_running(pid: int, started: float | None) -> bool:
@@ -87,20 +108,33 @@ def is_another(pid: int, started: float | None) -> bool:
 
 def _program(word: str) -> str:
     # npm renames itself to "npm exec ...", and a login shell's name starts with a dash.
-    return (
-        os.path.basename("npm" if word.startswith("npm ") else word)
-        .lstrip("-")
-        .lower()
-        .removesuffix(".exe")
-    )
+    name = "npm" if word.startswith("npm ") else word.replace("\\", "/").rpartition("/")[2]
+    return name.lstrip("-").lower().removesuffix(".exe")
+
+
+def _script(command: list[str]) -> str:
+    """What an interpreter's command runs."""
+    return next((word for word in command[1:] if not word.startswith("-")), "")
+
+
+def _only_starts_this_process(command: list[str]) -> bool:
+    """Windows has no `exec`, so what starts Python stays on as its parent."""
+    if command[1:] == sys.orig_argv[1:]:  # A virtual environment's python.exe.
+        return True
+    # A console script: shop.exe runs `python shop.exe`, or `python shop-script.py`.
+    script = _script(sys.orig_argv).lower()
+    is_console_script = script.endswith((".exe", "-script.py"))
+    return is_console_script and _program(script).removesuffix("-script.py") == _program(command[0])
 
 
 def _is_launcher(command: list[str]) -> bool:
-    if sys.platform == "win32" and command[1:] == sys.orig_argv[1:]:
-        return True  # A virtual environment's python.exe only starts the real one.
-    program = _program(command[0]) if command else ""
+    if not command:
+        return False
+    if sys.platform == "win32" and _only_starts_this_process(command):
+        return True
+    program = _program(command[0])
     if program.startswith(("python", "node")):
-        program = _program(next((word for word in command[1:] if not word.startswith("-")), ""))
+        program = _program(_script(command))
     return program in _LAUNCHERS
 
 

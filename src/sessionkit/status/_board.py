@@ -28,9 +28,8 @@ if TYPE_CHECKING:
 
 _KEPT_FOR = 7 * 24 * 3600
 _LARGEST = 2**20  # Bytes. Anything larger is not one of ours.
-_SAFE = frozenset(
-    "abcdefghijklmnopqrstuvwxyz0123456789_-"
-)  # No capitals: some file systems ignore case.
+# No capitals: some file systems ignore case.
+_SAFE = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_-")
 _DEVICES = {
     "con",
     "prn",
@@ -57,9 +56,8 @@ def _upwards(directory: AnyPath) -> Iterator[str]:
 def _read(path: str) -> Status | None:
     try:
         found = os.stat(path)
-        if (
-            not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST
-        ):  # Opening a pipe would hang.
+        # Opening a pipe would hang.
+        if not stat.S_ISREG(found.st_mode) or found.st_size > _LARGEST:
             return None
         with open(path, "rb") as file:
             return from_json(file.read())
@@ -85,7 +83,7 @@ def _write(paths: list[str], status: Status) -> None:
 
 
 class StatusBoard:
-    """The status files of the application `app`. They are private to the user and go after seven days."""
+    """The status files of the application `app`: private to the user, and kept for seven days."""
 
     def __init__(
         self,
@@ -112,7 +110,7 @@ class StatusBoard:
         self._throttles: dict[None, Throttle] = {}  # Made on first use, and by one thread only.
 
     def write(self, status: Status) -> None:
-        """Write a status now, with `updated_at` stamped if it is missing. Raises `OSError` if that fails."""
+        """Write a status now, stamping `updated_at` if it is missing. May raise `OSError`."""
         if not isinstance(status, Status):
             raise TypeError(f"status must be a Status, not {type(status).__name__}.")
         now = self._clock()
@@ -126,11 +124,9 @@ class StatusBoard:
 
     def _paths(self, status: Status) -> list[str]:
         paths = [self._path("sessions", _file_name(status.session_id)), self._path("current.json")]
-        return (
-            [*paths, self._project_path(os.path.abspath(status.project_root))]
-            if status.project_root
-            else paths
-        )
+        if status.project_root:
+            paths.append(self._project_path(os.path.abspath(status.project_root)))
+        return paths
 
     def _withdraw(self, ended: Status) -> None:
         for path in self._paths(ended):
@@ -146,7 +142,10 @@ class StatusBoard:
                 )
 
     def publish(self, status: Status) -> None:
-        """Write in the background: once per `interval` and session, at once if the alerts changed, and at exit."""
+        """Write a status in the background.
+
+        That happens once per `interval` and session, at once if the alerts changed, and at exit.
+        """
         if not self._throttles:
             from ._throttle import Throttle
 
@@ -167,50 +166,56 @@ class StatusBoard:
 
     def for_caller(
         self,
-        cwd: AnyPath,
+        cwd: AnyPath | None,
         *,
         hosts: Iterable[int] | None = None,
+        under: int | None = None,
         max_age: _arguments.Duration = timedelta(hours=12),
     ) -> Status | None:
-        """Return the fresh status whose host is the nearest of `hosts` (default: this process's ancestors).
+        """Return the fresh status of the caller's own window, and never a neighbour's.
 
-        Where no fresh status records a host, return the project's latest. Never returns a neighbour's.
+        Where no fresh status records a host, return the project's latest.
+
+        Args:
+            cwd: A directory in the project, or `None` for any project.
+            hosts: The pids that may be its host, nearest first. Default: this process's ancestors.
+            under: Instead of `hosts`, take the nearest host that runs under this process.
+            max_age: How old a status may be.
         """
         self._catch_up()
-        hosted = [
-            status for status in self._fresh_around(cwd, max_age) if status.host_pid is not None
-        ]
+        hosted: dict[int, list[Status]] = {}
+        for status in self._fresh_around(cwd, max_age):
+            if status.host_pid is not None:
+                hosted.setdefault(status.host_pid, []).append(status)
         if not hosted:
-            latest = self.for_dir(cwd)
-            return (
-                latest
-                if latest
-                and latest.host_pid is None
-                and latest.is_fresh(max_age, now=self._clock())
-                else None
-            )
-        for pid in (
-            [each.pid for each in _processes.ancestors(os.getpid())] if hosts is None else hosts
-        ):
-            own = [
-                each
-                for each in hosted
-                if each.host_pid == pid and not _processes.is_another(pid, each.host_started)
-            ]
+            latest = None if cwd is None else self.for_dir(cwd)
+            if latest and latest.host_pid is None and latest.is_fresh(max_age, now=self._clock()):
+                return latest
+            return None
+        if under is not None:
+            hosts = _processes.running_under(under, hosted)
+        elif hosts is None:
+            hosts = [each.pid for each in _processes.ancestors(os.getpid())]
+        for pid in hosts:
+            statuses = hosted.get(pid, ())
+            own = [each for each in statuses if not _processes.is_another(pid, each.host_started)]
             if own:
                 return max(own, key=_updated)
         return None
 
-    def _fresh_around(self, cwd: AnyPath, max_age: _arguments.Duration) -> Iterator[Status]:
-        now, roots, sessions = self._clock(), set(_upwards(cwd)), self._path("sessions")
-        oldest = (
-            now - _arguments.seconds("max_age", max_age) - 2
-        )  # Some file systems keep times to two seconds.
+    def _fresh_around(self, cwd: AnyPath | None, max_age: _arguments.Duration) -> Iterator[Status]:
+        now = self._clock()
+        roots = None if cwd is None else set(_upwards(cwd))
+        sessions = self._path("sessions")
+        # Some file systems keep times to two seconds.
+        oldest = now - _arguments.seconds("max_age", max_age) - 2
         for name in list_directory(sessions):
             path = f"{sessions}{os.sep}{name}"
             status = _read(path) if name.endswith(".json") and _modified(path) >= oldest else None
-            root = status.project_root if status and status.is_fresh(max_age, now=now) else None
-            if status and root and (root in roots or os.path.realpath(root) in roots):
+            if status is None or not status.is_fresh(max_age, now=now):
+                continue
+            root = status.project_root
+            if roots is None or (root and (root in roots or os.path.realpath(root) in roots)):
                 yield status
 
     def _path(self, *parts: str) -> str:
@@ -228,9 +233,8 @@ class StatusBoard:
     def _tidy(self, now: float) -> None:
         for folder in ("sessions", "projects", ""):
             for name in list_directory(self._path(folder)):
+                path = self._path(folder, name)
                 is_ours = name.endswith(".json") if folder else name == "current.json"
                 is_leftover = name.startswith(".") and name.endswith(".tmp")
-                if (is_ours or is_leftover) and now - _modified(
-                    path := self._path(folder, name)
-                ) > _KEPT_FOR:
+                if (is_ours or is_leftover) and now - _modified(path) > _KEPT_FOR:
                     remove_file(path)

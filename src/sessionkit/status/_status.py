@@ -1,6 +1,6 @@
 """One session's numbers, and their form on disk."""
 
-# Written by hand: importing attrs, dataclasses or typing would double a status line's start-up time.
+# A plain class: importing attrs, dataclasses or typing would double a status line's start-up time.
 from __future__ import annotations
 
 import json
@@ -111,13 +111,14 @@ class Status:
     def is_fresh(
         self, max_age: _arguments.Duration = timedelta(hours=12), *, now: float | None = None
     ) -> bool:
-        """False without `updated_at`, and true for one in the future. `now` is in seconds since the epoch."""
-        limit, now = _arguments.seconds("max_age", max_age), time.time() if now is None else now
+        """Whether `updated_at` is set and at most `max_age` before `now`, in epoch seconds."""
+        limit = _arguments.seconds("max_age", max_age)
+        now = time.time() if now is None else now
         return self.updated_at is not None and now - self.updated_at.timestamp() <= limit
 
     @property
     def is_empty(self) -> bool:
-        """Whether there is no alert, and no counter above zero but `tool_calls` and `tool_errors`."""
+        """Whether it has no alert, and no counter above 0 but `tool_calls` and `tool_errors`."""
         own = (amount for name, amount in self.counters.items() if name not in _ADAPTER_COUNTERS)
         return not any(self.alerts.values()) and not any(amount > 0 for amount in own)
 
@@ -161,7 +162,8 @@ def from_json(content: bytes) -> Status | None:
             updated_at=_read_time(stored.get("updated_at")),
             counters=_read_amounts(stored.get("counters")),
             alerts=_read_amounts(stored.get("alerts")),
-            host_pid=pid,  # An unreadable host is damage: dropping it would show these numbers to everybody.
+            # An unreadable host is damage: dropping it would show these numbers to everybody.
+            host_pid=pid,
             host_started=started if _is_number(started) else None,
             schema=schema if type(schema) is int and schema >= 0 else 1,
         )
