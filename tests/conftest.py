@@ -97,6 +97,8 @@ def place(request, tmp_path):
         place = MemoryPlace()
     elif request.param == "sqlite":
         place = SQLitePlace(tmp_path / "sessions.db")
+    elif request.param == "shards":  # Only on request: order and the cap hold within each shard.
+        place = RedisPlace(request.getfixturevalue("redis_cluster"), cluster=True, shards=4)
     else:
         is_cluster = request.param == "cluster"
         place = RedisPlace(

@@ -399,15 +399,6 @@ def test_a_slow_reply_is_awaited_under_uvloop_with_no_timeout(server):
         assert pytest.importorskip("uvloop").run(record()) == (1, 2)
 
 
-def test_shards_spread_a_namespace_over_the_nodes(redis_cluster):
-    backend = RedisBackend(redis_cluster.url, cluster=True, shards=8)
-    with SessionStore(backend=backend, namespace="spread") as store:
-        for number in range(40):
-            store.record(str(number), "q", "a")
-        assert store.session_count() == len(store.list_sessions()) == 40
-    assert all(node.client.keys("sessionkit:{spread*}:parts:*") for node in redis_cluster.nodes)
-
-
 @on("redis")
 async def test_far_more_callers_than_connections_all_finish(make, place):
     store = make(backend=place.backend(max_connections=2))

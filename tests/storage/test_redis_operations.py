@@ -101,6 +101,15 @@ async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     assert load.failures == []
 
 
+async def test_cut_connections_on_one_node_fail_no_caller_of_a_sharded_store(nodes):
+    backend = RedisBackend(nodes[0].url, cluster=True, shards=8)
+    async with Load(backend, callers=40, namespace="sharded") as load:
+        for node in nodes:
+            assert node.client.keys("sessionkit:{sharded*}:parts:*")
+            await load.during(lambda node=node: node.client.client_kill_filter(_type="normal"))
+    assert load.failures == []
+
+
 def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
     backend, space = RedisBackend(nodes[0].url, cluster=True), NAMESPACE
     nodes[0].client.flushall()
