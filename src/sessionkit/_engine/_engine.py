@@ -18,11 +18,13 @@ from ._drivers import BLOCKING, Driver, run
 from ._encryption import Cipher
 from ._head import ENDED, Key, record_key
 from ._locks import Hold, Lines, busy
+from ._migration import Migration
 from ._namespace import META, Namespace
+from ._old_view import OldView
 from ._queries import Queries
 from ._reads import Reads
 from ._records import Draft, Records
-from ._runner import return_runner, take_runner
+from ._runner import Runner, return_runner, take_runner
 from ._steps import Step, T
 from ._writes import Commit, Released, Writes
 
@@ -59,6 +61,8 @@ class Engine:
         self.writes = Writes(namespace, records, claims, self.cleanup, now)
         self.reads = Reads(namespace, records, claims, now)
         self._queries = Queries(namespace, self.runner, self.reads)
+        self._migration = Migration(backend, namespace, cipher)
+        self._old_queries: Queries | None = None
         self._lines = Lines()
         self._retries = Ticker("releases", self._retry_releases, 0.25)
         self._start_afresh()
@@ -75,14 +79,28 @@ class Engine:
     async def for_reading(self, io: Driver) -> Queries:
         """Find out what the namespace records about itself, changing nothing."""
         self.check_open()
-        if self.namespace.meta is None:
-            await self.runner.run(io, self.namespace.look)
+        if self.namespace.meta is None or self.namespace.is_in_format_1:
+            await self.runner.run(io, self._migration.look)
+            if self.namespace.is_in_format_1:
+                return self._old_queries or self._look_at_format_1()
+        self._old_queries = None
         return self._queries
+
+    def _look_at_format_1(self) -> Queries:
+        view = OldView(self.backend, self.namespace, self.cipher)
+        records = Records(view, self.namespace, self.cipher)
+        reads = Reads(self.namespace, records, self._claims, self.now)
+        self._old_queries = Queries(self.namespace, Runner(view), reads)
+        return self._old_queries
 
     async def begin_writing(self, io: Driver) -> None:
         self.check_open()
         if not self.namespace.is_writable:
+            while not await self.runner.run(io, self._migration.advance, key=META):
+                await io.pause()
+                self.check_open()
             await self.runner.run(io, self.namespace.begin_writing, key=META)
+            self._old_queries = None
 
     async def read(self, io: Driver, step: Callable[..., Step[T]], *arguments: Any) -> T:
         """Run one of the steps of `Reads`, such as `Reads.contents`."""
@@ -288,6 +306,7 @@ class Engine:
         """Refuse all further calls, and return the endings that open blocks had yet to tell."""
         self.is_closed = True
         self._retries.stop()
+        self._old_queries = None
         removed: list[Removed] = []
         for hold in self._lines.close():
             removed += hold.removed

@@ -20,6 +20,7 @@ from ._steps import Step
 log = logging.getLogger("sessionkit")
 
 META = "meta"
+COPIED = "copied"  # How far the migration from format 1 has got, until it is complete.
 _MIXED = "mixed"  # As `filing`: stores with different lifetimes have filed the sessions.
 
 
@@ -83,6 +84,10 @@ class Namespace:
         return self._has_config or self.meta is not None
 
     @property
+    def is_in_format_1(self) -> bool:
+        return self.meta is not None and COPIED in self.meta
+
+    @property
     def is_misfiled(self) -> bool:
         """Whether the time index was made for other lifetimes, and so cannot tell who expired."""
         return self.meta is not None and self.meta["filing"] != self.rules.filing
@@ -99,14 +104,14 @@ class Namespace:
         """Read the meta record, if there is one."""
         record: Record | None = (yield "get", (self.stored_name, META, ()))[0]
         if record is not None:
-            self.adopt(self._decoded(record))
+            self.adopt(self.decoded(record))
         return record
 
     def begin_writing(self) -> Step[None]:
         """Record this store's settings, creating the namespace if need be."""
         while not self.is_writable:
             record = yield from self.look()
-            meta = self._with_own_settings(self.meta or self._new_meta())
+            meta = self._with_own_settings(self.meta or self.new_meta())
             self.is_writable = yield from self._replace(record, meta)
 
     def check_again(self) -> Step[None]:
@@ -120,6 +125,8 @@ class Namespace:
         yield from self._replace(record, self.meta | {"filing": self.rules.filing})
 
     def adopt(self, meta: dict[str, Any]) -> None:
+        if self.is_writable and COPIED in meta:  # A slow reader's answer, from before the end.
+            return
         if meta["shards"] != len(self.shards):
             raise BackendError(
                 f"The namespace {self.name!r} in {self._location} was made with "
@@ -148,7 +155,7 @@ class Namespace:
             self.rules = Rules(config_from(looser), len(self.shards))
             self.is_borrowing = True
 
-    def _new_meta(self) -> dict[str, Any]:
+    def new_meta(self) -> dict[str, Any]:
         return {
             "origin": new_uid().decode(),
             "secret": os.urandom(32).hex(),
@@ -176,10 +183,10 @@ class Namespace:
         self.meta = meta
         return True
 
-    def _decoded(self, record: Record) -> dict[str, Any]:
+    def decoded(self, record: Record) -> dict[str, Any]:
         try:
             meta: dict[str, Any] = json.loads(record.head)
-            return meta | {name: meta[name] for name in self._new_meta()}
+            return meta | {name: meta[name] for name in self.new_meta()}
         except (ValueError, TypeError, KeyError) as error:
             raise BackendError(
                 f"The settings of the namespace {self.name!r} in {self._location} are damaged. "

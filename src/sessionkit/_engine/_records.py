@@ -139,7 +139,7 @@ class Records:
 
     def remove(self, draft: Draft) -> Step[bool]:
         """Remove the record of a session that has ended, and so forget the reason."""
-        write = Write(draft.key, draft.record, None, counters=_counted(draft.record, None))
+        write = Write(draft.key, draft.record, None, counters=counted(draft.record, None))
         outcome: Outcome = yield "put", (draft.shard, write)
         self._cache.pop(draft.key, None)
         return outcome.applied
@@ -181,7 +181,7 @@ class Records:
         if self.cipher.is_on:
             seal = self.cipher.seal
             parts = {name: seal(content, key, head.uid, name) for name, content in parts.items()}
-        counters = _counted(old, new)
+        counters = counted(old, new)
         if totals:
             counters |= totals
         return Write(key, old, new, parts, draft.drop, draft.drop_all, read, counters, flush)
@@ -217,7 +217,7 @@ class Records:
                 cache.popitem(last=False)
 
 
-def _counted(old: Record | None, new: Record | None) -> dict[str, int]:
+def counted(old: Record | None, new: Record | None) -> dict[str, int]:
     """The counters that a write changes, and those that tell whether the store is over a cap."""
     record = new or old
     assert record is not None

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any, Self
 from ... import _arguments
 from ..._errors import BackendError
 from .._addresses import Url, redis_address
+from .._format1 import Reader
 from .._interface import Backend, Call, Order, Outcome, Record, Write
 from . import _requests
+from ._format1 import RedisReader
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -114,6 +116,10 @@ class RedisBackend(Backend):
 
     def close(self) -> None:
         self._client.close()
+
+    def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
+        reader: Reader = RedisReader(self._client, namespace)
+        return getattr(reader, name)(*arguments)
 
 
 def _need_redis_py() -> None:

@@ -9,9 +9,11 @@ from typing import Any, Self
 from ..._system._files import plain_name, state_directory
 from ..._system._presence import Roster
 from .._addresses import sqlite_path
+from .._format1 import Reader
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from ._connection import Connection
 from ._file import prepare, translate
+from ._format1 import SQLiteReader
 from ._holders import Holders
 from ._tables import Tables
 
@@ -100,6 +102,10 @@ class SQLiteBackend(Backend):
         others = iter(super().run_together([call for call in calls if call[0] != "put"]))
         outcomes = iter(self._put_together(puts) if puts else [])
         return [next(outcomes if name == "put" else others) for name, _ in calls]
+
+    def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
+        reader: Reader = SQLiteReader(self._connection, namespace)
+        return getattr(reader, name)(*arguments)
 
     def _put_together(self, puts: Sequence[tuple[Any, ...]]) -> Sequence[object]:
         flush = any(write.flush for _, write in puts)

@@ -3,10 +3,8 @@
 import threading
 
 from ..._system._files import digest
-from ..._system._forking import ForkWatch
+from ..._system._forking import forks
 from ..._system._presence import Presence, Roster
-
-_forks = ForkWatch()  # Made after filelock's import, so that it prepares before filelock does.
 
 
 def _name(namespace: str, holder: str) -> str:
@@ -16,12 +14,12 @@ def _name(namespace: str, holder: str) -> str:
 class Holders:
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
+        self._start_afresh()
+        forks.add(self._start_afresh)
+
+    def _start_afresh(self) -> None:
         self._mine: dict[str, Presence] = {}
         self._lock = threading.Lock()
-        _forks.add(self._forget_the_parent, lock=self._lock)
-
-    def _forget_the_parent(self) -> None:
-        self._mine = {}
 
     def join(self, namespace: str, holder: str) -> None:
         name = _name(namespace, holder)

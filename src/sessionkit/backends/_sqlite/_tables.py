@@ -16,9 +16,9 @@ _COLUMNS = """
 _LOOK_UP = """
     SELECT format, spaces.id, spaces.sequence, records.id, CAST(version AS BLOB)
     FROM namespaces
-    LEFT JOIN spaces ON spaces.name = ?2
-    LEFT JOIN records ON space = spaces.id AND key = ?3
-    WHERE namespaces.name = ?1"""
+    LEFT JOIN spaces ON spaces.name = ?
+    LEFT JOIN records ON space = spaces.id AND key = ?
+    WHERE namespaces.name = ?"""
 _INSERT = """
     INSERT INTO records (version, head, group1, group2, time, sequence, space, key)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -29,9 +29,9 @@ _STORE_PART = """
     INSERT INTO parts VALUES (?, ?, ?)
     ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
 _SCANS = {
-    "oldest": ("sequence > ?2", "sequence"),
-    "newest": ("sequence < ?3", "sequence DESC"),
-    "earliest": ("time > ?2", "time"),
+    "oldest": ("sequence > :after", "sequence"),
+    "newest": ("sequence < :after", "sequence DESC"),
+    "earliest": ("time > :after", "time"),
 }
 _FAR = 2**62
 _NAMES_IN_A_QUERY = 500
@@ -41,10 +41,10 @@ _unquoted = lru_cache(maxsize=256)(unquote_to_bytes)
 
 @lru_cache
 def _in_groups(columns: str, condition: str, groups: int) -> str:
-    """A query for the records of space ?1 that are in the groups named by ?5 and onwards."""
+    """A query for the records of `:space` that are in the groups `:g0`, `:g1` and so on."""
     return " UNION ALL ".join(
-        f"SELECT {columns} FROM records WHERE space = ?1 AND {column} = ?{name} AND {condition}"
-        for name in range(5, 5 + groups)
+        f"SELECT {columns} FROM records WHERE space = :space AND {column} = :g{n} AND {condition}"
+        for n in range(groups)
         for column in ("group1", "group2")
     )
 
@@ -111,7 +111,7 @@ class Tables:
         """
         name = _unquoted(namespace)
         try:
-            found = cursor.execute(_LOOK_UP, (name, namespace, key)).fetchone()
+            found = cursor.execute(_LOOK_UP, (namespace, key, name)).fetchone()
         except OperationalError:
             if has_table(cursor, "spaces"):
                 raise
@@ -190,10 +190,13 @@ class Tables:
     ) -> list[Record]:
         if (space := self._space(cursor, namespace)) is None:
             return []
-        low, high = (-_FAR, _FAR) if after is None else (after, after)
+        if after is None:
+            after = _FAR if order == "newest" else -_FAR
+        values = {"space": space, "after": after, "limit": limit}
+        named = {f"g{n}": group for n, group in enumerate(groups)}
         condition, ordering = _SCANS[order]
-        query = f"{_in_groups(_COLUMNS, condition, len(groups))} ORDER BY {ordering} LIMIT ?4"
-        return list(_records(cursor.execute(query, (space, low, high, limit, *groups))))
+        query = f"{_in_groups(_COLUMNS, condition, len(groups))} ORDER BY {ordering} LIMIT :limit"
+        return list(_records(cursor.execute(query, values | named)))
 
     def count(
         self, cursor: Cursor, namespace: str, group: str, times: range | None, limit: int
@@ -201,9 +204,9 @@ class Tables:
         if (space := self._space(cursor, namespace)) is None:
             return 0
         column, bounds = ("sequence", range(-_FAR, _FAR)) if times is None else ("time", times)
-        members = _in_groups("1", f"{column} >= ?2 AND {column} < ?3", 1)
-        parameters = (space, bounds.start, bounds.stop, limit, group)
-        cursor.execute(f"SELECT count(*) FROM ({members} LIMIT ?4)", parameters)
+        members = _in_groups("1", f"{column} >= :start AND {column} < :stop", 1)
+        values = {"space": space, "start": bounds.start, "stop": bounds.stop, "limit": limit}
+        cursor.execute(f"SELECT count(*) FROM ({members} LIMIT :limit)", values | {"g0": group})
         return int(cursor.fetchone()[0])
 
     def walk(self, cursor: Cursor, namespace: str, after: str, limit: int) -> list[Record]:
