@@ -10,7 +10,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 from support import postgres_servers, redis_servers
 from support.modes import Awaited, run_on_a_loop
-from support.places import MemoryPlace, RedisPlace, SQLitePlace
+from support.places import MemoryPlace, PostgresPlace, RedisPlace, SQLitePlace
 from support.processes import Children
 
 from sessionkit import SessionConfig, SessionStore
@@ -91,7 +91,7 @@ def pgbouncer(postgres_server):
         yield bouncer
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis", "cluster"])
+@pytest.fixture(params=["memory", "sqlite", "redis", "cluster", "postgres"])
 def place(request, tmp_path):
     if request.param == "memory":
         place = MemoryPlace()
@@ -99,6 +99,8 @@ def place(request, tmp_path):
         place = SQLitePlace(tmp_path / "sessions.db")
     elif request.param == "shards":  # Only on request: order and the cap hold within each shard.
         place = RedisPlace(request.getfixturevalue("redis_cluster"), cluster=True, shards=4)
+    elif request.param == "postgres":
+        place = PostgresPlace(request.getfixturevalue("postgres_server"))
     else:
         is_cluster = request.param == "cluster"
         place = RedisPlace(

@@ -66,7 +66,7 @@ from sessionkit.backends import *
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "attrs" in loaded and not loaded & {*FRAMEWORKS, "redis", "pydantic"}
+    assert "attrs" in loaded and not loaded & {*FRAMEWORKS, "redis", "psycopg", "pydantic"}
 
 
 def signature(function):

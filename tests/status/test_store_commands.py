@@ -9,7 +9,7 @@ from support.waiting import free_port
 
 from sessionkit._cli import main
 
-everywhere = on("sqlite", "redis", "cluster")
+everywhere = on("sqlite", "redis", "cluster", "postgres")
 
 
 @pytest.fixture

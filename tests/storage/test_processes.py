@@ -101,7 +101,7 @@ def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
     store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=0.6)
     holder.hear()
     clock.advance(10**9)
-    with pytest.raises(SessionBusy), store.open("s", timeout=3 if "redis" in place.url else 0.1):
+    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 3):
         pass
     store.record("other", "q", "a")
     assert (store.prune(), store.contains("s")) == (0, True)
@@ -109,7 +109,7 @@ def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
     assert holder.hear() == "committed"
 
 
-@on("redis")
+@on("redis", "postgres")
 def test_a_holder_paused_past_its_lease_cannot_overwrite_its_successor(make, place, children):
     store, holder = make(clock=time.time), children.with_store(place, hold, lease=0.3)
     holder.hear()

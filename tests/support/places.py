@@ -12,7 +12,7 @@ from sessionkit._engine import _logs
 from sessionkit._engine._head import head_of
 from sessionkit._engine._pieces import Pieces
 from sessionkit._engine._runner import return_runner, take_runner
-from sessionkit.backends import MemoryBackend, RedisBackend, SQLiteBackend, Write
+from sessionkit.backends import MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend, Write
 
 GROUPS = ("idle", "timed", "held", "ended")
 
@@ -182,3 +182,30 @@ class RedisPlace(Place):
             self.client.unlink(key)
         if self.cluster:
             self.client.close()
+
+
+class PostgresPlace(Place):
+    """A namespace of its own in the default schema, which the tests share."""
+
+    def __init__(self, server):
+        self.server, self.url = server, server.url
+        self.namespace = f"it's {uuid.uuid4().hex}"
+        super().__init__()
+
+    def backend(self, **options):
+        return PostgresBackend(self.url, **options)
+
+    def size(self):
+        ((rows,),) = self.server.sql(
+            """
+            WITH space AS (SELECT id FROM sessionkit.namespaces WHERE name = %s),
+                kept AS (SELECT id FROM sessionkit.records WHERE namespace = (TABLE space))
+            SELECT (SELECT count(*) FROM kept)
+                + (SELECT count(*) FROM sessionkit.parts WHERE record IN (TABLE kept))
+                + (SELECT count(*) FROM sessionkit.holders WHERE namespace = (TABLE space))
+                + (SELECT count(DISTINCT name) FROM sessionkit.counters
+                    WHERE namespace = (TABLE space))
+            """,
+            self.shards()[0],
+        )
+        return rows

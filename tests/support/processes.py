@@ -18,8 +18,8 @@ def on(*backends):
     return pytest.mark.parametrize("place", backends, indirect=True)
 
 
-durable = on("sqlite", "redis")
-single_server = on("memory", "sqlite", "redis")
+durable = on("sqlite", "redis", "postgres")
+single_server = on("memory", "sqlite", "redis", "postgres")
 
 
 class Child(subprocess.Popen):
@@ -65,11 +65,9 @@ class Children(ExitStack):
 
     def with_store(self, place, function, *arguments, lease=15, options="", **bounds):
         """Like `run`, with a store on the test's place as the first argument."""
-        backend = (
-            f"RedisBackend({place.url!r}, lease={lease})"
-            if "redis:" in place.url
-            else repr(place.url)
-        )
+        leased = {"redis": "RedisBackend", "postgresql": "PostgresBackend"}
+        kind = leased.get(place.url.partition(":")[0])
+        backend = f"{kind}({place.url!r}, lease={lease})" if kind else repr(place.url)
         prelude = (
             "from sessionkit import *\nfrom sessionkit.backends import *\n"
             f"config = SessionConfig(**{bounds!r})\n"
