@@ -11,7 +11,7 @@ from uuid import UUID
 
 import pytest
 from attrs import Factory, define
-from support.processes import durable
+from support.processes import on
 from support.toy import ToyAdapter, signed_in
 
 from sessionkit import Change, SessionNotFound, Stats, Turn
@@ -54,7 +54,7 @@ def load_sample(place):
         )
 
 
-@durable
+@on("sqlite", "redis")
 def test_a_store_of_format_1_opens_whole_and_takes_writes(make, place):
     load_sample(place)
     store = make(state=Everything, migrations=[dict], max_sessions=2, max_turns_per_session=2)
@@ -98,7 +98,7 @@ def test_status_files_of_format_1_open(clock):
     assert board.load("A:b") == board.load() == board.for_dir("/a/proj/sub") == expected
 
 
-@durable
+@on("sqlite", "redis")
 def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(
     make, place, tmp_path
 ):

@@ -112,7 +112,7 @@ def test_a_wrong_namespace_is_named_and_not_created(server, place, run):
         ("sqlite:///notes.txt", "not a SQLite database"),
         ("typo.db", "backend must be"),
         ("memory://", "memory"),
-        ("postgres://:hunter2@127.0.0.1", "backend must be"),
+        ("mysql://:hunter2@127.0.0.1", "backend must be"),
         ("redis://:hunter2@127.0.0.1:{port}", "Redis"),
     ],
 )

@@ -14,11 +14,11 @@ from importlib.resources import files
 
 import pytest
 from support.postgres_servers import PROGRAMS, PostgresServer
-from support.processes import ROOT
+from support.processes import ROOT, sessionkit
 from support.proxy import Proxy
 from support.waiting import free_port, until
 
-from sessionkit import BackendError
+from sessionkit import BackendError, SessionStore
 from sessionkit.backends import Busy, Full, PostgresBackend, Record, Unavailable, Write
 from sessionkit.testing import BackendContract
 
@@ -197,6 +197,13 @@ def test_a_newer_format_is_refused(server, backend, schema):
     assert "format 3" in error_of(backend.put, "n", write("key", stored))
     assert "format 3" in error_of(backend.get, "n", "key", [])
     assert server.sql(f"SELECT version FROM {schema}.records") == [(stored.version,)]
+
+
+def test_the_command_line_finds_the_schema_in_the_url(server, backend, schema):
+    with SessionStore(backend=backend) as store:
+        store.record("in-that-schema", "q", "a")
+    code, output, _ = sessionkit("list", "--backend", f"{server.url}?schema={schema}")
+    assert (code, "in-that-schema" in output) == (0, True)
 
 
 def test_a_namespace_may_have_a_long_name(backend):
@@ -444,7 +451,8 @@ def test_an_absent_server_is_unavailable(connect):
         ("postgresql://ann:my/secret@127.0.0.1/shop", {}, "Percent-encode"),
         ("postgresql://ann:secret?x@127.0.0.1/shop", {}, "Percent-encode"),
         ("postgresql://ann:secret@127.0.0.1/shop?pool=5", {}, "option pool"),
-        ("postgresql://ann:secret@127.0.0.1/shop?schema=a", {}, "schema=..."),
+        ("postgresql://ann:secret@127.0.0.1/shop?lease=5", {}, "lease=..."),
+        ("postgresql://ann:secret@127.0.0.1/shop?schema=a", {"schema": "b"}, "different schemas"),
         ("host=127.0.0.1 password=my secret", {}, "must look like"),
         ("postgresql://127.0.0.1", {"row_factory": dict}, "option row_factory"),
         ("postgresql://127.0.0.1", {"schema": "s" * 64}, "63 bytes"),

@@ -264,7 +264,7 @@ class TestPostgres:
     @pytest.fixture
     def parse(self):
         conninfo = pytest.importorskip("psycopg.conninfo")
-        return lambda url: conninfo.conninfo_to_dict(postgres_url(url))
+        return lambda url: conninfo.conninfo_to_dict(postgres_url(url)[0])
 
     @pytest.mark.parametrize(
         "url",
@@ -313,7 +313,6 @@ class TestPostgres:
             ("postgresql://ann:***@127.0.0.1/shop", "asterisks"),
             ("postgresql://ann:hunter2/x@127.0.0.1/shop", "Percent-encode"),
             ("postgresql://ann:hunter2?x@127.0.0.1/shop", "Percent-encode"),
-            ("postgresql://ann:hunter2@127.0.0.1/shop?schema=mine", "schema="),
             ("postgresql://ann:hunter2@127.0.0.1/shop?sslmod=require", "sslmod"),
         ],
     )

@@ -37,7 +37,7 @@ async def on_end(ended):
         ("state", list),
         ("state", {}),
         ("backend", "carts.db"),
-        ("backend", "postgres://user:hunter2@127.0.0.1/db"),
+        ("backend", "mysql://user:hunter2@127.0.0.1/db"),
         ("backend", 5),
         ("namespace", ""),
         ("migrations", len),

@@ -199,13 +199,16 @@ def _is_one_host(parts: SplitResult) -> bool:
         return False
 
 
-def postgres_url(url: Url) -> str:
-    """Return a URL that libpq understands, or libpq's own `host=... dbname=...` as it is."""
+def postgres_url(url: Url) -> tuple[str, str | None]:
+    """Return a URL that libpq understands, or libpq's own `host=... dbname=...` as it is.
+
+    With it comes the schema that the URL names, if it does.
+    """
     form = "url must look like postgresql://[user[:password]@]host[:port]/database."
     text = url_text("url", url)
     if kind_of(text) != "postgres":
         if re.match(r"[a-z_]+\s*=", text) and "://" not in text:
-            return text
+            return text, None
         raise ValueError(form + why_no_url(text))
     words, rest = _split_scheme(text)
     # libpq knows no fragment, so a # is part of the password or the name that has it.
@@ -214,6 +217,7 @@ def postgres_url(url: Url) -> str:
     # A + is a space to SQLAlchemy, and a plus to libpq.
     is_sqlalchemy = len(words) > 1 or hasattr(_revealed(url), "render_as_string")
     options = []
+    schema = None
     for name, value in _options(parts.query if is_sqlalchemy else parts.query.replace("+", "%2B")):
         if name == "ssl":  # As asyncpg and JDBC spell it.
             modes = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
@@ -221,11 +225,12 @@ def postgres_url(url: Url) -> str:
         elif name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
             hosts = f"{hosts},{value}".lstrip(",")
         elif name == "schema" and value != "public":  # Prisma adds schema=public to every URL.
-            raise ValueError("A URL cannot name the schema. Use PostgresBackend(url, schema=...).")
+            schema = value
         elif name not in (*_POSTGRES_TUNING, "schema"):
             options.append((name, value))
     query = f"?{urlencode(options, quote_via=quote)}" if options else ""
-    return f"postgresql://{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}{query}"
+    address = f"{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}"
+    return f"postgresql://{address}{query}", schema
 
 
 def sqlite_path(value: Url, *, as_before: str | None = None) -> Path:

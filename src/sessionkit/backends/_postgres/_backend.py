@@ -25,7 +25,7 @@ class PostgresBackend(Backend):
 
     Args:
         url: A `postgresql://` URL, or any other connection string of libpq's.
-        schema: The schema for the tables. It must hold no others.
+        schema: The schema for the tables. It must hold no others. `?schema=` in the URL works too.
         lease: After how many seconds a process that has stopped answering loses its locks.
         client_options: libpq's connection parameters, such as `password` or `sslmode`. Also
             `max_connections` (8), how many calls may run at once, and `socket_timeout` (3),
@@ -51,7 +51,10 @@ class PostgresBackend(Backend):
         self.lease = _arguments.seconds("lease", lease)
         if not 0 < self.lease < math.inf:
             raise ValueError(f"lease must be above zero and finite, not {lease!r}.")
-        self._server = Server(postgres_url(url), schema, **client_options)
+        text, in_url = postgres_url(url)
+        if in_url and schema not in ("sessionkit", in_url):
+            raise ValueError("The URL and schema= name different schemas. Remove one of them.")
+        self._server = Server(text, in_url or schema, **client_options)
         self.location = self._server.location
         self.concurrency = min(self.concurrency, self._server.max_connections)
 

@@ -46,6 +46,6 @@ def _parse(text: str) -> dict[str, Any]:
 
 
 def _unknown_option(name: str) -> ValueError:
-    is_ours = name in ("schema", "lease", "max_connections", "socket_timeout")
+    is_ours = name in ("lease", "max_connections", "socket_timeout")
     remedy = f"Pass it as PostgresBackend(url, {name}=...)." if is_ours else "Remove it."
     return ValueError(f"PostgreSQL has no connection option {name}. {remedy}")
