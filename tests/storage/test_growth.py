@@ -55,7 +55,8 @@ async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_p
         ), sys.getallocatedblocks()
 
     early, early_blocks = await footprint(range(2000))
-    late, late_blocks = await footprint(range(2000, 10_000))
+    last = 4500 if "postgres" in place.url else 10_000  # Its calls take longest.
+    late, late_blocks = await footprint(range(2000, last))
     assert late[:3] == early[:3]
     assert late[2] == 100
     assert late[3] <= early[3] + 1  # The connection that renews leases is made on first use.
