@@ -1,5 +1,7 @@
 """Bounded state between the tool calls of an MCP server."""
 
+from ._version import __version__ as __version__
+
 # Names load on first use, so that `sessionkit status` starts without attrs, cattrs or asyncio.
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -12,7 +12,7 @@ from support.processes import ROOT
 SOURCE = ROOT / "src"
 PUBLIC = ["", ".adapters", ".adapters.fastmcp", ".adapters.mcp", ".backends", ".status", ".testing"]
 
-BASICS = {"_arguments", "_config", "_errors", "_values", "_system"}
+BASICS = {"_arguments", "_config", "_errors", "_values", "_version", "_system"}
 MAY_IMPORT = {
     "_system": set(),
     "status": {"_arguments", "_system"},

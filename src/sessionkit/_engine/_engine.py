@@ -8,11 +8,11 @@ from time import monotonic
 from typing import Any
 
 from .._config import SessionConfig
-from .._errors import BackendError, SessionError, SessionNotFound, store_closed
+from .._errors import BackendError, SessionBusy, SessionError, SessionNotFound, store_closed
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ..backends._interface import Backend, Full
-from ._claims import TRUST_WHILE_WAITING, WRITER, Claims
+from ._claims import READER, TRUST_WHILE_WAITING, WRITER, Claims
 from ._cleanup import BATCH, Cleanup, Removed
 from ._drivers import BLOCKING, Driver, run
 from ._encryption import Cipher
@@ -26,6 +26,7 @@ from ._reads import Reads
 from ._records import Draft, Records
 from ._runner import Runner, return_runner, take_runner
 from ._steps import Step, T
+from ._telemetry import Telemetry
 from ._writes import Commit, Released, Writes
 
 log = logging.getLogger("sessionkit")
@@ -54,6 +55,7 @@ class Engine:
         self.cipher = cipher
         self.is_closed = False
         self.namespace = namespace = Namespace(backend, name, config, encrypts=cipher.is_on)
+        self.telemetry = Telemetry(backend, namespace)
         self.runner = take_runner(backend)
         self.records = records = Records(backend, namespace, cipher)
         self._claims = claims = Claims(self.runner, namespace.stored_name)
@@ -118,13 +120,15 @@ class Engine:
         except Full:
             await self._free_some_room(io, name, removed)
             raise
+        self.telemetry.stored(commit.parts)
         if removed or self.cleanup.is_needed(draft):
             await self._apply_bounds(io, draft, removed)
         return draft
 
     async def acquire(self, io: Driver, hold: Hold, timeout: float) -> tuple[Draft, bool]:
         """Take a claim, or raise and leave none. Return the session, and whether it is new."""
-        deadline = monotonic() + timeout
+        started = monotonic()
+        deadline = started + timeout
         try:
             if signal := self._lines.join(io, hold, timeout):
                 await io.wait(signal, timeout)
@@ -134,10 +138,14 @@ class Engine:
             if not hold.is_upkeep:
                 self.namespace.check_keys()
             draft, is_new = await self._claim(io, hold, deadline)
+            if hold.name != READER:
+                self.telemetry.waited(monotonic() - started)
             if not hold.is_upkeep and (hold.removed or self.cleanup.is_needed(draft)):
                 await self._apply_bounds(io, draft, hold.removed)
         except BaseException as error:
             await self.withdraw(io, hold, error)
+            if isinstance(error, SessionBusy):
+                self.telemetry.waited(monotonic() - started)
             raise
         return draft, is_new
 
@@ -179,6 +187,7 @@ class Engine:
             raise
         self._claims.give_up(hold.record_key, hold)
         self._lines.leave(hold)
+        self.telemetry.stored(commit.parts)
         if commit.delete:
             await self._apply_bounds(io, None, hold.removed)
         elif not hold.is_upkeep and self.cleanup.is_needed(released.draft):

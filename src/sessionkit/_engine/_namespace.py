@@ -1,5 +1,6 @@
 """What a namespace records about itself, in the record `meta`, and what follows for a store."""
 
+import hmac
 import json
 import logging
 import os
@@ -13,7 +14,7 @@ from attrs import asdict, evolve
 from .._config import SessionConfig
 from .._errors import BackendError, StateError
 from ..backends._interface import Backend, Outcome, Record, Write
-from ._head import new_uid, to_bytes
+from ._head import Key, new_uid, to_bytes
 from ._rules import Rules, duration, microseconds
 from ._steps import Step
 
@@ -74,6 +75,11 @@ class Namespace:
     @property
     def secret(self) -> bytes:
         return bytes.fromhex(self.meta["secret"]) if self.meta else b""
+
+    def digest(self, key: Key) -> str:
+        """What stands for a session in logs. Without the secret, a guess cannot be checked."""
+        named = b"\xff".join(map(to_bytes, key))
+        return hmac.digest(self.secret, named, "sha256").hex()[:32]
 
     @property
     def recorded_config(self) -> SessionConfig | None:

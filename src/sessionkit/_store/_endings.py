@@ -12,7 +12,7 @@ from .._engine._drivers import BLOCKING, Driver, run
 from .._engine._engine import Engine
 from .._engine._head import STATE, head_of
 from .._engine._reads import Reads
-from .._errors import StateError, shorten
+from .._errors import StateError
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
 from .._state._codec import Codec
@@ -71,6 +71,8 @@ class Endings:
         """
         ended = removed.copy()
         removed.clear()
+        for each in ended:
+            self._engine.telemetry.ended(each.reason)
         await self.close_live_objects(io, ended)
         origin = self._engine.namespace.origin
         if any(self._on_end or self._workspaces.find(origin, each.uid.decode()) for each in ended):
@@ -92,7 +94,8 @@ class Endings:
                 )
             )
         except Exception:
-            log.exception("on_end failed for session %s", shorten(session_id))
+            key = self._engine.namespace.digest(removed.key)
+            log.exception("on_end failed for the session with the key %s", key)
 
     def _last_state(self, removed: Removed) -> Any:
         with suppress(StateError):

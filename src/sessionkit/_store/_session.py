@@ -1,6 +1,5 @@
 """A session as an open block sees it, and the block that opens it."""
 
-import hmac
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime, timedelta
@@ -11,7 +10,7 @@ from .. import _arguments
 from .._config import as_timedelta
 from .._engine import _tallies
 from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
-from .._engine._head import STORE_TTL, Key, to_bytes
+from .._engine._head import STORE_TTL
 from .._engine._rules import HUGE, duration, microseconds
 from .._errors import Reason, SessionBusy, SessionError, shorten
 from .._files._workspaces import file_in
@@ -35,11 +34,6 @@ no_session_hooks: list[Callable[[SessionError], SessionError]] = []
 
 def stored_ttl(ttl: _arguments.Duration | None) -> int:
     return STORE_TTL if ttl is None else microseconds(as_timedelta("ttl", ttl))
-
-
-def keyed_digest(shared: Shared, key: Key) -> str:
-    named = b"\xff".join(map(to_bytes, key))
-    return hmac.digest(shared.engine.namespace.secret, named, "sha256").hex()[:32]
 
 
 class AsyncSession:
@@ -95,7 +89,7 @@ class Session(Generic[S]):
     @property
     def key(self) -> str:
         """32 hex digits for logs and file names. They are stable, and give no owner or id away."""
-        return keyed_digest(self._transaction.shared, self._transaction.opening.key)
+        return self._transaction.shared.engine.namespace.digest(self._transaction.opening.key)
 
     @property
     def created_at(self) -> datetime:
@@ -286,7 +280,13 @@ class Block(Scope[Session[S]], Generic[S]):
 
     async def enter(self, io: Driver) -> Session[S]:
         self.transaction = Transaction(self._shared, self._opening)
-        await self.transaction.open(io)
+        telemetry = self._shared.engine.telemetry
+        self._tracer = telemetry.tracer()
+        if self._tracer is None:
+            await self.transaction.open(io)
+        else:
+            opening = self.transaction.open(io)
+            await telemetry.in_span(self._tracer, "open", self._opening.key, opening)
         session: Session[S] = Session(self.transaction)
         _opened.set((*open_sessions(), session) if _opened.get() else (session,))
         return session
@@ -296,7 +296,12 @@ class Block(Scope[Session[S]], Generic[S]):
         opened = _opened.get()
         if opened and transaction_of(opened[-1]) is self.transaction:
             _opened.set(opened[:-1])
-        await self.transaction.close(io, error)
+        if self._tracer is None or error is not None:
+            await self.transaction.close(io, error)
+        else:
+            commit = self.transaction.close(io, None)
+            telemetry = self._shared.engine.telemetry
+            await telemetry.in_span(self._tracer, "commit", self._opening.key, commit)
 
     def abandon(self) -> None:
         if self.transaction is not None:

@@ -314,7 +314,11 @@ class Transaction:
         try:
             await self._release(io, Commit(self.tallies, delete=self.is_deleted))
         except SessionError as failure:  # The caller gets the first error.
-            log.info("Releasing a session after a failed block did not succeed: %s", failure)
+            log.info(
+                "Releasing session %s after a failed block did not succeed: %s",
+                self.shared.engine.namespace.digest(opening.key),
+                type(failure).__name__,  # Its message may quote the id.
+            )
 
     async def _release(self, io: Driver, commit: Commit) -> None:
         if not self.is_stored:
