@@ -1,5 +1,6 @@
 """The tests that every backend must pass. They use public names only, and do not import pytest."""
 
+import asyncio
 import random
 import sys
 import threading
@@ -12,6 +13,7 @@ from typing import Any, TypeVar
 
 from attrs import evolve
 
+from . import SessionConfig, SessionStore
 from .backends import Backend, Busy, Outcome, Record, Write
 
 T = TypeVar("T")
@@ -116,6 +118,12 @@ def _opened(backend: Backend) -> Iterator[_Namespace]:
         yield _Namespace(backend, _fresh_name())
     finally:
         backend.close()
+
+
+def _store(
+    backend: Backend, namespace: str, clock: Callable[[], float] = time.time, **bounds: Any
+) -> SessionStore[dict[str, Any]]:
+    return SessionStore(SessionConfig(**bounds), backend=backend, namespace=namespace, clock=clock)
 
 
 def _race(*runners: Callable[[], T]) -> list[T]:
@@ -598,3 +606,56 @@ class BackendContract:
 
             write(-1)
             _watch(write, look)
+
+    # Real stores
+
+    def test_a_store_keeps_orders_and_expires_sessions(self, backend: Backend) -> None:
+        now = 1_767_225_600.0
+        with _store(backend, _fresh_name(), lambda: now, ttl=60, max_turns_per_session=2) as store:
+            ann = store.for_owner("ann")
+            with ann.open("é\0") as session:
+                session.state["items"] = ["tea"]
+            for question in ("first", "second", "third"):
+                now += 10
+                ann.record("chat", question, "answer")
+            snapshot = ann.snapshot("é\0")
+            assert snapshot is not None
+            assert snapshot.state == {"items": ["tea"]}
+            assert [turn.question for turn in ann.history("chat")] == ["second", "third"]
+            assert [each.session_id for each in ann.list_sessions()] == ["chat", "é\0"]
+            assert store.for_owner("bob").list_sessions() == []
+            now += 45
+            assert (store.session_count(), store.prune(), store.stats().expired) == (1, 1, 1)
+
+    def test_stores_lose_no_update_from_threads_or_tasks(self, backend: Backend) -> None:
+        name = _fresh_name()
+        with _store(backend, name) as first, _store(backend, name) as second:
+
+            def from_a_thread() -> None:
+                for _ in range(20):
+                    with first.open("shared") as session:
+                        session.state["n"] = session.state.get("n", 0) + 1
+
+            async def increment(session_id: str) -> None:
+                async with second.open(session_id) as session:
+                    session.state["n"] = session.state.get("n", 0) + 1
+
+            async def from_tasks() -> None:
+                await asyncio.gather(*map(increment, ["shared", "a", "b", "c"] * 20))
+
+            _race(from_a_thread, from_a_thread, lambda: asyncio.run(from_tasks()))
+            for session_id, expected in {"shared": 60, "a": 20, "b": 20, "c": 20}.items():
+                with first.open(session_id, readonly=True) as session:
+                    assert session.state == {"n": expected}
+
+    def test_racing_stores_evict_exactly_what_is_in_excess(self, backend: Backend) -> None:
+        name = _fresh_name()
+        with _store(backend, name, max_sessions_per_owner=10) as store:
+
+            def create() -> None:
+                with _store(backend, name, max_sessions_per_owner=10) as own:
+                    for _ in range(25):
+                        own.for_owner("ann").record(uuid.uuid4().hex, "question", "answer")
+
+            _race(*[create] * 4)
+            assert (store.session_count(), store.stats().evicted) == (10, 90)

@@ -177,7 +177,7 @@ def test_a_namespace_may_be_spread_over_shards_as_it_is_migrated(old, place, mak
 
 
 @durable
-def test_the_commands_that_only_look_migrate_nothing(old, place):
+def test_the_commands_that_only_look_migrate_nothing(old, place, make):
     filled(old, 3, ttl=0)
     before = dump(place)
     target = ("--backend", place.url, "--namespace", place.namespace, "--json")
@@ -188,6 +188,7 @@ def test_the_commands_that_only_look_migrate_nothing(old, place):
     listed, shown, stats = (json.loads(output) for _, output, _ in outputs)
     assert (len(listed), len(shown["turns"]), stats["sessions"]) == (8, 1, 8)
     assert dump(place) == before
+    migrate(make())
 
 
 @durable

@@ -1,16 +1,21 @@
 import asyncio
 import os
+import shutil
 import sqlite3
 import stat
+import subprocess
+import sys
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.processes import on
 
-from sessionkit import BackendError, SessionStore
-from sessionkit._store import _steps
-from sessionkit.backends import SQLiteBackend
-from sessionkit.backends._sqlite_file import _use_wal
+from sessionkit import BackendError, SessionBusy, SessionStore
+from sessionkit._engine import _runner
+from sessionkit.backends import Record, SQLiteBackend, Write
+from sessionkit.backends._sqlite import _connection
+from sessionkit.backends._sqlite._file import use_wal
 
 
 def populate(path):
@@ -38,10 +43,10 @@ def overwrite(path, position):
         (lambda path: path.write_text("x"), "not a SQLite database|another program"),
         (lambda path: run_sql(path, "CREATE TABLE sessions (theirs)"), "another program"),
         (lambda path: run_sql(path, "PRAGMA journal_mode = WAL"), "another program"),
-        (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 2")), "format 2"),
+        (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 3")), "format 3"),
         (
-            lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 2")),
-            "format 2",
+            lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 3")),
+            "format 3",
         ),
         (lambda path: (populate(path), os.truncate(path, 20_000)), "damaged"),
         (lambda path: overwrite(path, 40960), "damaged"),
@@ -85,7 +90,7 @@ def test_refused_wal_mode_is_a_clear_error(tmp_path):
         closing(sqlite3.connect(f"file:{tmp_path}/a.db?vfs=unix-dotfile", uri=True)) as connection,
         pytest.raises(BackendError, match="local disk"),
     ):
-        _use_wal(tmp_path, connection)
+        use_wal(tmp_path, connection)
 
 
 def test_all_files_are_private(tmp_path):
@@ -151,7 +156,7 @@ async def test_the_loop_runs_and_reads_answer_while_another_process_has_the_data
 
 @on("sqlite")
 def test_a_release_that_fails_is_tried_again(make, place, children, monkeypatch):
-    monkeypatch.setattr(_steps, "_PATIENCE", 0.05)
+    monkeypatch.setattr(_runner, "BUSY_PATIENCE", 0.05)
     store, other = make(), make()
     with pytest.raises(BackendError, match="busy"), store.open("s") as session:
         session.state["n"] = 1
@@ -190,7 +195,7 @@ def test_a_full_disk_is_a_backend_error_and_the_last_commit_is_intact(place, chi
 def test_fsync_makes_sqlite_flush_each_commit(tmp_path, fsync, level):
     with SessionStore(backend=(backend := SQLiteBackend(tmp_path / "a.db", fsync=fsync))) as store:
         store.record("s", "q", "a")
-        assert backend._connection.execute("PRAGMA synchronous").fetchone() == (level,)
+        assert backend._connection._cursor.execute("PRAGMA synchronous").fetchone() == (level,)
 
 
 @on("sqlite")
@@ -210,3 +215,212 @@ async def test_a_commit_keeps_trying_a_busy_database_under_endless_cancellation(
         while task.cancel():
             await asyncio.sleep(0)
     assert store.snapshot("s").state == {"n": 1}
+
+
+@pytest.fixture
+def backend(tmp_path):
+    backend = SQLiteBackend(tmp_path / "a.db", fsync=True)
+    backend.open()
+    yield backend
+    backend.close()
+
+
+def creation(key, parts=None, **options):
+    return Write(key, None, Record(key, "v", b"head", ("group",), 1), parts or {}, **options)
+
+
+def statements_of(backend):
+    backend.put("space", creation("first"))
+    statements = []
+    backend._connection._cursor.connection.set_trace_callback(statements.append)
+    return statements
+
+
+def test_writes_that_are_run_together_share_one_commit_and_its_flush(backend):
+    statements = statements_of(backend)
+    writes = [creation(str(number), flush=number == 9) for number in range(64)]
+    backend.run_together([("put", ("space", write)) for write in writes])
+    backend.put("space", creation("lock", flush=False))
+    assert [each for each in statements if each.startswith(("PRAGMA", "COMMIT"))] == [
+        "PRAGMA synchronous = FULL",
+        "COMMIT",
+        "PRAGMA synchronous = NORMAL",
+        "COMMIT",
+    ]
+
+
+def test_a_write_that_fails_does_not_fail_those_that_are_run_with_it(backend):
+    writes = [creation("before"), creation("bad", {"part": None}), creation("after")]
+    before, bad, after = backend.run_together([("put", ("space", write)) for write in writes])
+    assert before.applied and after.applied and isinstance(bad, BackendError)
+    assert [record.key for record in backend.walk("space", "", 5)] == ["after", "before"]
+
+
+@pytest.mark.parametrize("column", ["version", "head", "group2"])
+def test_a_row_with_junk_in_it_can_be_listed_and_removed(backend, column):
+    for key in ("bad", "good"):
+        backend.put("space", creation(key))
+    run_sql(backend.location, f"UPDATE records SET {column} = CAST(x'ff' AS TEXT) WHERE id = 1")
+    bad, good = backend.scan("space", ["group"], "oldest", None, 5)
+    assert backend.put("space", Write("bad", bad, None)).applied
+    assert backend.walk("space", "", 5) == [good]
+
+
+def test_opening_reads_little_of_a_large_file(backend):
+    def bytes_read():
+        return int(Path("/proc/self/io").read_text().split()[1])
+
+    if not Path("/proc/self/io").exists():
+        pytest.skip("needs Linux, which counts what a process reads")
+    backend.put("space", creation("large", {"part": bytes(2**23)}))
+    backend.close()
+    before = bytes_read()
+    backend.open()
+    assert backend.get("space", "large", ())[0].head == b"head"
+    assert bytes_read() - before < 100_000
+
+
+def test_removing_large_parts_writes_little(backend):
+    stored = backend.put("space", creation("large", {"part": bytes(2**23)})).record
+    backend.close()
+    backend.open()
+    assert backend.put("space", Write("large", stored, None)).applied
+    assert os.path.getsize(f"{backend.location}-wal") < 100_000
+
+
+@pytest.mark.parametrize("removed", ["", "a.db", "a.db-wal"])
+def test_nothing_is_acknowledged_once_the_files_are_removed(tmp_path, removed):
+    directory = tmp_path / "data"
+    with SessionStore(backend=directory / "a.db") as store:
+        store.record("s", "q", "a")
+        (os.remove if removed else shutil.rmtree)(directory / removed)
+        with pytest.raises(BackendError, match="was removed"):
+            store.record("s", "q", "a")
+        with pytest.raises(BackendError, match="was removed"), store.open("s") as session:
+            session.state["n"] = 1
+
+
+def test_nothing_is_acknowledged_once_another_file_has_the_name(tmp_path):
+    path = tmp_path / "data" / "a.db"
+    with SessionStore(backend=path) as first:
+        first.record("s", "lost", "a")
+        shutil.rmtree(path.parent)
+        with SessionStore(backend=path) as second:
+            second.record("s", "kept", "a")
+            with pytest.raises(BackendError, match="removed or replaced"):
+                first.record("s", "q", "a")
+            first.close()
+            assert [turn.question for turn in second.history("s")] == ["kept"]
+
+
+@on("sqlite")
+def test_locks_hold_after_their_directory_was_removed(make, place, children):
+    def hold(store):
+        for _ in range(2):
+            with store.open("s", readonly=True) as session, session.lock("export"):
+                print("holding")
+                input()
+            print("idle")
+            input()
+
+    worker = children.with_store(place, hold)
+    worker.hear()
+    worker.tell()
+    assert worker.hear() == "idle"
+    shutil.rmtree(f"{place.path}-sessionkit")
+    worker.tell()
+    assert worker.hear() == "holding"
+    with (
+        make().open("s", readonly=True) as session,
+        pytest.raises(SessionBusy),
+        session.lock("export", timeout=0),
+    ):
+        pass
+    worker.tell()
+    worker.hear()
+
+
+def test_the_wal_takes_only_a_share_of_a_small_disk(tmp_path, monkeypatch):
+    wal = tmp_path / "a.db-wal"
+    usage = shutil.disk_usage(tmp_path)
+    monkeypatch.setattr(
+        shutil, "disk_usage", lambda _: usage._replace(free=2**20 - wal.stat().st_size)
+    )
+    sizes = set()
+    with SessionStore(backend=tmp_path / "a.db") as store:
+        for number in range(300):
+            with store.open("s") as session:
+                session.state["n"] = number
+            sizes.add(wal.stat().st_size)
+    assert 2**18 <= max(sizes) < 2**18 + 20_000
+
+
+@on("sqlite")
+def test_a_wal_that_has_taken_all_the_room_starts_over(place, children):
+    def update(store):
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, -1))
+        for number in range(300):
+            with store.open("s") as session:
+                session.state["n"] = number
+        print(store.snapshot("s").state)
+
+    assert children.with_store(place, update).finish() == "{'n': 299}\n"
+
+
+def test_a_checkpoint_runs_only_while_no_other_process_can_write(backend, monkeypatch):
+    """That is what avoids SQLite's WAL-reset bug."""
+    refusals, pragma = [], _connection.pragma
+
+    def watching(connection, text):
+        if text.startswith("wal_checkpoint"):
+            with (
+                closing(sqlite3.connect(backend.location, timeout=0)) as other,
+                pytest.raises(sqlite3.OperationalError, match="locked") as refusal,
+            ):
+                other.execute("BEGIN IMMEDIATE")
+            refusals.append(refusal)
+        return pragma(connection, text)
+
+    monkeypatch.setattr(_connection, "pragma", watching)
+    monkeypatch.setattr(_connection, "_LONGEST_WAL", 50_000)
+    for number in range(30):
+        backend.put("space", creation(str(number), flush=False))
+    assert len(refusals) > 1
+    assert backend._connection._cursor.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
+
+
+@on("sqlite")
+def test_erasing_leaves_no_trace_while_other_processes_write(make, place, children):
+    def write(store):
+        import select
+        import sys
+
+        store.record("busy", "q", "a")
+        print("writing")
+        while not select.select([sys.stdin], [], [], 0)[0]:
+            store.record("busy", "q", "a")
+
+    def occurrences():  # In another process, since closing the file here would drop our locks.
+        script = (
+            "import sys; print(sum(open(f, 'rb').read().count(b'zelda') for f in sys.argv[1:]))"
+        )
+        files = [place.path, f"{place.path}-wal"]
+        return int(subprocess.check_output([sys.executable, "-c", script, *files]))
+
+    store = make(max_turns_per_session=3)
+    for number in range(160):
+        owner = "zelda" if number % 2 else "link"
+        store.for_owner(owner).record(f"{owner}{number % 40}", owner, owner * number * 3)
+    options = "clock=lambda: 1767225600"
+    workers = [children.with_store(place, write, options=options) for _ in range(2)]
+    for worker in workers:
+        worker.hear()
+    assert occurrences() > 0
+    assert store.for_owner("zelda").erase() == 20
+    assert occurrences() == 0
+    for worker in workers:
+        worker.tell()
+        worker.finish()
+    assert store.for_owner("link").session_count() == 20

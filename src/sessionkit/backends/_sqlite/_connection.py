@@ -24,7 +24,7 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _LONGEST_WAL = 16 * 2**20
-_SCRUB_PATIENCE = 5
+_SCRUB_PATIENCE = 10  # Seconds.
 
 # A transaction may use filelock, so transactions must end before filelock prepares for a fork.
 # That takes a watch made after filelock's import.

@@ -15,6 +15,7 @@ CREATE TABLE spaces (
     sequence INTEGER NOT NULL DEFAULT 0
 );
 
+-- Junk in a column that is checked would make a row impossible to find, or to pass over.
 CREATE TABLE records (
     id INTEGER PRIMARY KEY,
     space INTEGER NOT NULL,
@@ -22,11 +23,12 @@ CREATE TABLE records (
     version TEXT NOT NULL,
     group1 TEXT,
     group2 TEXT,
-    time INTEGER,
-    sequence INTEGER NOT NULL,
+    time INTEGER CHECK (typeof(time) IN ('integer', 'null')),
+    sequence INTEGER NOT NULL CHECK (typeof(sequence) = 'integer'),
     head BLOB NOT NULL,
     UNIQUE (space, key)
 );
+-- Newest first, so that a commit, which moves a session from "held" to "idle", changes one page.
 CREATE INDEX group1_by_sequence ON records (space, group1, sequence DESC) WHERE group1 NOT NULL;
 CREATE INDEX group2_by_sequence ON records (space, group2, sequence DESC) WHERE group2 NOT NULL;
 CREATE INDEX group1_by_time ON records (space, group1, time) WHERE group1 NOT NULL AND time NOT NULL;

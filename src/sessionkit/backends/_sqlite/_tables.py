@@ -56,8 +56,6 @@ def _text(stored: bytes) -> str:
 def _records(rows: Cursor) -> Iterator[Record]:
     for key, version, head, group1, group2, time, sequence in rows.fetchall():
         groups = tuple(_text(group) for group in (group1, group2) if group is not None)
-        time = time if isinstance(time, int | None) else 0
-        sequence = sequence if isinstance(sequence, int) else 0
         yield Record(_text(key), _text(version), head, groups, time, sequence)
 
 
