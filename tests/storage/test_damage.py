@@ -1,5 +1,5 @@
 import pytest
-from support.processes import durable, on
+from support.processes import durable
 
 from sessionkit import StateError
 
@@ -33,23 +33,24 @@ def test_a_damaged_turn_is_reported_not_skipped_and_can_be_evicted(stores, place
     assert store.stats().evicted == 1
 
 
-@on("sqlite")
+@durable
 @pytest.mark.parametrize(
     "damage",
-    [
-        "chars = 99999999",
-        "name = x'ff'",
-        "claims = x'ff'",
-        "last_active = 'soon'",
-        "turn_count = 5",
-        "uid = x'ff'",
-    ],
+    [lambda head: b"", lambda head: head[:-9], lambda head: head[:50] + b"\x7f" + head[51:]],
 )
-def test_a_damaged_row_fails_no_listing_and_no_write(make, place, damage):
-    store = make(max_sessions=1, max_turns_per_session=2)
+@pytest.mark.parametrize("ending", ["evicted", "deleted"])
+def test_a_damaged_head_is_reported_and_fails_no_listing_and_no_other_write(
+    make, place, damage, ending
+):
+    store = make(max_sessions=1)
     store.record("bad", "q", "a")
-    place.sql(f"UPDATE sessions SET {damage}")
-    assert store.session_count() == len(store.list_sessions())
-    assert store.record("bad", "q", "a")[1] >= 1
+    place.alter("/bad", head=damage(place.records()[0].head))
+    assert store.session_count() == len(store.list_sessions()) == 1
+    for call in (store.snapshot, store.history, lambda bad: store.open(bad).__enter__()):
+        with pytest.raises(StateError, match="delete the session"):
+            call("bad")
+    if ending == "deleted":
+        assert store.delete("bad")
     store.record("good", "q", "a")
     assert [each.session_id for each in store.list_sessions()] == ["good"]
+    assert getattr(store.stats(), ending) == 1

@@ -1,8 +1,10 @@
+import gc
 import json
 import logging
 import math
 import threading
 import time
+from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import pytest
@@ -15,6 +17,7 @@ from sessionkit import (
     SessionBusy,
     SessionError,
     SessionNotFound,
+    SessionStore,
     StateError,
     current_session,
 )
@@ -319,3 +322,41 @@ def test_a_snapshot_is_json_ready_and_the_same_in_any_zone(make, monkeypatch, zo
         "alerts": {},
         "state": {"items": ["tea"]},
     }
+
+
+async def test_a_subclass_can_override_open():
+    class Noting(SessionStore):
+        def open(self, session_id, **options):
+            opened.append(session_id)
+            return super().open(session_id, **options)
+
+    store, opened = Noting(), []
+    for each in (store, store.aio, store.for_owner("ann"), store.aio.for_owner("bob")):
+        async with each.open("s") as session:
+            opened.append(session.owner)
+    assert opened == ["s", None, "s", None, "s", "ann", "s", "bob"]
+
+
+async def test_on_end_sees_the_context_variables_of_an_async_caller(make):
+    tenant, heard = ContextVar("tenant"), []
+    store = make(on_end=lambda ended: heard.append(tenant.get(None)))
+    tenant.set("acme")
+    await store.aio.delete(await store.aio.create())
+    assert heard == ["acme"]
+
+
+def test_leaving_an_owners_view_closes_the_store():
+    store = SessionStore()
+    with store.for_owner("ann"):
+        pass
+    with pytest.raises(SessionError, match="closed"):
+        store.stats()
+
+
+def test_a_block_that_was_entered_by_hand_stays_open_without_a_reference(make):
+    session = make().open("s").__enter__()
+    gc.collect()
+    with pytest.raises(SessionBusy), make().open("s", timeout=0):
+        pass
+    session.state["still open"] = True
+    session._transaction.abandon()

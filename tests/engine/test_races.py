@@ -1,0 +1,133 @@
+"""Bounds and listings hold while several writers race."""
+
+import asyncio
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.processes import durable, single_server
+from support.spy import Spy
+from support.waiting import until
+
+from sessionkit import LimitExceeded
+
+
+@durable
+@pytest.mark.parametrize("in_blocks", [False, True])
+def test_four_processes_that_create_under_a_cap_evict_no_more_than_needed(
+    make, place, children, in_blocks
+):
+    def create(store, name, in_blocks):
+        print("ready")
+        input()
+        for number in range(150):
+            if in_blocks:
+                with store.open(f"{name}{number}"):
+                    pass
+            else:
+                store.create()
+
+    workers = [children.with_store(place, create, n, in_blocks, max_sessions=20) for n in "abcd"]
+    assert [worker.hear() for worker in workers] == ["ready"] * 4
+    for worker in workers:
+        worker.tell()
+    for worker in workers:
+        worker.finish()
+    stats = make(clock=time.time).stats()
+    assert (stats.sessions, stats.created, stats.evicted) == (20, 600, 580)
+
+
+@single_server
+async def test_tasks_that_create_at_once_evict_no_more_than_needed_and_tell_each_once(make):
+    ended = []
+    store = make(max_sessions=20, max_sessions_per_owner=15, on_end=ended.append)
+    await asyncio.gather(*(store.for_owner(str(n % 2)).aio.create() for n in range(200)))
+    assert (store.session_count(), len({each.session_id for each in ended})) == (20, 180)
+    assert len(ended) == store.stats().evicted == 180
+
+
+@single_server
+def test_the_next_write_evicts_what_a_killed_creator_left(make, place):
+    class Killed(BaseException):
+        pass
+
+    def die_before_evicting(put, namespace, write):
+        if write.drop_all:
+            raise Killed
+        return put(namespace, write)
+
+    spy = Spy(place.backend())
+    dying, survivor = make(backend=spy, max_sessions=2), make(max_sessions=2)
+    for name in "ab":
+        survivor.record(name, "q", "a")
+    spy.spoil = die_before_evicting
+    with pytest.raises(Killed):
+        dying.record("c", "q", "a")
+    assert survivor.session_count() == 3
+    survivor.record("b", "q", "a")
+    assert [each.session_id for each in survivor.list_sessions()] == ["b", "c"]
+
+
+@single_server
+async def test_parallel_readers_cannot_pass_the_bound_on_tally_names(make):
+    store, together = make(), asyncio.Barrier(20)
+
+    async def count(reader):
+        async with store.open("s", readonly=True) as session:
+            session.count(**{f"n{reader}.{number}": 1 for number in range(250)})
+            session.record("q", "a")
+            await together.wait()
+
+    outcomes = await asyncio.gather(*map(count, range(20)), return_exceptions=True)
+    assert sorted(isinstance(each, LimitExceeded) for each in outcomes) == [False] + [True] * 19
+    found = store.snapshot("s")
+    assert (len(found.counters), found.turn_count) == (250, 1)
+
+
+@durable
+def test_the_claims_of_killed_readers_go_and_their_sessions_end_in_order(make, place, children):
+    def read(store):
+        blocks = [store.open(str(number), readonly=True) for number in range(30)]
+        for block in blocks:
+            block.__enter__()
+        print("reading")
+        input()
+
+    readers = [children.with_store(place, read, lease=0.5) for _ in range(3)]
+    for reader in readers:
+        reader.hear()
+        reader.die()
+    later = make(clock=lambda: time.time() + 10**6)
+    assert until(lambda: later.session_count() == 0)
+    store = make(clock=time.time, max_sessions=30)
+    with store.open("29", readonly=True):
+        assert len(place.claims()) <= 1 + 3 * 29
+    store.record("new", "q", "a")
+    assert (store.contains("0"), store.contains("1")) == (False, True)
+    assert store.prune() == 0
+    assert place.claims() == []
+
+
+@single_server
+def test_listings_miss_no_session_that_is_being_written(make):
+    store, is_done = make(max_sessions=0), threading.Event()
+    names = [str(number) for number in range(1100)]
+    for name in names:
+        store.record(name, "q", "a")
+
+    def write():
+        while not is_done.is_set():
+            for name in names[::97]:
+                with store.open(name):
+                    time.sleep(0)
+
+    with ThreadPoolExecutor(1) as pool:
+        writing = pool.submit(write)
+        try:
+            for _ in range(3):
+                for listed in (store.list_sessions(limit=2000), store.iter_sessions()):
+                    assert sorted(each.session_id for each in listed) == sorted(names)
+        finally:
+            is_done.set()
+        writing.result()

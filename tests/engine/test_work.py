@@ -1,0 +1,111 @@
+"""No call does more work for more expired sessions, held ones or readers. Work is counted."""
+
+import asyncio
+from contextlib import ExitStack
+
+import pytest
+from support.processes import on
+from support.spy import Spy
+
+pytestmark = on("memory")  # The engine asks every backend the same.
+
+
+@pytest.fixture
+def spy(place):
+    return Spy(place.backend())
+
+
+def work(spy, call):
+    spy.forget()
+    call()
+    return len(spy.calls), spy.records, spy.counted
+
+
+def update(store, session_id="s"):
+    with store.open(session_id) as session:
+        session.state["n"] = session.state.get("n", 0) + 1
+
+
+def calls_of(store):
+    ann = store.for_owner("ann")
+    counting = [store.session_count, store.stats, ann.session_count]
+    return [*counting, store.list_sessions, ann.list_sessions, lambda: ann.record("new", "q", "a")]
+
+
+def test_a_record_is_one_call_and_an_update_two_also_after_many_turns(make, spy):
+    store = make(backend=spy, max_turns_per_session=5)
+    update(store)
+    for _ in range(10):
+        assert work(spy, lambda: store.record("s", "q", "a")) == (1, 0, 0)
+        assert work(spy, lambda: update(store)) == (2, 0, 0)
+
+
+@pytest.mark.parametrize("own_ttl", [None, 10])
+def test_expired_sessions_cost_the_same_however_many(make, spy, clock, own_ttl):
+    def cost(expired):
+        bounds = {"max_sessions": 0, "max_sessions_per_owner": 3, "ttl": 10}
+        store = make(backend=spy, namespace=str(expired), **bounds)
+        for number in range(expired):
+            store.for_owner(str(number)).create(ttl=own_ttl)
+        clock.advance(9)
+        for name in "abc":
+            store.for_owner("ann").record(name, "q", "a")
+        clock.advance(2)
+        assert (store.session_count(), len(store.list_sessions())) == (3, 3)
+        return [work(spy, call) for call in calls_of(store)]
+
+    assert cost(3000) == cost(300)
+
+
+def test_held_sessions_cost_the_same_however_many(make, spy):
+    def cost(held):
+        store = make(backend=spy, namespace=str(held), max_sessions=20)
+        blocks = [store.open(str(number), readonly=True) for number in range(held)]
+        for block in blocks:
+            block.__enter__()
+        calls = [store.session_count, lambda: store.record("s", "q", "a"), lambda: update(store)]
+        return [work(spy, call) for call in [*calls, store.close]]
+
+    assert cost(400) == cost(40)
+
+
+def test_readers_of_one_session_share_one_claim(make, place):
+    store = make()
+    with ExitStack() as stack:
+        for _ in range(500):
+            stack.enter_context(store.open("s", readonly=True))
+        assert len(place.claims()) == 1
+    assert place.claims() == []
+
+
+def test_prune_loads_no_state_without_on_end(make, spy, clock):
+    store = make(backend=spy, ttl=10)
+    for _ in range(20):
+        store.create({"large": "x" * 10_000})
+    clock.advance(11)
+    spy.forget()
+    assert (store.prune(), spy.bytes) == (20, 0)
+
+
+@pytest.mark.parametrize("long_call", ["prune", "list", "iterate", "lower the cap"])
+async def test_long_work_in_memory_lets_other_tasks_run(make, clock, long_call):
+    store, turns = make(ttl=10, max_sessions=0), 0
+    for number in range(3000):
+        store.record(str(number), "q", "a")
+
+    async def iterate():
+        return [each async for each in store.aio.iter_sessions()]
+
+    clock.advance(11 if long_call == "prune" else 0)
+    calls = {
+        "prune": store.aio.prune,
+        "list": lambda: store.aio.list_sessions(limit=3000),
+        "iterate": iterate,
+        "lower the cap": lambda: make(max_sessions=1).aio.record("s", "q", "a"),
+    }
+    task = asyncio.create_task(calls[long_call]())
+    while not task.done():
+        await asyncio.sleep(0)
+        turns += 1
+    assert await task
+    assert turns >= 3

@@ -1,0 +1,154 @@
+"""A session's own idle time, `max_age`, and bounds that change under what is stored."""
+
+import math
+from datetime import timedelta
+
+import pytest
+
+from sessionkit import SessionConfig, SessionNotFound, SessionStore, StateError
+
+
+def ids(store):
+    listed = [each.session_id for each in store.list_sessions()]
+    assert store.session_count() == store.stats().sessions == len(listed)
+    assert sorted(each.session_id for each in store.iter_sessions()) == sorted(listed)
+    return listed
+
+
+def test_a_session_has_its_own_idle_time_or_the_stores(stores, clock):
+    store = stores(ttl=10)
+    short, usual, long, endless = (store.create(ttl=ttl) for ttl in (5, None, 20, 0))
+    for seconds, live in [(5, 4), (1, 3), (5, 2), (10, 1), (10**8, 1)]:
+        clock.advance(seconds)
+        assert ids(store) == [endless, long, usual, short][:live]
+    assert store.prune() == 3
+
+
+def test_ttl_is_assigned_in_a_writing_block_and_rolls_back(store, clock):
+    with store.open("s") as session:
+        assert session.ttl is None
+        session.ttl = 60
+        assert session.ttl == timedelta(minutes=1)
+    with pytest.raises(ZeroDivisionError), store.open("s") as session:
+        session.ttl = 1
+        raise ZeroDivisionError
+    with store.open("s", readonly=True) as session:
+        with pytest.raises(StateError, match="read-only"):
+            session.ttl = 1
+        assert session.ttl == timedelta(minutes=1)
+        with session.edit() as latest:
+            latest.clear()
+            latest.ttl = math.inf
+        assert session.ttl == timedelta.max
+    with store.open("s") as session:
+        session.ttl = None
+    clock.advance(timedelta(days=2))
+    assert not store.contains("s")
+
+
+@pytest.mark.parametrize("bad", [-1, "5", True, math.nan])
+def test_a_bad_ttl_is_named_and_creates_nothing(bad):
+    store = SessionStore()
+    with pytest.raises((TypeError, ValueError), match="ttl"):
+        store.create(ttl=bad)
+    assert store.stats().created == 0
+
+
+def test_max_age_ends_an_active_session_once_it_is_not_held(stores, clock):
+    store = stores(ttl=10, max_age=25)
+    handle = store.create(ttl=0)
+    for _ in range(5):
+        store.record("busy", "q", "a")
+        clock.advance(5)
+    with store.open("busy") as session:
+        clock.advance(1)
+        assert ids(store) == ["busy"]
+        session.state["last"] = True
+    assert ids(store) == []
+    for session_id in (handle, "busy"):
+        with pytest.raises(SessionNotFound, match="expired"), store.open(session_id, create=False):
+            pass
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "live"),
+    [
+        ({"ttl": 100}, {"ttl": 10}, ["active", "own"]),
+        ({"ttl": 10}, {"ttl": 100}, ["active", "own", "idle"]),
+        ({}, {"max_age": 14}, []),
+        ({"max_age": 14}, {}, ["active", "own", "idle"]),
+        ({"ttl": 100, "max_age": 50}, {"ttl": 10, "max_age": 50}, ["active", "own"]),
+        ({"ttl": 4, "max_age": 14}, {"ttl": 100, "max_age": 14}, []),
+    ],
+)
+def test_changed_lifetimes_apply_to_what_is_stored(stores, clock, before, after, live):
+    old = stores(**before)
+    old.record("idle", "q", "a")
+    with old.open("own") as session:
+        session.ttl = 1000
+    old.record("active", "q", "a")
+    clock.advance(3)
+    old.record("active", "q", "a")
+    clock.advance(12 if "max_age" in before | after and not live else 9)
+    store = stores(**after)
+    assert ids(store) == live
+    assert store.prune() == 3 - len(live)
+    assert not getattr(store, "_store", store)._shared.engine.namespace.is_misfiled
+    assert ids(store) == live
+
+
+def test_a_store_without_a_config_keeps_to_the_looser_bounds_and_records_nothing(
+    make, place, clock, caplog
+):
+    def open_store(*config):
+        return SessionStore(*config, backend=place.backend(), namespace=place.namespace, clock=clock)
+
+    bounds = {"max_sessions_per_owner": 150, "ttl": 0, "max_state_bytes": 5 * 2**20}
+    server = make(**bounds, max_changes=5, max_age=10**9).for_owner("ann")
+    for number in range(120):
+        server.record(str(number), "q", "a")
+    clock.advance(timedelta(days=2))
+    for _ in range(2):
+        with open_store() as script:
+            with script.for_owner("ann").open("0") as session:
+                session.state["large"] = "x" * 2**22
+            assert script.config == SessionConfig(**bounds)
+            assert (script.prune(), script.session_count()) == (0, 120)
+    assert caplog.text.count("no config") == 2 and "max_sessions_per_owner" in caplog.text
+    with open_store(SessionConfig()) as asks_for_the_defaults:
+        assert asks_for_the_defaults.prune() == 119
+
+
+def test_blank_and_previous_ending_tell_a_tool_where_it_stands(stores, clock):
+    store = stores(ttl=10)
+
+    def look(session_id="s"):
+        with store.open(session_id, readonly=True) as session:
+            return session.is_blank, session.previous_ending
+
+    assert [look(store.create()), look(store.create({})), look()] == [
+        (True, None),
+        (False, None),
+        (True, None),
+    ]
+    clock.advance(11)
+    with pytest.raises(ZeroDivisionError), store.open("s"):
+        raise ZeroDivisionError
+    store.record("s", "q", "a")
+    assert look() == (True, "expired")
+    with store.open("s") as session:
+        assert session.is_blank
+    assert look() == (False, None)
+
+
+def test_a_key_is_stable_and_differs_by_owner_id_and_namespace(make, place):
+    def key(store, owner, session_id):
+        with store.for_owner(owner).open(session_id) as session:
+            session.delete()
+            return session.key
+
+    first, second, elsewhere = make(), make(), make(namespace=f"{place.namespace}2")
+    keys = [key(first, "a", "bc"), key(first, "ab", "c"), key(first, None, "abc")]
+    assert key(second, "a", "bc") == keys[0]
+    assert len({*keys, key(elsewhere, "a", "bc")}) == 4
+    assert {len(bytes.fromhex(each)) for each in keys} == {16}
