@@ -4,6 +4,7 @@ import gc
 import itertools
 import sys
 
+import pytest
 from support.processes import single_server
 
 
@@ -20,6 +21,7 @@ def interrupt_at(point):
 
 
 @single_server
+@pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 def test_an_interrupt_at_each_point_of_a_block(make):
     store, other = make(max_turns_per_session=0), make(max_turns_per_session=0)
 

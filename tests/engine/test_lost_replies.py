@@ -3,11 +3,14 @@
 from threading import Event, Thread
 
 import pytest
+from support.processes import on
 from support.spy import Spy
 
 from sessionkit import BackendError, SessionBusy
 from sessionkit._engine import _runner
 from sessionkit.backends import Full, Unavailable
+
+pytestmark = on("memory", "sqlite")  # Each network backend also has its real replies cut.
 
 
 @pytest.fixture
@@ -42,11 +45,13 @@ def test_every_kind_of_write_is_applied_once(stores, make, spy, when, others_wri
     handle = other.create({"n": 0})
 
     def write_often():
-        for _ in range(40 * others_write):
+        while others_write and len(other.history(handle)) < wanted_turns:
             other.record(handle, "other", "")
 
     lose_once(spy, when, write_often, lambda write: write.key.endswith(handle) and bool(write.parts))
+    wanted_turns = 40
     store.record(handle, "recorded", "")
+    wanted_turns = 80
     with store.open(handle) as session:
         session.state["n"] += 1
         session.record("committed", "")

@@ -91,6 +91,8 @@ class Cleanup:
         """Turn a session into the record of its ending, unless somebody else has changed it."""
         head, last_state = draft.head, draft.parts.get(STATE)
         draft.start_from(draft.record, draft.is_current)
+        if head.ending:  # Only a damaged index still lists it, and writing it mends that.
+            return (yield from self._records.save(draft, as_upkeep=as_upkeep))
         draft.head = head.ended(reason)
         draft.drop_all = True
         has_ended = yield from self._records.save(

@@ -137,7 +137,7 @@ class Engine:
                 await self.begin_writing(io)
             if not hold.is_upkeep:
                 self.namespace.check_keys()
-            draft, is_new = await self._claim(io, hold, deadline)
+            draft = await self._claim(io, hold, deadline)
             if hold.name != READER:
                 self.telemetry.waited(monotonic() - started)
             if not hold.is_upkeep and (hold.removed or self.cleanup.is_needed(draft)):
@@ -147,9 +147,9 @@ class Engine:
             if isinstance(error, SessionBusy):
                 self.telemetry.waited(monotonic() - started)
             raise
-        return draft, is_new
+        return draft, draft.head.uid == hold.created
 
-    async def _claim(self, io: Driver, hold: Hold, deadline: float) -> tuple[Draft, bool]:
+    async def _claim(self, io: Driver, hold: Hold, deadline: float) -> Draft:
         started = now = monotonic()
         while True:
             is_last = now >= deadline

@@ -23,6 +23,7 @@ class Hold:
     parts: tuple[str, ...] = ()  # To read when the claim is taken.
     is_upkeep = False  # Upkeep marks nothing active, and applies no bounds.
     title: str | None = None  # A named lock's name, for messages.
+    created: bytes | None = None  # The uid of the session that it has started.
     has_asked = False
     is_stored = False
     signal: Signal | None = None

@@ -24,7 +24,9 @@ _CACHED_RECORDS = 4096
 _LARGEST_CACHED_HEAD = 4096
 _WRITERS_KEPT = 24
 _CONFLICTS_TO_RESERVE = 3
-_RESERVATION = 250_000  # Microseconds.
+# In microseconds. A reservation ends with its write, so these matter only if that never comes.
+_RESERVED_PER_CONFLICT = 100_000
+_LONGEST_RESERVATION = 3_000_000
 
 
 class Draft:
@@ -130,7 +132,8 @@ class Records:
         elif draft.conflicts >= _CONFLICTS_TO_RESERVE and draft.parts:
             # A large write would never fit between the quick ones of another process.
             draft.start_from(draft.record)
-            draft.head.reserved_until = time.time_ns() // 1000 + _RESERVATION
+            length = min(draft.conflicts * _RESERVED_PER_CONFLICT, _LONGEST_RESERVATION)
+            draft.head.reserved_until = time.time_ns() // 1000 + length
             yield from self._put(draft, self._write(draft, writer, None, (), None, False))
             draft.start_from(draft.record)
             return False
@@ -147,7 +150,7 @@ class Records:
     def _respect_reservation(self, draft: Draft, writer: str) -> None:
         assert draft.record is not None
         left = draft.head.reserved_until - time.time_ns() // 1000
-        if 0 < left < 2 * _RESERVATION and not draft.record.version.startswith(writer):
+        if 0 < left <= _LONGEST_RESERVATION and not draft.record.version.startswith(writer):
             self._cache.pop(draft.key, None)
             raise Busy("Other processes keep this session busy. Nothing was changed. Try again.")
         draft.head.reserved_until = 0

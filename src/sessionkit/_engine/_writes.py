@@ -76,8 +76,8 @@ class Writes:
             if (yield from self._records.save(draft, now=now)):
                 return draft
 
-    def acquire(self, hold: Hold, trust: float, may_queue: bool) -> Step[tuple[Draft, bool] | None]:
-        """Try to take a claim. Return the session and whether it is new, or `None` if it is busy.
+    def acquire(self, hold: Hold, trust: float, may_queue: bool) -> Step[Draft | None]:
+        """Try to take a claim. Return the session, or `None` if it is busy.
 
         A holder that was alive `trust` seconds ago is taken to be alive still.
         """
@@ -85,13 +85,12 @@ class Writes:
         if claims.must_announce:
             yield from claims.announce()
         draft = records.guess(hold.record_key)
-        new = None
         while True:
             now = self._now()
             head = draft.head
             if head.ending and hold.create:
-                new = new_uid()
-                head = draft.head = head.successor(hold.key, new, now)
+                hold.created = new_uid()
+                head = draft.head = head.successor(hold.key, hold.created, now)
             elif reason := head.reason_for(hold.uid):
                 if (yield from records.refresh(draft)):
                     continue
@@ -115,14 +114,21 @@ class Writes:
             if head.pieces:
                 _pieces.drop_unneeded(draft, has_new_writer=name == WRITER)
             # If a crash of the database loses a block's claim, its commit is refused.
-            flush = new is not None or hold.title is not None
+            flush = head.uid == hold.created or hold.title is not None
             active_at = None if hold.is_upkeep else now
             if (yield from records.save(draft, now=active_at, read=hold.parts, flush=flush)):
                 hold.is_stored = True
-                if draft.found is not None:
+                if draft.found is not None or (yield from self._read_again(draft, hold, name)):
                     hold.uid = head.uid
-                    return draft, head.uid == new
-                draft.start_from(draft.record)  # The parts were lost with the reply.
+                    return draft
+
+    def _read_again(self, draft: Draft, hold: Hold, name: bytes) -> Step[bool]:
+        """Fetch the parts that were lost with a reply. Return whether the claim covers them."""
+        manifest = _pieces.manifest_of(draft.head)
+        stored = yield from self._records.load(draft.key, hold.parts)
+        draft.start_from(stored.record)
+        draft.found = stored.found
+        return self._claims.has(draft.head, name) and _pieces.manifest_of(draft.head) == manifest
 
     def _queue(self, draft: Draft, hold: Hold, may_queue: bool) -> Step[bool]:
         """Keep a place behind another process. Return False if the draft was out of date."""
