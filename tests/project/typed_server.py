@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
-from typing import Any, assert_type
+from typing import Any, TypedDict, assert_type
 
 from attrs import define
 from fastmcp import Context, FastMCP
@@ -57,3 +57,14 @@ async def test_show(ctx: Context) -> None:
     assert_type(await store.aio.history("a"), list[Turn])
     with SessionStore().open("a") as plain:
         assert_type(plain.state, dict[str, Any])
+
+
+class Trip(TypedDict):
+    city: str
+
+
+def test_typed_dict_state() -> None:
+    trips = SessionStore(state=Trip)
+    with trips.open(trips.create({"city": "Oslo"})) as session:
+        assert_type(session.state, Trip)
+        session.state["city"] = 1  # type: ignore[typeddict-item]

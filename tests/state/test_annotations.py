@@ -14,7 +14,7 @@ from ipaddress import IPv4Address
 from pathlib import Path, PurePath, PureWindowsPath
 from types import MappingProxyType
 from typing import Any, Final, Generic, Literal, NotRequired, Self, TypeVar, Union
-from uuid import uuid4
+from uuid import UUID, uuid4
 from zoneinfo import ZoneInfo
 
 import attrs
@@ -102,6 +102,10 @@ class Name(str):
     pass
 
 
+class Ticket(UUID):
+    pass
+
+
 class Tags(list[date]):
     pass
 
@@ -147,6 +151,8 @@ KEPT = [
     (PurePath, Path("a")),
     (PureWindowsPath, PureWindowsPath("C:/a")),
     (Sequence[str], ["a"]),
+    (Sequence[int], range(1, 9, 2)),
+    (Ticket, Ticket(int=7)),
     (typing.List[date], [date.min]),  # noqa: UP006
     (typing.Tuple, (1, date.min)),  # noqa: UP006
     (tuple[()], ()),
@@ -213,7 +219,7 @@ def test_each_spelling_and_container_is_kept(style, hint, value):
         (dict[str, date], defaultdict(date.today), "value: the default_factory"),
         (dict[str, date], defaultdict(lambda: date.today()), "value: the default_factory"),
         (abc.ABC, Circle(), "value: Circle cannot be found safely.*Annotate the field"),
-        (Any, [Circle()], r"value\[0\]: a Circle cannot be stored without an annotation"),
+        (Any, [Circle()], r"value\[0\]: this Circle cannot be stored without an annotation"),
     ],
 )
 def test_a_refusal_names_the_field_and_the_cause(hint, value, message):

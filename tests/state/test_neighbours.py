@@ -106,7 +106,7 @@ def test_scalars_of_numpy_and_pandas_come_back_plain(style):
     "value", [np.arange(2), pd.Series([1]), pd.NaT, pd.NA, pd.Timestamp(1)], ids=type
 )
 def test_what_would_lose_something_is_refused(value):
-    with pytest.raises(StateError, match=r"state\['value'\]: a (numpy|pandas)\.\w+ cannot be"):
+    with pytest.raises(StateError, match=r"state\['value'\]: this (numpy|pandas)\.\w+ cannot be"):
         SessionStore().create({"value": value})
 
 

@@ -4,11 +4,13 @@ import sys
 import typing
 from collections import Counter
 from collections.abc import Callable, Hashable
+from decimal import Decimal
 from enum import Enum
 from functools import cache
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from types import NoneType, UnionType
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
+from uuid import UUID
 
 from cattrs import Converter
 
@@ -28,6 +30,14 @@ from ._unions import union_of
 # These say something about a field, and nothing about its values.
 _QUALIFIERS = {"Final", "Required", "NotRequired", "ReadOnly", "InitVar"}
 
+# How a value of a subclass becomes one of the basic type. `str()` would call its own `__str__`.
+_TO_BASE: dict[type, Callable[[Any], Any]] = {
+    str: str.__str__,
+    int: int,
+    float: float,
+    bytes: bytes,
+}
+
 
 class Scope(NamedTuple):
     """Where an annotation was written."""
@@ -38,7 +48,7 @@ class Scope(NamedTuple):
 
 
 class Later(Form):
-    """A form that is found on first use, since it is part of itself."""
+    """A form that is found on first use, since it may be part of itself."""
 
     def __init__(self, name: str, find: Callable[[], Form]) -> None:
         self.name = name
@@ -74,7 +84,7 @@ class Forms:
     def of(self, hint: Any, scope: Scope = Scope()) -> Form:  # noqa: B008
         """Return the form of an annotation. Raises `NameError` for a name that is not defined."""
         form = self._own_form(hint, scope)
-        if isinstance(form, Converted | Later) or isinstance(hint, TypeVar):
+        if isinstance(form, Converted) or isinstance(hint, TypeVar | ForwardRef | str):
             return form
         if self._converter is None:
             needs_cattrs = _shapes.has_cattrs_settings(hint)
@@ -128,12 +138,7 @@ class Forms:
         inner = Scope(alias.__module__, variables, scope.is_in_model)
         key = alias, inner
         if key not in self._named:
-            self._named[key] = Later(alias.__name__, lambda: self._named[key])
-            try:
-                self._named[key] = self.of(alias.__value__, inner)
-            except NameError:
-                del self._named[key]
-                raise
+            self._named[key] = Later(alias.__name__, lambda: self.of(alias.__value__, inner))
         return self._named[key]
 
     def _unbound(self, variable: Any, scope: Scope) -> Form:
@@ -228,8 +233,10 @@ class Forms:
             return Wrapped(cls, next(bases, self.anything), plain)
         for hint in (*getattr(cls, "__orig_bases__", ()), *cls.__mro__[1:]):
             base = get_origin(hint) or hint
-            if base in SCALARS:
-                return Wrapped(cls, SCALARS[base], _shapes.as_base(base))
+            if base in (Decimal, UUID, PurePath):
+                return Wrapped(cls, TEXT, str)
+            if base in _TO_BASE:
+                return Wrapped(cls, SCALARS[base], _TO_BASE[base])
             if base in (list, set, frozenset, dict):
                 return Wrapped(cls, self.of(hint, scope._replace(module=cls.__module__)), base)
         return None

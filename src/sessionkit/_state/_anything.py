@@ -42,7 +42,7 @@ class Anything(Form):
             return self.mapping.write(value, walk)
         if (converted := plain(value)) is not value:
             return self.write(converted, walk)
-        raise Misfit(f"a {type_name(value)} cannot be stored without an annotation", CONVERT_IT)
+        raise Misfit(f"this {type_name(value)} cannot be stored without an annotation", CONVERT_IT)
 
     def read(self, stored: Any, note: Note) -> Any:
         if not note:

@@ -355,7 +355,8 @@ def _check_class(cls: Any, given: Any) -> None:
             "share it, and none would store it. Annotate it in a decorated class, or mark it as a "
             "ClassVar."
         )
-    if _shapes.required_names(cls):
+    # A model may still be waiting for a class that is defined further down.
+    if _shapes.required_names(cls) or not getattr(cls, "__pydantic_complete__", True):
         return
     try:
         cls()

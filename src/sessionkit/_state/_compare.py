@@ -6,12 +6,16 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
 from typing import Any
 
 from ._shapes import field_hints, has_fields, is_frozen, is_model, is_record
 from ._zones import offset_name, zone_key
 
+_NUMBERS = (float, Decimal, complex)
+_MOMENTS = (datetime, time)
 _SEQUENCES = (list, tuple, deque)
+_SETS = (set, frozenset)
 
 
 def plain(value: Any) -> Any:
@@ -55,8 +59,8 @@ def same(value: Any, back: Any) -> bool:
         return converted is not value and same(converted, back)
     if kind is str or kind is int or isinstance(value, Enum):
         return bool(value == back)
-    if isinstance(value, float | Decimal | complex):
-        return str(value) == str(back)  # NaN is not equal to itself.
+    if isinstance(value, _NUMBERS):
+        return str(value) == str(back)  # NaN is not equal to itself, and 1.10 is equal to 1.1.
     if isinstance(value, _SEQUENCES):
         is_bounded_alike = getattr(value, "maxlen", None) == getattr(back, "maxlen", None)
         return is_bounded_alike and len(value) == len(back) and all(map(same, value, back))
@@ -67,7 +71,7 @@ def same(value: Any, back: Any) -> bool:
             and all(map(same, value.values(), back.values()))
             and _make_the_same(value, back)
         )
-    if isinstance(value, datetime | time):
+    if isinstance(value, _MOMENTS):
         return bool(value == back or value.isoformat() == back.isoformat()) and (
             _zone_of(value) == _zone_of(back)
         )
@@ -75,7 +79,7 @@ def same(value: Any, back: Any) -> bool:
         return all(
             same(getattr(value, name, None), getattr(back, name, None)) for name in _names(kind)
         )
-    if isinstance(value, set | frozenset):
+    if isinstance(value, _SETS):
         twins = {item: item for item in back}
         return len(value) == len(back) and all(
             item in twins and same(item, twins[item]) for item in value
@@ -85,6 +89,7 @@ def same(value: Any, back: Any) -> bool:
     return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
 
 
+@lru_cache(maxsize=1024)
 def _names(cls: type) -> tuple[str, ...]:
     return (*field_hints(cls), "model_extra") if is_model(cls) else (*field_hints(cls),)
 
@@ -131,7 +136,7 @@ def _parts(value: Any) -> Iterator[Any]:
                 value[key] = list(item)
             yield key
             yield value[key]
-    elif isinstance(value, (*_SEQUENCES, set, frozenset)):
+    elif isinstance(value, _SEQUENCES + _SETS):
         yield from value
     elif has_fields(type(value)):
         for name in _names(type(value)):

@@ -78,7 +78,7 @@ class Entries(Form):
         return f"{{{','.join(texts)}}}"
 
     def read_entries(self, stored: Any, note: Note) -> dict[Any, Any]:
-        if type(stored) is not dict:
+        if not isinstance(stored, dict):
             raise self.misfit(stored)
         entries = {}
         notes = notes_inside(note)

@@ -7,7 +7,8 @@ from typing import Any
 
 from ._form import Form, Misfit, Note, TooLarge, Walk, notes_inside, path_of
 
-KINDS: dict[str, type] = {kind.__name__: kind for kind in (list, tuple, set, frozenset, deque)}
+_KINDS = (list, tuple, set, frozenset, deque)
+KINDS: dict[str, type] = {kind.__name__: kind for kind in _KINDS}
 
 # What an abstract annotation reads back as, unless a note says otherwise.
 USUAL_KINDS: dict[Any, type] = {
@@ -69,22 +70,29 @@ class Items(Form):
         self.allowed = {kind for kind in KINDS.values() if issubclass(kind, annotated)}
         self.writers = repeat(item.write)
         self.item = item
+        self._allows_range = issubclass(range, annotated)
 
     def write(self, value: Any, walk: Walk) -> str:
         kind = type(value)
-        if kind not in self.allowed:
+        if kind not in self.allowed and not (kind is range and self._allows_range):
             raise self.misfit(value)
         text = write_items(value, self.writers, walk)
-        if kind is not self.kind:
+        if kind is not self.kind and kind is not range:
             walk.add_note("type", kind.__name__)
+        if kind is range:
+            walk.add_note("range", [value.start, value.stop, value.step])
         if kind is deque and value.maxlen is not None:
             walk.add_note("maxlen", value.maxlen)
         return text
 
     def read(self, stored: Any, note: Note) -> Any:
-        if type(stored) is not list:
+        if type(stored) not in _KINDS:  # A migration may give a set.
             raise self.misfit(stored)
         items = read_items(stored, self.item.read, note)
+        if note and "range" in note and self._allows_range:
+            numbers = range(*note["range"])
+            if list(numbers[: len(items) + 1]) == items:  # Unless a migration has changed them.
+                return numbers
         kind = self.kind
         if note and KINDS.get(note.get("type", "")) in self.allowed:
             kind = KINDS[note["type"]]
@@ -111,7 +119,7 @@ class FixedTuple(Form):
         return write_items(value, [form.write for form in self._forms_for(value)], walk)
 
     def read(self, stored: Any, note: Note) -> Any:
-        if type(stored) is not list:
+        if not isinstance(stored, list | tuple):
             raise self.misfit(stored)
         forms = iter(self._forms_for(stored))
         items = read_items(stored, lambda item, note: next(forms).read(item, note), note)

@@ -4,7 +4,6 @@ import dataclasses
 import inspect
 import sys
 from collections.abc import Callable, Iterator
-from datetime import date, datetime, time, timedelta
 from functools import lru_cache
 from typing import Any, ForwardRef, Literal, get_args, get_origin, get_type_hints
 
@@ -74,17 +73,6 @@ def type_arguments(hint: Any) -> tuple[Any, ...]:
     cls = get_origin(hint)
     is_tuple = isinstance(cls, type) and issubclass(cls, tuple)
     return get_args(hint) if is_record(cls) or is_typed_dict(cls) or is_tuple else ()
-
-
-def as_base(base: type) -> Callable[[Any], Any]:
-    """A function from a value of a subclass to the same value of the basic type."""
-    if base is str:
-        return str.__str__
-    if base in (date, datetime, time):
-        return lambda value: base.fromisoformat(value.isoformat())
-    if base is timedelta:
-        return lambda value: timedelta(value.days, value.seconds, value.microseconds)
-    return base if base in (int, float, bytes) else lambda value: base(str(value))
 
 
 def record_fields(hint: Any) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Callable, Iterator
 from enum import Enum
+from functools import cache
 from typing import Any
 
 from ._compare import same
@@ -35,7 +36,7 @@ class Subclasses:
 
     def __init__(self, base: type, form_of: Callable[[type], Form]) -> None:
         self._base = base
-        self._form_of = form_of
+        self._form_of = cache(form_of)
         self._names: dict[type, str] = {}
         self._classes: dict[str, type] = {}
         # Everything descends from BaseModel or ABC, so these would not narrow the choice.
