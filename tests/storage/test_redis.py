@@ -108,7 +108,7 @@ def test_a_wrong_password_is_not_shown(server):
     with pytest.raises(BackendError) as caught, SessionStore(backend=url) as store:
         store.stats()
     assert "wrong-secret" not in told(caught.value)
-    assert "sign us in" in str(caught.value)
+    assert "signing in failed" in str(caught.value)
 
 
 def test_no_password_and_no_such_database_are_named(server):
@@ -133,7 +133,7 @@ def test_a_cluster_names_a_wrong_password_and_a_missing_right(redis_cluster):
     for node in redis_cluster.nodes:
         url = url_of_user(node, *RIGHTS)
     for address, cause in (
-        (url.replace(PASSWORD, "guess"), "sign us in"),
+        (url.replace(PASSWORD, "guess"), "signing in failed"),
         (url, r"cluster\|slots"),
     ):
         with pytest.raises(BackendError, match=cause) as caught:

@@ -18,7 +18,7 @@ _CAUSES: list[tuple[str, type[BackendError], str, str]] = [
     (
         "^AuthenticationError|^AuthenticationWrong|WRONGPASS|NOAUTH",
         BackendError,
-        "refused to sign us in, so authentication failed",
+        "refused authentication, so signing in failed",
         "Check the user name and the password.",
     ),
     (
