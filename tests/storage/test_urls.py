@@ -218,6 +218,10 @@ class TestRedis:
     def test_every_way_to_ask_for_tls(self, url):
         assert redis_settings(open_backend(url))["class"] == "SSLConnection"
 
+    def test_a_url_can_name_a_cluster_and_its_shards(self):
+        backend = open_backend("redis://127.0.0.1:7000?cluster=True&shards=8")
+        assert (backend.shards, backend.location) == (8, "redis://127.0.0.1:7000")
+
     def test_tls_as_a_keyword(self):
         backend = RedisBackend("redis://127.0.0.1", ssl=True)
         assert redis_settings(backend)["class"] == "SSLConnection"
@@ -252,6 +256,8 @@ class TestRedis:
             ("rediss://:hunter2@127.0.0.1?ssl_cert_reqs=maybe", "ssl_cert_reqs"),
             ("rediss://:hunter2@127.0.0.1?ssl_ca_certs=missing.pem", "ssl_ca_certs"),
             ("rediss://:hunter2@127.0.0.1?ssl_verify=1", "ssl_verify"),
+            ("redis://:hunter2@127.0.0.1?cluster=maybe", "cluster"),
+            ("redis://:hunter2@127.0.0.1?cluster=true&shards=many", "shards"),
             ("redis+cluster://:hunter2@127.0.0.1/1", "database 0"),
             ("redis+sentinel://:hunter2@127.0.0.1:26379/main", "from_client"),
         ],

@@ -6,13 +6,26 @@ A URL may hold a password, so no message quotes one, and no error that might is 
 import os
 import re
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 from urllib.parse import SplitResult, parse_qsl, quote, unquote, urlencode, urlsplit
 
 from attrs import field, frozen
 
-# Text, or an object that holds it: pydantic's URLs and secrets, SQLAlchemy's URL and the like.
-Url = Any
+
+class _Secret(Protocol):
+    def get_secret_value(self) -> object: ...
+
+
+class _ParsedUrl(Protocol):
+    @property
+    def scheme(self) -> str: ...
+
+
+class _SqlAlchemyUrl(Protocol):
+    def render_as_string(self, hide_password: bool) -> str: ...
+
+
+Url = str | _Secret | _ParsedUrl | _SqlAlchemyUrl
 Kind = Literal["memory", "sqlite", "redis", "postgres"]
 
 _KINDS: dict[str, Kind] = {
@@ -26,6 +39,8 @@ _SCHEME = re.compile(r"(?:jdbc:)?([a-z][a-z0-9+_-]+)(?=://)|(file)(?=:)", re.IGN
 _VARIABLE = re.compile(r"\$[{(]|\{\{|\$[A-Z_]{2,}|(^|/)(\$\w+|\{\w+\})(/|$)|%[A-Za-z_]{3,}%")
 # A real password may have a dollar sign, so only these forms are taken for a mistake.
 _NO_PASSWORD = re.compile(r"\$\{\w+\}|\$\(\w+\)|\{\{.*\}\}|\*{3,}")
+YES = ("1", "true", "yes", "on", "require", "required")
+NO = ("0", "false", "no", "off", "none", "")
 _BLANKS = " \t\r\n\ufeff\u200b\xa0"
 
 # What other programs put in a URL about their own connections. None of it changes where data is.
@@ -68,7 +83,7 @@ _ODD_IN_TEXT = _ODD_IN_PATHS | {
 }
 
 
-def url_text(name: str, value: Url) -> str:
+def url_text(name: str, value: Any) -> str:
     """Return the text of a URL, without the quotes and the white space around it."""
     value = _revealed(value)
     if hasattr(value, "render_as_string"):  # SQLAlchemy's str() hides the password.
@@ -85,7 +100,7 @@ def url_text(name: str, value: Url) -> str:
     return text
 
 
-def _revealed(value: Url) -> Url:
+def _revealed(value: Any) -> Any:
     return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
@@ -150,6 +165,7 @@ class RedisAddress:
     location: str
     bare_url: str
     is_cluster: bool
+    shards: int | None
     options: dict[str, str] = field(repr=False)
 
 
@@ -185,7 +201,12 @@ def redis_address(url: Url) -> RedisAddress:
     in_query = dict(reversed(_options(parts.query)))  # The first of a name counts.
     in_query["db"] = in_query.pop("virtual_host", "") or in_query.get("db", "")
     options = {name: value for name, value in (*options.items(), *in_query.items()) if value}
-    return RedisAddress(f"{scheme}://{host}{parts.path}", bare_url, "cluster" in words, options)
+    cluster, shards = options.pop("cluster", "no").lower(), options.pop("shards", "")
+    if cluster not in (*YES, *NO) or not (shards or "1").isdecimal():
+        raise ValueError("In a Redis URL, cluster must be true or false, and shards a number.")
+    is_cluster = "cluster" in words or cluster in YES
+    location = f"{scheme}://{host}{parts.path}"
+    return RedisAddress(location, bare_url, is_cluster, int(shards) if shards else None, options)
 
 
 def _is_one_host(parts: SplitResult) -> bool:
@@ -233,7 +254,7 @@ def postgres_url(url: Url) -> tuple[str, str | None]:
     return f"postgresql://{address}{query}", schema
 
 
-def sqlite_path(value: Url, *, as_before: str | None = None) -> Path:
+def sqlite_path(value: Any, *, as_before: str | None = None) -> Path:
     """Return the file that a path or a URL names.
 
     Version 1.0.0 took text as it stood, so it may have made a file under a name that is now read
@@ -256,7 +277,7 @@ def _resolved(name: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(name)))
 
 
-def _file_named_by(value: Url) -> str:
+def _file_named_by(value: Any) -> str:
     try:
         text = url_text("path", value)
     except TypeError:

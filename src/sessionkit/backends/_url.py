@@ -9,7 +9,7 @@ from ._postgres import PostgresBackend
 from ._redis import RedisBackend
 from ._sqlite import SQLiteBackend
 
-BackendSpec = Backend | str | os.PathLike[str] | Url | None
+BackendSpec = Backend | Url | os.PathLike[str] | None
 
 
 def open_backend(spec: BackendSpec) -> Backend:

@@ -45,6 +45,7 @@ class RedisBackend(Backend):
         from ._setup import from_address
 
         is_cluster = bool(cluster) or address.is_cluster
+        shards = shards if address.shards is None else address.shards
         self._start(from_address(address, is_cluster, client_options), lease, shards)
 
     @classmethod

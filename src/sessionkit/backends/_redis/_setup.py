@@ -12,7 +12,7 @@ import redis
 from redis.connection import parse_url
 
 from ... import _arguments
-from .._addresses import RedisAddress
+from .._addresses import NO, YES, RedisAddress
 from ._client import Client
 from ._failures import Failures
 from ._nodes import Cluster, Server, new_connection
@@ -51,14 +51,12 @@ _TEXT_OPTIONS = {
     "username",
 }
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
-_NO = ("0", "false", "no", "off", "none", "")
-_YES = ("1", "true", "yes", "on", "require", "required")
 
 
 def from_address(address: RedisAddress, is_cluster: bool, keywords: Mapping[str, Any]) -> Client:
     options = {**_DEFAULTS, **keywords, **_options_in(address)}
     for name in _NEVER_SET:
-        if str(options.pop(name, None) or "").lower() not in _NO:
+        if str(options.pop(name, None) or "").lower() not in NO:
             raise ValueError(
                 f"{name} cannot be set: sessionkit decodes replies itself and never repeats a "
                 "write."
@@ -127,9 +125,9 @@ def _with_tls(url: str, options: dict[str, Any]) -> str:
         if name not in options:
             continue
         answer = str(options.pop(name)).lower()
-        if answer in _YES and scheme != "unix":
+        if answer in YES and scheme != "unix":
             scheme = "rediss"
-        elif answer not in _NO or scheme == "rediss":
+        elif answer not in NO or scheme == "rediss":
             raise ValueError(
                 f"{name}={answer} does not fit {scheme}://. Leave it out, and write rediss:// for "
                 "TLS or redis:// for none."

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from ..._system._files import plain_name, state_directory
 from ..._system._presence import Roster
-from .._addresses import sqlite_path
+from .._addresses import Url, sqlite_path
 from .._format1 import Reader
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from ._connection import Connection
@@ -29,7 +29,7 @@ class SQLiteBackend(Backend):
     lease = None
     system = "sqlite"
 
-    def __init__(self, path: str | os.PathLike[str], *, fsync: bool = False) -> None:
+    def __init__(self, path: Url | os.PathLike[str], *, fsync: bool = False) -> None:
         if not isinstance(fsync, bool):
             raise TypeError(f"fsync must be True or False, not {fsync!r}.")
         self._path = sqlite_path(path)
