@@ -355,6 +355,22 @@ def test_the_wal_takes_only_a_share_of_a_small_disk(tmp_path, monkeypatch):
     assert 2**18 <= max(sizes) < 2**18 + 20_000
 
 
+def test_a_database_that_has_filled_its_disk_can_be_emptied(tmp_path, monkeypatch):
+    def used():
+        return sum(path.stat().st_size for path in tmp_path.glob("a.db*") if path.is_file())
+
+    usage, size = shutil.disk_usage(tmp_path), 2**20
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: usage._replace(free=size - used()))
+    with SessionStore(backend=tmp_path / "a.db") as store:
+        with pytest.raises(BackendError, match="disk space"):
+            for number in range(100):
+                store.record(str(number), "q", "a" * 20_000)
+                assert used() < size
+        assert store.delete("0") and store.delete("1")
+        assert store.record("new", "q", "a" * 20_000) == (0, 1)
+        assert used() < size
+
+
 @on("sqlite")
 def test_a_wal_that_has_taken_all_the_room_starts_over(place, children):
     def update(store):

@@ -24,6 +24,9 @@ A = TypeVar("A")
 T = TypeVar("T")
 
 _LONGEST_WAL = 16 * 2**20
+_RESERVED_ROOM = 2**18
+_AMPLE_ROOM = 2**40  # For a file system that tells no sizes.
+_MOST_PAGES = 2**31 - 1
 _SCRUB_PATIENCE = 10  # Seconds.
 
 # A transaction may use filelock, so transactions must end before filelock prepares for a fork.
@@ -82,7 +85,7 @@ class Connection:
             try:
                 return self._commit(work, argument, flush)
             except Full:
-                # The WAL may be what took the room. After a checkpoint it is written over.
+                # The WAL may be what took the room, or there may be more than when we last looked.
                 self._checkpoint()
                 return self._commit(work, argument, flush)
 
@@ -133,21 +136,28 @@ class Connection:
 
     def _checkpoint(self) -> None:
         """Copy the WAL into the file. If that fails, the next write tries again."""
+
+        def copy(_: sqlite3.Cursor) -> None:
+            with closing(self._new_connection()) as second:
+                pragma(second, "wal_checkpoint(PASSIVE)")
+
         with suppress(sqlite3.Error, OSError):
             cursor = self._cursor or self._connect()
-            _transact(cursor, "BEGIN IMMEDIATE", self._copy_wal)
+            with suppress(sqlite3.Error):
+                _transact(cursor, "BEGIN IMMEDIATE", copy)
+            self._share_out_room(cursor.connection)
 
-    def _copy_wal(self, cursor: sqlite3.Cursor) -> None:
-        self._limit_wal(cursor)
-        with closing(self._new_connection()) as second:
-            pragma(second, "wal_checkpoint(PASSIVE)")
-
-    def _limit_wal(self, cursor: sqlite3.Cursor) -> None:
-        """A checkpoint needs room too, so the WAL gets only a share of a nearly full disk."""
-        room = shutil.disk_usage(self._path.parent).free + os.path.getsize(self._wal)
+    def _share_out_room(self, connection: sqlite3.Connection) -> None:
+        """Keep room on the disk for a checkpoint. Without it, not even a removal could commit."""
+        disk = shutil.disk_usage(self._path.parent)
+        room = disk.free + os.path.getsize(self._wal) if disk.total else _AMPLE_ROOM
         self._wal_limit = min(_LONGEST_WAL, room // 4)
         # A WAL that starts over is cut to this size, so only one that is full is any longer.
-        pragma(cursor.connection, f"journal_size_limit = {self._wal_limit}")
+        pragma(connection, f"journal_size_limit = {self._wal_limit}")
+        # A new page is written twice: to the WAL, and then to the file.
+        largest = os.path.getsize(self._file) + max(room - _RESERVED_ROOM, 0) // 3
+        pages = min(largest // pragma(connection, "page_size"), _MOST_PAGES)
+        pragma(connection, f"max_page_count = {pages}")
 
     def _new_connection(self, timeout: float = 0) -> sqlite3.Connection:
         """By default it does not wait for a lock: the store does, where it can be cancelled."""
@@ -178,7 +188,7 @@ class Connection:
     def _connect(self) -> sqlite3.Cursor:
         cursor = self._new_connection().cursor()
         try:
-            self._limit_wal(cursor)
+            self._share_out_room(cursor.connection)
             self._inodes = {file: os.stat(file).st_ino for file in (self._file, self._wal)}
         except BaseException:
             cursor.connection.close()
