@@ -2,95 +2,118 @@
 
 import argparse
 import asyncio
+import itertools
 import os
 import platform
 import sqlite3
 import tempfile
+from contextlib import ExitStack
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 
-from support.redis_servers import MISSING, PROGRAM, RedisServer
+from support import postgres_servers, redis_servers
+
+from . import load, scaling, workload
 
 PACKAGES = (
-    "cattrs",
-    "redis",
-    "mcp",
-    "cachetools",
-    "py-key-value-aio",
-    "openai-agents",
-    "diskcache",
+    *("cattrs", "redis", "psycopg", "mcp"),
+    *("cachetools", "py-key-value-aio", "openai-agents", "diskcache"),
 )
 
 
-def row(*cells):
-    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+class Bench(ExitStack):
+    """The servers and directories of one run."""
+
+    def __init__(self, options):
+        super().__init__()
+        self.options = options
+        self._directory = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self._numbers = itertools.count()
+        self.redis = self.enter_context(redis_servers.RedisServer(self.new_directory()))
+        self.postgres = self.enter_context(postgres_servers.PostgresServer(fsync="on"))
+
+    def new_directory(self):
+        """A path that nothing has used. The directory is not made."""
+        return self._directory / str(next(self._numbers))
+
+    def backends(self):
+        return {
+            "memory": None,
+            "SQLite": self.new_directory() / "sessions.db",
+            "Redis": self.redis.url,
+            "PostgreSQL": self.postgres.url,
+        }
+
+    @cached_property
+    def first_release(self):
+        return workload.first_release(self.new_directory())
+
+    def describe(self):
+        ((postgres,),) = self.postgres.sql("SHOW server_version")
+        return (
+            f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
+            f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
+            f"Redis {self.redis.client.info()['redis_version']}, PostgreSQL {postgres.split()[0]};\n"
+            + ", ".join(f"{name} {version(name)}" for name in PACKAGES)
+        )
 
 
-def heading(*cells):
-    print()
-    row(*cells)
-    row(*["---"] * len(cells))
-
-
-async def compare(options, directory, server):
+async def peers(bench):
     from . import chart, peers
 
-    heading("sessionkit", "peer", "ours, µs", "theirs, µs", "ratio", "target")
+    yield "sessionkit", "peer", "ours, µs", "theirs, µs", "ratio", "target", "over 1.0.0"
     drawn = []
-    for title, peer, target, measure in peers.comparisons(directory, server.url):
-        if options.only in (None, "peers") or options.only in title:
-            ours, theirs = await measure()
-            verdict = f"{target}{'' if ours / theirs <= target else ', missed'}" if target else ""
-            row(title, peer, f"{ours:,.1f}", f"{theirs:,.1f}", f"{ours / theirs:.2f}", verdict)
-            drawn += [(f"{title} / {peer}", ours / theirs, target)] if target else []
-            server.client.flushall()
-    if options.chart:
-        chart.draw(drawn, options.chart)
-    if options.only in (None, "kept"):
-        heading("store", "of 400 parallel increments, kept")
-        async for name, kept in peers.increments_kept(directory, server.url):
-            row(name, kept)
+    for title, peer, target, measure, *arguments in peers.comparisons(bench):
+        if bench.options.title in title:
+            theirs, ours, *before = await measure(*arguments)
+            ratio = ours / theirs
+            verdict = f"{target}{'' if ratio <= target else ', missed'}" if target else ""
+            since = f"{ours / before[0]:.2f}" if before else ""
+            yield title, peer, f"{ours:,.1f}", f"{theirs:,.1f}", f"{ratio:.2f}", verdict, since
+            drawn += [(f"{title} / {peer}", ratio, target)] if target else []
+            bench.redis.client.flushall()
+    if bench.options.chart:
+        chart.draw(drawn, bench.options.chart)
 
 
-async def scale(options, directory, server):
-    from . import scaling
+def kept(bench):
+    from . import peers
 
-    backends = {"memory": None, "SQLite": directory / "scaling.db", "Redis": server.url}
-    if options.only in (None, "growth"):
-        ratios = {name: await scaling.growth(backend) for name, backend in backends.items()}
-        heading("cost at ten times the size", *ratios)
-        for operation in ratios["memory"]:
-            row(operation, *(f"{each[operation]:.2f}" for each in ratios.values()))
-        heading(
-            "bytes for an empty session",
-            "bytes for a turn, over its text",
-            "µs to refuse an oversized turn",
-        )
-        row(*(f"{each:.0f}" for each in (*scaling.memory(), await scaling.refusal())))
-    if options.only in (None, "workers"):
-        heading("backend", "worker processes", "updates a second", "p99, ms")
-        for name in ("SQLite", "Redis"):
-            for title, rate, p99 in scaling.workers(backends[name]):
-                row(name, title, f"{rate:,.0f}", f"{p99:.1f}")
+    return peers.increments_kept(bench)
+
+
+TABLES = [
+    *(peers, kept, load.workers, load.flushes, load.slow_replies),
+    *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
+]
+
+
+async def show(rows):
+    heading = await anext(rows)
+    print(f"\n| {' | '.join(heading)} |\n|{'---|' * len(heading)}", flush=True)
+    async for cells in rows:
+        print(f"| {' | '.join(map(str, cells))} |", flush=True)
 
 
 def main():
+    tables = {table.__name__: table for table in TABLES}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "only", nargs="?", help="peers, kept, growth, workers, or part of a comparison's title"
-    )
+    parser.add_argument("tables", nargs="*", help=f"default: all of {', '.join(tables)}")
+    parser.add_argument("--title", default="", help="only the peers' rows with this in their title")
     parser.add_argument("--chart", help="write the chart to this file")
     options = parser.parse_args()
-    if PROGRAM is None:
-        parser.exit(1, f"The benchmark {MISSING}\n")
-    with tempfile.TemporaryDirectory() as directory, RedisServer(directory) as server:
-        system = f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
-        print(
-            f"{system}, SQLite {sqlite3.sqlite_version}, Redis {server.client.info()['redis_version']};"
-        )
-        print(", ".join(f"{name} {version(name)}" for name in PACKAGES))
-        for part in (compare, scale):
-            asyncio.run(part(options, Path(directory), server))
+    if unknown := set(options.tables) - set(tables):
+        parser.error(f"there is no table {unknown.pop()}")
+    if redis_servers.PROGRAM is None:
+        parser.exit(1, f"The benchmark {redis_servers.MISSING}\n")
+    if postgres_servers.PROGRAMS is None:
+        parser.exit(1, f"The benchmark {postgres_servers.MISSING}\n")
+    with Bench(options) as bench:
+        print(bench.describe())
+        for name in options.tables or tables:
+            asyncio.run(show(tables[name](bench)))
+            bench.redis.client.flushall()
 
 
 if __name__ == "__main__":

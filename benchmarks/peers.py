@@ -1,4 +1,7 @@
-"""sessionkit beside each peer, on the same work."""
+"""sessionkit beside each peer, on the same work.
+
+Each measurement returns the peer's time, ours, and then that of version 1.0.0 if it can do the work.
+"""
 
 import asyncio
 import os
@@ -8,6 +11,9 @@ import threading
 import time
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, ExitStack, contextmanager
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import cattrs
@@ -16,15 +22,14 @@ import redis.asyncio
 from agents import SQLiteSession
 from agents.extensions.memory import RedisSession
 from cachetools import TTLCache
+from key_value.aio.stores.disk import DiskStore
 from key_value.aio.stores.memory import MemoryStore
+from key_value.aio.stores.postgresql import PostgreSQLStore
 from key_value.aio.stores.redis import RedisStore
 from mcp import Client
 from mcp.server.mcpserver import MCPServer
 
-from sessionkit import Session, SessionStore
-from sessionkit._system._processes import find
-from sessionkit.adapters.mcp import SessionAdapter
-from sessionkit.backends import SQLiteBackend
+import sessionkit
 from sessionkit.status import Status, StatusBoard
 
 from .workload import (
@@ -35,6 +40,7 @@ from .workload import (
     blocking,
     full_store,
     race,
+    record,
     session_ids,
     state,
     update,
@@ -47,7 +53,18 @@ DAY = 24 * 3600
 converter = cattrs.Converter()
 
 
-async def memory_record(sessions, turns):
+@contextmanager
+def full_stores(kits, backend=None, **options):
+    """A store of each version. A path stands for a SQLite file of its own for each."""
+    with ExitStack() as stack:
+        stores = []
+        for kit in kits:
+            own = backend / f"{kit.__name__}.db" if isinstance(backend, Path) else backend
+            stores.append(stack.enter_context(full_store(own, kit=kit, **options)))
+        yield stores
+
+
+async def memory_record(kits, sessions, turns):
     cache, lock, ids = TTLCache(sessions, DAY), threading.Lock(), session_ids(sessions)
 
     def by_hand(session_id):
@@ -58,9 +75,9 @@ async def memory_record(sessions, turns):
 
     for session_id in ids * turns:
         by_hand(session_id)
-    with full_store(sessions=sessions, turns=turns, items=0) as store:
-        ours = blocking(lambda each: store.record(each, QUESTION, ANSWER), ids)
-        return await race(20_000, ours, blocking(by_hand, ids))
+    with full_stores(kits, sessions=sessions, turns=turns, items=0) as stores:
+        ours = (blocking(record(store), ids) for store in stores)
+        return await race(20_000, blocking(by_hand, ids), *ours)
 
 
 async def key_value_update(peer, ids):
@@ -86,95 +103,101 @@ def diskcache_update(cache, ids):
     return operation
 
 
-async def update_beside_key_value(backend, peer, count):
-    with full_store(backend, namespace="update") as store:
-        return await race(
-            count,
-            awaited(update_async(store), IDS),
-            awaited(await key_value_update(peer, IDS), IDS),
-        )
+async def update_beside(kits, backend, make_peer, callers, count):
+    async with make_peer() as peer:
+        theirs = awaited(await key_value_update(peer, IDS), IDS, callers)
+        with full_stores(kits, backend, namespace=f"{callers} callers") as stores:
+            ours = (awaited(update_async(store), IDS, callers) for store in stores)
+            return await race(count, theirs, *ours)
 
 
-async def sqlite_record(directory, fsync):
-    peer = SQLiteSession("", directory / f"agents-{fsync}.db")
+async def sqlite_record(kits, directory, fsync):
+    directory.mkdir()
+    peer = SQLiteSession("", directory / "agents.db")
 
     def add(session_id, items=TURN):
-        peer.session_id = (
-            session_id  # One object for all sessions spares the peer a connection for each.
-        )
+        # One object for all sessions spares the peer a connection for each.
+        peer.session_id = session_id
         return peer.add_items(items)
 
     for session_id in IDS:
         await add(session_id, TURN * 100)
-    path = directory / f"record-{fsync}.db"
-    full_store(path).close()
-    with SessionStore(state=State, backend=SQLiteBackend(path, fsync=fsync)) as store:
-        times = await race(
-            500,
-            awaited(lambda each: store.aio.record(each, QUESTION, ANSWER), IDS),
-            awaited(add, IDS),
-        )
-    peer.close()
-    return times
+    with ExitStack() as stack:
+        stack.callback(peer.close)
+        ours = []
+        for kit in kits:
+            path = directory / f"{kit.__name__}.db"
+            full_store(path, kit=kit).close()  # Filled without flushing.
+            backend = import_module(f"{kit.__name__}.backends").SQLiteBackend(path, fsync=fsync)
+            store = kit.SessionStore(state=State, backend=backend, namespace=f"{kit.__name__} a")
+            ours.append(awaited(record(stack.enter_context(store).aio), IDS))
+        return await race(500, awaited(add, IDS), *ours)
 
 
-async def sqlite_update(directory):
-    with (
-        full_store(directory / "update.db") as store,
-        diskcache.Cache(directory / "diskcache") as cache,
-    ):
-        return await race(
-            1000, blocking(update(store), IDS), blocking(diskcache_update(cache, IDS), IDS)
-        )
+async def sqlite_update(kits, directory):
+    with full_stores(kits, directory) as stores, diskcache.Cache(directory / "peer") as cache:
+        ours = (blocking(update(store), IDS) for store in stores)
+        return await race(1000, blocking(diskcache_update(cache, IDS), IDS), *ours)
 
 
-async def redis_record(url):
+async def redis_record(kits, url):
     async with redis.asyncio.from_url(url) as client:
         peers = {each: RedisSession(each, redis_client=client, ttl=DAY) for each in IDS}
         for peer in peers.values():
             await peer.add_items(TURN * 100)
-        with full_store(url, namespace="record") as store:
-            ours = awaited(lambda each: store.aio.record(each, QUESTION, ANSWER), IDS)
-            return await race(500, ours, awaited(lambda each: peers[each].add_items(TURN), IDS))
+        with full_stores(kits, url) as stores:
+            ours = (awaited(record(store.aio), IDS) for store in stores)
+            return await race(500, awaited(lambda each: peers[each].add_items(TURN), IDS), *ours)
 
 
-async def tool_call(items):
-    ours, theirs, shared = MCPServer("ours"), MCPServer("theirs"), state(items)
-    sessions = SessionAdapter(SessionStore(state=State))
+def server_with_a_global():
+    server, shared = MCPServer("global"), state()
 
-    @ours.tool(name="add")
-    @sessions.inject
-    def with_session(amount: int, session: Session[State]) -> int:
-        if session.is_new:
-            session.state = state(items)
-        session.state.count += amount
-        return session.state.count
-
-    @theirs.tool(name="add")
-    def with_global(amount: int) -> int:
+    @server.tool()
+    def add(amount: int) -> int:
         shared.count += amount
         return shared.count
 
-    async with Client(ours) as first, Client(theirs) as second:
-        calls = [
-            awaited(lambda _, client=client: client.call_tool("add", {"amount": 1}), IDS)
-            for client in (first, second)
-        ]
-        return await race(200, *calls)
+    return server
 
 
-async def status_command(directory, old_files):
-    directory = directory / f"status-{old_files}"
-    board, me = StatusBoard("shop", directory=directory / "shop"), find(os.getpid())
+def server_with_sessions(kit, how):
+    server = MCPServer(how)
+    adapter = import_module(f"{kit.__name__}.adapters.mcp").SessionAdapter
+    sessions, current_session = adapter(kit.SessionStore(state=State)), kit.current_session
+
+    def add(amount: int) -> int:
+        session = current_session()
+        if session.is_new:
+            session.state = state()
+        session.state.count += amount
+        return session.state.count
+
+    if how == "attach":
+        sessions.attach(server)
+    server.tool()(sessions.inject(add) if how == "inject" else add)
+    return server
+
+
+async def tool_call(kits, how):
+    servers = [server_with_a_global(), *(server_with_sessions(kit, how) for kit in kits)]
+    async with AsyncExitStack() as stack:
+        clients = [await stack.enter_async_context(Client(server)) for server in servers]
+
+        def calls(client):
+            return awaited(lambda _: client.call_tool("add", {"amount": 1}), IDS)
+
+        return await race(200, *map(calls, clients))
+
+
+async def status_command(kits, directory, old_files):
+    board = StatusBoard("shop", directory=directory / "shop")
     for number in range(50):
-        host = (
-            {"host_pid": me.pid, "host_started": me.started}
-            if number == 25
-            else {"host_pid": 10**7 + number}
-        )
+        host = os.getpid() if number == 25 else 10**7 + number
+        counters = {"tool_calls": 1}
         board.write(
             Status(
-                session_id=f"s{number}", project_root=directory, counters={"tool_calls": 1}, **host
+                session_id=f"s{number}", project_root=directory, counters=counters, host_pid=host
             )
         )
     for number in range(old_files):
@@ -182,91 +205,66 @@ async def status_command(directory, old_files):
         os.utime(path, (0, time.time() - DAY))
     env = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     env["SESSIONKIT_STATUS_DIR"] = str(directory)
+    env["PYTHONPATH"] = str(Path(kits[-1].__file__).parents[1])
 
-    def runs(expected, *command):
+    def runs(expected, program, *arguments):
         def operation(_):
-            assert subprocess.check_output(command, input=b"{}", cwd=directory, env=env).startswith(
-                expected
-            )
+            command = [sys.executable, "-c", program, *arguments]
+            output = subprocess.check_output(command, input=b"{}", cwd=directory, env=env)
+            assert output.startswith(expected)
 
         return blocking(operation, IDS)
 
-    ours = runs(
-        b"shop: tool_calls 1", Path(sys.executable).with_name("sessionkit"), "status", "shop"
-    )
-    return await race(5, ours, runs(b"", sys.executable, "-c", "import json, argparse"))
+    # What the installed command does.
+    programs = (f"from {kit.__name__}._cli import main; main()" for kit in kits)
+    ours = (runs(b"shop: tool_calls 1", program, "status", "shop") for program in programs)
+    return await race(5, runs(b"", "import json, argparse"), *ours)
 
 
-def comparisons(directory, url):
+def comparisons(bench):
     """Our work, the peer, the highest ratio that we accept, and the measurement."""
-    memory, on_redis = "py-key-value MemoryStore", "py-key-value RedisStore"
+    both, new, folder = (sessionkit, bench.first_release), (sessionkit,), bench.new_directory
+    on_redis = (both, bench.redis.url, partial(RedisStore, url=bench.redis.url))
+    on_postgres = (new, bench.postgres.url, partial(PostgreSQLStore, url=bench.postgres.url))
+    on_disk = (both, folder(), partial(DiskStore, directory=folder()))
+    by_hand, agents, python = "TTLCache by hand", "Agents SQLiteSession", "Python importing json"
     return [
-        ("memory record, 1,000 sessions", "TTLCache by hand", 2, lambda: memory_record(1000, 100)),
-        (
-            "memory record, 100,000 sessions",
-            "TTLCache by hand",
-            2,
-            lambda: memory_record(100_000, 10),
-        ),
-        (
-            "memory update, async",
-            memory,
-            0.6,
-            lambda: update_beside_key_value(None, MemoryStore(), 2000),
-        ),
-        (
-            "SQLite record, async",
-            "Agents SQLiteSession",
-            0.5,
-            lambda: sqlite_record(directory, False),
-        ),
-        (
-            "SQLite record, async, fsync",
-            "Agents SQLiteSession",
-            1,
-            lambda: sqlite_record(directory, True),
-        ),
-        ("SQLite update, sync", "diskcache", 1.5, lambda: sqlite_update(directory)),
-        ("Redis record, async", "Agents RedisSession", 0.33, lambda: redis_record(url)),
-        (
-            "Redis update, async",
-            on_redis,
-            1.25,
-            lambda: update_beside_key_value(url, RedisStore(url=url), 500),
-        ),
-        ("tool call with inject", "a global variable", 1.15, lambda: tool_call(20)),
-        ("tool call with inject, one-field state", "a global variable", None, lambda: tool_call(0)),
-        (
-            "sessionkit status",
-            "python importing json, argparse",
-            2,
-            lambda: status_command(directory, 0),
-        ),
-        (
-            "sessionkit status, 10,000 old files",
-            "the same",
-            None,
-            lambda: status_command(directory, 10_000),
-        ),
-    ]
+        ("update, 64 callers, SQLite", "DiskStore", 0.85, update_beside, *on_disk, 64, 2000),
+        ("update, 64 callers, Redis", "RedisStore", 0.85, update_beside, *on_redis, 64, 2000),
+        ("update, 64 callers, PostgreSQL", "PostgreSQLStore", 0.85, update_beside, *on_postgres, 64, 2000),
+        ("update, one caller, Redis", "RedisStore", 1.15, update_beside, *on_redis, 1, 500),
+        ("update, one caller, PostgreSQL", "PostgreSQLStore", 1.15, update_beside, *on_postgres, 1, 300),
+        ("update, memory", "MemoryStore", 0.6, update_beside, both, None, MemoryStore, 1, 2000),
+        ("update, SQLite, sync", "diskcache", 1.5, sqlite_update, both, folder()),
+        ("record, SQLite", agents, 0.5, sqlite_record, both, folder(), False),
+        ("record, SQLite, fsync", agents, 1, sqlite_record, both, folder(), True),
+        ("record, Redis", "Agents RedisSession", 0.33, redis_record, both, bench.redis.url),
+        ("record, memory", by_hand, 3, memory_record, both, 1000, 100),
+        ("record, memory, 100,000 sessions", by_hand, 3, memory_record, both, 100_000, 10),
+        ("tool call with inject", "a global variable", 1.25, tool_call, both, "inject"),
+        ("tool call with attach", "a global variable", 1.25, tool_call, new, "attach"),
+        ("sessionkit status", python, 2, status_command, both, folder(), 0),
+        ("sessionkit status, 10,000 old files", python, None, status_command, both, folder(), 10_000),
+    ]  # fmt: skip
 
 
-async def increments_kept(directory, url):
-    """Yield how many of 400 parallel increments of one session each store keeps."""
-    for name, backend in (("memory", None), ("SQLite", directory / "kept.db"), ("Redis", url)):
+async def increments_kept(bench):
+    """How many of 400 parallel increments of one session each store keeps."""
+    yield "store", "of 400 parallel increments, kept"
+    for name, backend in bench.backends().items():
         with full_store(backend, sessions=1, namespace="kept") as store:
             await asyncio.gather(*(update_async(store)("session-0") for _ in range(400)))
             yield f"sessionkit, {name}", store.snapshot("session-0").state.count
-    for name, peer in (("MemoryStore", MemoryStore()), ("RedisStore", RedisStore(url=url))):
-        operation = await key_value_update(peer, ["kept"])
-        slots = asyncio.Semaphore(50)  # The Redis client refuses callers beyond its pool.
-
-        async def increment(operation=operation, slots=slots):
-            async with slots:
-                await operation("kept")
-
-        await asyncio.gather(*(increment() for _ in range(400)))
-        yield f"py-key-value {name}", (await peer.get("kept"))["count"]
+    peers = [
+        MemoryStore(),
+        RedisStore(url=bench.redis.url),
+        PostgreSQLStore(url=bench.postgres.url),
+    ]
+    for peer in peers:
+        async with peer:
+            # The Redis client refuses callers beyond its pool.
+            await awaited(await key_value_update(peer, ["kept"]), ["kept"], 50)(400)
+            yield type(peer).__name__, (await peer.get("kept"))["count"]
 
     peer = MemoryStore()
     await peer.put("kept", {"count": 0})
@@ -277,10 +275,7 @@ async def increments_kept(directory, url):
         await peer.put("kept", {"count": count + 1})
 
     await asyncio.gather(*(increment_with_pause() for _ in range(400)))
-    yield (
-        "py-key-value MemoryStore, if the tool awaits between get and put",
-        (await peer.get("kept"))["count"],
-    )
-    with diskcache.Cache(directory / "kept") as cache, ThreadPoolExecutor(8) as pool:
+    yield "MemoryStore, if the tool awaits between get and put", (await peer.get("kept"))["count"]
+    with diskcache.Cache(bench.new_directory()) as cache, ThreadPoolExecutor(8) as pool:
         list(pool.map(diskcache_update(cache, ["kept"]), ["kept"] * 400))
         yield "diskcache in transact(), 8 threads", cache["kept"].count

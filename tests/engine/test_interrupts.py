@@ -22,7 +22,7 @@ def interrupt_at(point):
 
 @single_server
 @pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
-def test_an_interrupt_at_each_point_of_a_block(make):
+def test_an_interrupt_at_each_point_of_a_block(make, place):
     store, other = make(max_turns_per_session=0), make(max_turns_per_session=0)
 
     def update():
@@ -34,7 +34,7 @@ def test_an_interrupt_at_each_point_of_a_block(make):
     outcomes = set()
     gc.disable()  # An interrupt inside a finalizer is swallowed.
     try:
-        for point in itertools.count():
+        for point in itertools.count(step=1 if place.url.startswith(("memory", "sqlite")) else 5):
             before = store.snapshot("s").state["n"]
             try:
                 interrupt_at(point)

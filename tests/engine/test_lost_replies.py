@@ -48,7 +48,9 @@ def test_every_kind_of_write_is_applied_once(stores, make, spy, when, others_wri
         while others_write and len(other.history(handle)) < wanted_turns:
             other.record(handle, "other", "")
 
-    lose_once(spy, when, write_often, lambda write: write.key.endswith(handle) and bool(write.parts))
+    lose_once(
+        spy, when, write_often, lambda write: write.key.endswith(handle) and bool(write.parts)
+    )
     wanted_turns = 40
     store.record(handle, "recorded", "")
     wanted_turns = 80

@@ -101,7 +101,9 @@ def test_a_store_without_a_config_keeps_to_the_looser_bounds_and_records_nothing
     make, place, clock, caplog
 ):
     def open_store(*config):
-        return SessionStore(*config, backend=place.backend(), namespace=place.namespace, clock=clock)
+        return SessionStore(
+            *config, backend=place.backend(), namespace=place.namespace, clock=clock
+        )
 
     bounds = {"max_sessions_per_owner": 150, "ttl": 0, "max_state_bytes": 5 * 2**20}
     server = make(**bounds, max_changes=5, max_age=10**9).for_owner("ann")

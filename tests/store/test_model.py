@@ -20,37 +20,28 @@ from hypothesis.stateful import (
 from sessionkit import SessionNotFound, Stats
 from sessionkit.testing import ManualClock
 
-keys = st.tuples(st.sampled_from([None, "ann", "bob"]), st.sampled_from("abc"))
+owners = st.sampled_from([None, "ann", "bob"])
+lifetimes = st.sampled_from([None, 0, 4, 20])
+keys = st.tuples(owners, st.sampled_from("abc"))
 texts = st.text("xé", max_size=4)
 small = st.integers(0, 3)
 
 
 class Model:
-    def __init__(
-        self,
-        clock,
-        max_sessions,
-        max_sessions_per_owner,
-        max_turns_per_session,
-        max_history_chars,
-        ttl,
-    ):
-        self.clock, self.ttl, self.cap, self.owner_cap = (
-            clock,
-            ttl,
-            max_sessions,
-            max_sessions_per_owner,
-        )
-        self.max_turns, self.max_chars = max_turns_per_session, max_history_chars
+    def __init__(self, clock, bounds):
+        self.clock, self.ttl, self.max_age = clock, bounds["ttl"], bounds["max_age"]
+        self.cap, self.owner_cap = bounds["max_sessions"], bounds["max_sessions_per_owner"]
+        self.max_turns = bounds["max_turns_per_session"]
+        self.max_chars = bounds["max_history_chars"]
         self.sessions, self.endings, self.totals = {}, {}, Counter()
 
+    def is_expired(self, session):
+        ttl = self.ttl if session.ttl is None else session.ttl
+        is_idle = 0 < ttl < self.clock() - session.active
+        return not session.pins and (is_idle or 0 < self.max_age < self.clock() - session.born)
+
     def expired(self):
-        now = self.clock()
-        return [
-            key
-            for key, each in self.sessions.items()
-            if 0 < self.ttl < now - each.active and not each.pins
-        ]
+        return [key for key, each in self.sessions.items() if self.is_expired(each)]
 
     def end(self, key, reason):
         del self.sessions[key]
@@ -61,9 +52,9 @@ class Model:
         if key in self.expired():
             self.end(key, "expired")
         if create and key not in self.sessions:
-            self.sessions[key] = SimpleNamespace(
-                active=self.clock(), turns=[], numbers=itertools.count(), n=0, pins=0
-            )
+            times = {"active": self.clock(), "born": self.clock(), "ttl": None}
+            self.sessions[key] = SimpleNamespace(turns=[], numbers=itertools.count(), n=0, pins=0)
+            vars(self.sessions[key]).update(times)
             self.totals["created"] += 1
         return self.sessions.get(key)
 
@@ -85,6 +76,11 @@ class Model:
             for each in free[: max(len(group) - cap, 0) if cap else 0]:
                 self.end(each, "evicted")
 
+    def opened(self, key):
+        self.sessions[key].pins += 1
+        self.written(key)
+        self.sessions[key].pins -= 1
+
 
 def test_the_store_behaves_like_the_model(stores, place):
     runs = itertools.count()
@@ -96,19 +92,20 @@ def test_the_store_behaves_like_the_model(stores, place):
             turns=small,
             chars=st.sampled_from([0, 6]),
             ttl=st.sampled_from([0, 10]),
+            max_age=st.sampled_from([0, 0, 15]),
         )
-        def start(self, cap, owner_cap, turns, chars, ttl):
+        def start(self, cap, owner_cap, turns, chars, ttl, max_age):
             bounds = {
                 "max_sessions": cap,
                 "max_sessions_per_owner": owner_cap,
                 "max_turns_per_session": turns,
             }
-            bounds |= {"max_history_chars": chars, "ttl": ttl}
+            bounds |= {"max_history_chars": chars, "ttl": ttl, "max_age": max_age}
             self.clock, self.readers = ManualClock(), []
             self.store = stores(
                 clock=self.clock, namespace=f"{place.namespace}/{next(runs)}", **bounds
             )
-            self.model = Model(self.clock, **bounds)
+            self.model = Model(self.clock, bounds)
 
         def teardown(self):
             if hasattr(self, "store"):
@@ -145,7 +142,7 @@ def test_the_store_behaves_like_the_model(stores, place):
                 return
             if expected.pins and ending == "delete":
                 ending = "commit"
-            self.model.written(key)
+            self.model.opened(key)
             with pytest.raises(OSError) if ending == "fail" else ExitStack(), opening as session:
                 if ending == "fail":
                     session.state["n"] = -1
@@ -160,6 +157,20 @@ def test_the_store_behaves_like_the_model(stores, place):
                 if ending == "delete":
                     session.delete()
             self.model.end(key, "deleted") if ending == "delete" else self.model.written(key)
+
+        @rule(owner=owners, ttl=lifetimes)
+        def create(self, owner, ttl):
+            key = (owner, self.store.for_owner(owner).create(ttl=ttl))
+            self.model.find(key, True).ttl = ttl
+            self.model.written(key)
+
+        @rule(key=keys, ttl=lifetimes)
+        def assign_ttl(self, key, ttl):
+            expected = self.model.find(key, True)
+            self.model.opened(key)
+            with self.store.for_owner(key[0]).open(key[1]) as session:
+                session.ttl = expected.ttl = ttl
+            self.model.written(key)
 
         @rule(key=keys)
         def pin(self, key):
