@@ -31,6 +31,16 @@ def awaited(coroutine):
     return getcurrent().parent.switch(coroutine)
 
 
+class AwaitedCalls:
+    """Makes blocking calls of an object whose methods are coroutines."""
+
+    def __init__(self, calls):
+        self._calls = calls
+
+    def __getattr__(self, name):
+        return lambda *args, **kwargs: awaited(getattr(self._calls, name)(*args, **kwargs))
+
+
 class Awaited:
     """Looks like a blocking store, and makes each call through `store.aio`."""
 

@@ -30,7 +30,7 @@ STORE_TTL = -1  # In `Head.ttl`: the session has no idle time of its own.
 
 _REASONS = (None, Reason.EXPIRED, Reason.EVICTED, Reason.DELETED, Reason.UNKNOWN)
 _CODES = {reason: code for code, reason in enumerate(_REASONS)}
-_NUMBERS = struct.Struct("<2B3?12q")
+_NUMBERS = struct.Struct("<2B3?13q")
 _SEPARATOR = b"\xff"  # No UTF-8 holds this byte.
 
 
@@ -85,6 +85,7 @@ class Head:
     last_active: int = 0
     ttl: int = STORE_TTL
     clears: int = 0
+    commits: int = 0  # Of authors' writing blocks. It tells which of two blocks sees the later one.
     first_turn: int = 0
     next_turn: int = 0
     # Positions in the characters of all turns ever recorded. The start may lag behind the first
@@ -145,6 +146,7 @@ class Head:
             self.last_active,
             self.ttl,
             self.clears,
+            self.commits,
             self.first_turn,
             self.next_turn,
             self.chars_start,

@@ -3,12 +3,15 @@
 A piece is a numbered part that never changes. Only the writer adds pieces, and it ends with a
 *manifest*: the piece that says which others make up which blob. A commit names the new manifest,
 and the runs of pieces that it replaces. Those stay while a reader of an older manifest needs them.
+
+The head holds all this as numbers between spaces. Most of the time nothing waits to be committed
+or dropped, and then there are only three, so that a block which uses no blob need not read them.
 """
 
-import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Sequence
 
-from attrs import Factory, astuple, define
+from attrs import Factory, define
 
 from ._claims import WRITER, manifests_being_read, names_in
 from ._head import Head
@@ -21,24 +24,56 @@ def piece_name(number: int) -> str:
     return f"p{number}"
 
 
+def runs_of(numbers: Iterable[int]) -> list[range]:
+    """The same numbers in the same order, with consecutive ones joined."""
+    runs: list[range] = []
+    for number in numbers:
+        if runs and runs[-1].stop == number:
+            runs[-1] = range(runs[-1].start, number + 1)
+        else:
+            runs.append(range(number, number + 1))
+    return runs
+
+
+@define
+class FilesChange:
+    """What a commit does to the pieces."""
+
+    manifest: bytes
+    added: Sequence[int]  # All that the writer has added.
+    replaced: Sequence[int]  # Those that the new manifest does not need, added ones included.
+    stamp: int = Factory(lambda: int.from_bytes(os.urandom(6)))
+
+
 @define
 class Pieces:
     manifest: int = NO_MANIFEST
-    first_uncommitted: int = 1
+    stamp: int = 0  # Random for each manifest, since a failover can make a number come twice.
     next_number: int = 1
+    first_uncommitted: int = 1
     # Replaced runs: the first piece, the one after the last, and the manifest that replaced them.
     replaced: list[list[int]] = Factory(list)
 
     @classmethod
     def of(cls, head: Head) -> "Pieces":
-        return cls(*json.loads(head.pieces)) if head.pieces else cls()
+        if not head.pieces:
+            return cls()
+        manifest, stamp, next_number, *rest = map(int, head.pieces.split())
+        first_uncommitted = rest[0] if rest else next_number
+        replaced = [rest[start : start + 3] for start in range(1, len(rest), 3)]
+        return cls(manifest, stamp, next_number, first_uncommitted, replaced)
 
     def store_in(self, head: Head) -> None:
-        head.pieces = json.dumps(astuple(self), separators=(",", ":")).encode()
+        numbers = [self.manifest, self.stamp, self.next_number]
+        if self.replaced or self.first_uncommitted < self.next_number:
+            numbers.append(self.first_uncommitted)
+            for run in self.replaced:
+                numbers += run
+        head.pieces = " ".join(map(str, numbers)).encode()
 
 
 def manifest_of(head: Head) -> int:
-    return Pieces.of(head).manifest if head.pieces else NO_MANIFEST
+    return int(head.pieces.partition(b" ")[0]) if head.pieces else NO_MANIFEST
 
 
 def add(draft: Draft, content: bytes) -> int:
@@ -50,20 +85,36 @@ def add(draft: Draft, content: bytes) -> int:
     return number
 
 
-def commit(draft: Draft, manifest: bytes, replaced: Sequence[range]) -> None:
+def are_all_there(head: Head, added: Sequence[int]) -> bool:
+    """Whether a writer's pieces are still stored. A crash of the database may have lost some."""
+    pieces = Pieces.of(head)
+    uncommitted = range(pieces.first_uncommitted, pieces.next_number)
+    return len(set(added)) == len(added) and all(number in uncommitted for number in added)
+
+
+def commit(draft: Draft, change: FilesChange) -> None:
     """Keep the pieces that the writer has added, under this new manifest."""
-    number = add(draft, manifest)
+    number = add(draft, change.manifest)
     pieces = Pieces.of(draft.head)
+    # A piece whose write seemed to fail may have arrived, and then the writer does not know it.
+    replaced = set(range(pieces.first_uncommitted, number)).difference(change.added)
+    replaced.update(change.replaced)
     if pieces.manifest != NO_MANIFEST:
-        replaced = [*replaced, range(pieces.manifest, pieces.manifest + 1)]
-    pieces.replaced += [[run.start, run.stop, number] for run in replaced]
+        replaced.add(pieces.manifest)
+    # No reader can know of a piece that came after the old manifest.
+    old = runs_of(sorted(each for each in replaced if each <= pieces.manifest))
+    pieces.replaced += [[run.start, run.stop, number] for run in old]
+    draft.drop += [piece_name(each) for each in replaced if each > pieces.manifest]
     pieces.manifest = number
+    pieces.stamp = change.stamp
     pieces.first_uncommitted = pieces.next_number
     pieces.store_in(draft.head)
 
 
 def drop_unneeded(draft: Draft, *, has_new_writer: bool = False) -> None:
     """Drop what no reader can ask for, and what a writer left without committing it."""
+    if draft.head.pieces.count(b" ") <= 2:
+        return
     pieces = Pieces.of(draft.head)
     being_read = manifests_being_read(draft.head)
     needed = []

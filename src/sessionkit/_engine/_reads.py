@@ -6,8 +6,8 @@ from attrs import define
 
 from .._errors import Reason, not_found
 from ..backends._interface import Record
-from . import _logs, _tallies
-from ._claims import Claims
+from . import _logs, _pieces, _tallies
+from ._claims import READER, Claims, reader_name
 from ._head import (
     ENDED,
     HELD,
@@ -20,7 +20,7 @@ from ._head import (
     group_of,
     head_of,
 )
-from ._locks import Hold
+from ._locks import Hold, lost
 from ._logs import Entry
 from ._namespace import META, Namespace
 from ._records import Draft, Records
@@ -113,6 +113,19 @@ class Reads:
         if reason := draft.head.reason_for(hold.uid):
             raise not_found(hold.key[1], reason)
         return self._records.opened_parts(draft)
+
+    def piece(self, hold: Hold, manifest: int, number: int, prefix: bytes) -> Step[bytes]:
+        """A piece of the manifest that the hold has. It must begin with `prefix`."""
+        name = _pieces.piece_name(number)
+        draft = yield from self._records.load(hold.record_key, (name,))
+        if reason := draft.head.reason_for(hold.uid):
+            raise not_found(hold.key[1], reason)
+        content = self._records.opened_parts(draft).get(name)
+        if content is not None and content.startswith(prefix):
+            return content
+        # A claim keeps the pieces of its manifest, so either the claim is gone or they are damaged.
+        claim = reader_name(draft.head, manifest) if hold.name == READER else hold.name
+        raise damaged("blob") if self._claims.has(draft.head, claim) else lost(hold)
 
     def heads(self, keys: Iterable[str]) -> Step[list[Head]]:
         """The heads under these record keys, whether or not their sessions have expired."""

@@ -27,8 +27,7 @@ class Commit:
     changes: Sequence[Entry] = ()
     fills: bool = False  # Whether the session is no longer blank.
     ttl: int | None = None  # A new value for `Head.ttl`.
-    manifest: bytes | None = None  # A new one, which also keeps the pieces that the block added.
-    replaced_pieces: Sequence[range] = ()
+    files: _pieces.FilesChange | None = None  # Without it, the pieces that were added are dropped.
     clear: bool = False
     delete: bool = False
     reader: Hold | None = None  # A read-only block that moves on to this commit.
@@ -150,6 +149,10 @@ class Writes:
             if (yield from self._check_held(draft, hold)):
                 continue
             head = draft.head
+            if commit.files and not _pieces.are_all_there(head, commit.files.added):
+                if (yield from records.refresh(draft)):
+                    continue
+                raise lost(hold)
             if hold.name != READER:
                 claims.remove(head, hold.name)
             if head.claims:
@@ -176,7 +179,8 @@ class Writes:
             if (yield from self._check_held(draft, hold)):
                 continue
             number = _pieces.add(draft, content)
-            if (yield from self._records.save(draft)):
+            # The commit is flushed, and is refused if a crash of the database has lost a piece.
+            if (yield from self._records.save(draft, flush=False)):
                 return number
 
     def drop_unwanted(self, record_key: str) -> Step[None]:
@@ -240,10 +244,11 @@ class Writes:
             head.has_state |= STATE in commit.parts
         if commit.fills:
             head.is_blank = False
+            head.commits += 1
         if commit.ttl is not None:
             head.ttl = commit.ttl
-        if commit.manifest is not None:
-            _pieces.commit(draft, commit.manifest, commit.replaced_pieces)
+        if commit.files is not None:
+            _pieces.commit(draft, commit.files)
         if commit.changes:
             _logs.add_changes(draft, commit.changes, rules)
         return _logs.add_turns(draft, commit.turns, rules)

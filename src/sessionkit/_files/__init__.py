@@ -1,1 +1,1 @@
-"""A session's files: blobs in the backend, and its workspace on this machine."""
+"""A session's files: blobs and documents in the backend, and its workspace on this machine."""

@@ -94,6 +94,7 @@ class Workspaces:
         default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
         self._root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
         self._roster = None if backend.durable else Roster(self._root / "memory")
+        self.copies = self._root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
 
     def _home(self, origin: str) -> Path:

@@ -1,1 +1,1 @@
-"""Values that are kept in this process for a session: live objects and documents."""
+"""Values that this process keeps for a session, and `@store.live`, which is built on them."""

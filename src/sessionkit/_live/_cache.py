@@ -1,134 +1,180 @@
-"""The live objects of one store: which are in use, and when each is due to be closed.
+"""All that one store keeps in this process for its sessions: who uses it, and when it is closed."""
 
-A resource is *retired* when it leaves its shelf, and closed once no open block uses it. Methods that retire
-return what can be closed now, for the caller to close outside the lock.
-"""
-
+import math
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
+from typing import Protocol
 
-from attrs import Factory, define
-
-from .._engine._drivers import Driver, Signal
-from .._errors import LimitExceeded
+from .._engine._drivers import Driver, current_task
+from .._errors import SessionError
 from .._system._forking import forks
-from ._closers import Closer
+from ._table import Build, Entry, Table, Usage
 
 
-@define(eq=False)
-class Resource:
-    value: Any
-    arguments: dict[str, Any]
-    clears: int
-    record_key: str
-    closer: Closer | None = None
-    serial: int = 0  # In the order in which builds finished.
-    last_used: int = 0
-    users: int = 0
-    is_retired: bool = False
+class OpenBlock(Protocol):
+    """A block, as far as the cache needs to know it."""
 
+    def live_usage(self) -> Usage:
+        """Raises `SessionError` once the block has ended."""
 
-@define(eq=False)
-class Build:
-    builder: object
-    waiters: list[Signal] = Factory(list)
-
-
-@define(eq=False)
-class Shelf:
-    """One function's values by session uid, least recently used first."""
-
-    name: str
-    max_live: int
-    idle: float  # In microseconds.
-    resources: OrderedDict[str, Resource] = Factory(OrderedDict)
-    builds: dict[str, Build] = Factory(dict)
-
-    def is_idle(self, resource: Resource, now: int) -> bool:
-        return not resource.users and 0 < self.idle < now - resource.last_used
-
-    def retire(self, uids: Iterable[str]) -> list[Resource]:
-        retired = [self.resources.pop(uid) for uid in list(uids) if uid in self.resources]
-        for resource in retired:
-            resource.is_retired = True
-        return [resource for resource in retired if not resource.users]
-
-    def make_room(self, uid: str) -> list[Resource]:
-        if not self.max_live or uid in self.resources:
-            return []
-        newcomers = sum(other not in self.resources for other in self.builds.keys() | {uid})
-        if len(self.resources) + newcomers <= self.max_live:
-            return []
-        for other, resource in self.resources.items():
-            if not resource.users and other not in self.builds:
-                return self.retire([other])
-        raise LimitExceeded(
-            f"All {self.max_live} live objects of {self.name} are in use. Try again in a moment."
-        )
+    async def make_stored(self, io: Driver) -> None: ...
 
 
 class LiveCache:
-    def __init__(self, now: Callable[[], int]) -> None:
+    """`sweep_soon` keeps the store's sweep going, at least every so many seconds."""
+
+    def __init__(self, now: Callable[[], int], sweep_soon: Callable[[float], None]) -> None:
         self.now = now
         self.lock = threading.RLock()
-        self.shelves: list[Shelf] = []
+        self.tables: list[Table] = []
         self.is_closed = False
+        self._sweep_soon = sweep_soon
+        self._left_to_sweep: list[Entry] = []
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
         self.lock = threading.RLock()
-        for shelf in self.shelves:
-            shelf.resources, shelf.builds = OrderedDict(), {}
+        for table in self.tables:
+            table.forget_all()
+
+    async def get(
+        self,
+        io: Driver,
+        block: OpenBlock,
+        table: Table,
+        key: object,
+        source: object,
+        build: Callable[[Entry], Awaitable[None]],
+    ) -> Entry:
+        """Return the block's entry for this source. `build` gives a new one its value."""
+        me = threading.current_thread() if io.blocks else current_task()
+        while True:
+            with self.lock:
+                usage = block.live_usage()
+                if entry := table.find(usage, key, source, self.now()):
+                    entry.use(usage)
+                    return entry
+                other = table.build_of(usage.uid, key)
+                # A blocking caller may be what keeps that task from running.
+                if other is None or (other.is_async and io.blocks):
+                    entry = table.new_entry(usage, key, source)
+                    displaced = table.prepare(usage, entry, self.now())
+                    mine = Build(entry, usage, me, is_async=not io.blocks)
+                    table.builds.append(mine)
+                    break
+                if other.builder is me:
+                    raise SessionError(
+                        f"The live object {table.name} asks for itself while it is built. Use peek."
+                    )
+                built = io.signal()
+                other.waiters.append(built)
+            await io.wait(built)
+        try:
+            await self.close(io, displaced)
+            displaced = [entry]  # Closed below, unless it is kept or used.
+            await build(entry)
+            with self.lock:
+                usage = block.live_usage()
+                if table.is_versioned and (found := table.find(usage, key, source, self.now())):
+                    entry = found
+                    entry.use(usage)
+                else:
+                    displaced += self.add(usage, entry)
+        finally:
+            with self.lock:
+                table.end_builds([mine])
+            await self.close(io, displaced)
+        return entry
+
+    def add(self, usage: Usage, entry: Entry) -> list[Entry]:
+        """Under the lock: give a block a new entry, and return those that it displaces."""
+        if self.is_closed:
+            entry.use(usage)
+            return []
+        self._sweep_soon(entry.table.idle / 2 or math.inf)
+        return entry.table.add(usage, entry)
+
+    def leave(self, usage: Usage) -> None:
+        """A block has ended, and idle time counts from here. A second call does no harm."""
+        with self.lock:
+            for entry in usage.entries:
+                entry.last_used = self.now()
+                entry.users.discard(usage)
+                if entry.is_retired:
+                    entry.table.retire([entry])  # In case that was interrupted.
+                else:
+                    entry.table.entries.move_to_end(entry)
+            for table in self.tables:
+                if table.builds:
+                    table.end_builds(build for build in table.builds if build.usage is usage)
+            for table in {entry.table for entry in usage.entries}:
+                usage.displaced += table.retire_excess()
+            usage.is_open = False
+
+    async def close_after(self, io: Driver, usage: Usage) -> None:
+        """Close what has waited for the end of a block."""
+        if usage.is_open:
+            self.leave(usage)
+        await self.close(io, [*usage.entries, *usage.displaced])
+        # A kept entry may go on referring to the usage.
+        usage.entries = {}
+        usage.displaced = []
+        usage.editing = None
+
+    async def close(self, io: Driver, entries: Iterable[Entry]) -> None:
+        """Close those of these entries that are retired, and that nothing uses."""
+        # The latest first: one that was built from another may need it to close.
+        for entry in sorted(entries, key=lambda each: -each.serial):
+            if entry.users or not entry.is_retired:
+                continue
+            if entry.closer is not None:
+                await entry.closer.close(io)
+            with self.lock:
+                needs = entry.release_needs()
+            if needs:
+                await self.close(io, needs)
+
+    def forget(self, entry: Entry) -> None:
+        """Retire an entry that is closing by itself. The sweep frees what it needed."""
+        with self.lock:
+            self._left_to_sweep += entry.table.retire([entry])
 
     def exist(self) -> bool:
-        return bool(self.shelves) and any(shelf.resources for shelf in self.shelves)
+        return any(table.entries for table in self.tables)
 
     def sessions(self) -> dict[str, str]:
         """The record key of each session that has a value here, by uid."""
         with self.lock:
-            kept = (each for shelf in self.shelves for each in shelf.resources.items())
-            return {uid: resource.record_key for uid, resource in kept}
+            return {entry.uid: entry.record_key for table in self.tables for entry in table.entries}
 
-    def _retire(self, choose: Callable[[Shelf], Iterable[str]]) -> list[Resource]:
+    def _retire(self, choose: Callable[[Table], Iterable[Entry]]) -> list[Entry]:
         with self.lock:
-            return [resource for shelf in self.shelves for resource in shelf.retire(choose(shelf))]
+            return [entry for table in self.tables for entry in table.retire(choose(table))]
 
-    def retire_sessions(self, uids: Collection[str]) -> list[Resource]:
-        return self._retire(lambda _: uids)
+    def retire_sessions(self, uids: Collection[str]) -> list[Entry]:
+        return self._retire(lambda table: [each for uid in uids for each in table.of_session(uid)])
 
-    def retire_all(self) -> list[Resource]:
-        return self._retire(lambda shelf: shelf.resources)
+    def retire_all(self) -> list[Entry]:
+        return self._retire(lambda table: table.entries) + self._take_left_to_sweep()
 
-    def retire_idle(self) -> list[Resource]:
+    def retire_idle(self) -> list[Entry]:
         now = self.now()
-        return self._retire(
-            lambda shelf: (uid for uid, each in shelf.resources.items() if shelf.is_idle(each, now))
-        )
+        idle = self._retire(lambda table: [e for e in table.entries if table.is_idle(e, now)])
+        return idle + self._take_left_to_sweep()
 
-    def retire_stale(self, uids: Collection[str], clears: Mapping[str, int]) -> list[Resource]:
-        """Retire what these sessions had before they ended or were cleared. `clears` lacks the ended ones."""
-
-        def is_stale(uid: str, resource: Resource | None) -> bool:
-            return resource is not None and (uid not in clears or resource.clears < clears[uid])
-
-        return self._retire(
-            lambda shelf: (uid for uid in uids if is_stale(uid, shelf.resources.get(uid)))
-        )
-
-    def leave(self, used: Mapping[Resource, Shelf], uid: str) -> list[Resource]:
-        """A block has ended. Idle time counts from here."""
+    def _take_left_to_sweep(self) -> list[Entry]:
         with self.lock:
-            for resource, shelf in used.items():
-                resource.users -= 1
-                resource.last_used = self.now()
-                if shelf.resources.get(uid) is resource:
-                    shelf.resources.move_to_end(uid)
-            return [resource for resource in used if resource.is_retired and not resource.users]
+            left = self._left_to_sweep
+            self._left_to_sweep = []
+        return left
 
-    async def close(self, io: Driver, resources: Iterable[Resource]) -> None:
-        # The latest first: one that was built from another may need it to close.
-        for resource in sorted(resources, key=lambda each: -each.serial):
-            if resource.closer is not None:
-                await resource.closer.close(io)
+    def retire_stale(self, uids: Collection[str], clears: Mapping[str, int]) -> list[Entry]:
+        """Retire what these sessions had before they ended or were cleared.
+
+        `clears` says how often each was cleared, and lacks those that have ended.
+        """
+
+        def is_stale(entry: Entry) -> bool:
+            return entry.uid in uids and entry.clears < clears.get(entry.uid, math.inf)
+
+        return self._retire(lambda table: filter(is_stale, table.entries))

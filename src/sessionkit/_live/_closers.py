@@ -1,4 +1,7 @@
-"""Runs a live object's generator up to its `yield`, and exactly once past it."""
+"""Closes a value exactly once, at the interpreter's exit at the latest, and never in a fork.
+
+For a live object, closing is running its generator past the `yield`.
+"""
 
 import asyncio
 import atexit
@@ -7,7 +10,6 @@ import os
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator
-from contextlib import suppress
 from typing import Any
 
 from .._engine._drivers import BLOCKING, Driver, Signal, current_task, run
@@ -43,64 +45,82 @@ class Closer(ABC):
         run(self.close(BLOCKING))
 
 
-class GeneratorCloser(Closer):
-    def open(self, generator: Generator[Any, Any, object]) -> Any:
-        value = _yielded(self._name, next(generator, _NOTHING))
-        self._generator = generator
+class FunctionCloser(Closer):
+    """Calls a function that may block."""
+
+    def __init__(self, name: str, function: Callable[[], object]) -> None:
+        super().__init__(name)
+        self._function = function
         _unclosed[self] = None
-        return value
 
     async def close(self, io: Driver) -> None:
-        await io.call(self._finish)
+        if self in _unclosed:
+            await io.call(self._finish)
 
     def _finish(self) -> None:
         if self._take_turn():
             try:
-                next(self._generator, None)
-                self._generator.close()
+                self._function()
             except Exception:
                 self._report()
 
 
-class AsyncCloser(Closer):
-    """Keeps the generator in a task of its own: task groups must be left by the task that entered them."""
+def start_generator(name: str, generator: Generator[Any, Any, object]) -> tuple[Any, Closer]:
+    """Return the value that it yields, and what runs the rest."""
 
-    async def open(
-        self, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]
-    ) -> Any:
+    def finish() -> None:
+        next(generator, None)
+        generator.close()
+
+    value = _yielded(name, next(generator, _NOTHING))
+    return value, FunctionCloser(name, finish)
+
+
+class AsyncCloser(Closer):
+    """Keeps a generator in a task of its own: a task group must be left where it was entered.
+
+    `on_shutdown` is called if that task is cancelled, as `asyncio.run` does when it ends.
+    """
+
+    def __init__(
+        self, name: str, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]
+    ) -> None:
+        super().__init__(name)
         self._loop = asyncio.get_running_loop()
-        self._wanted = asyncio.Event()
         self._lock = threading.Lock()
-        self._waiters: list[Signal] | None = []
-        ready: asyncio.Future[Any] = self._loop.create_future()
-        self._task = self._loop.create_task(self._keep(generator, ready, on_shutdown))
-        self._task.add_done_callback(lambda _: self._finished(ready))
+        self._waiters: list[Signal] | None = []  # None once the task has finished.
+        self._has_yielded = False
+        self._should_close = asyncio.Event()
+        self._ready: asyncio.Future[Any] = self._loop.create_future()
+        self._task = self._loop.create_task(self._keep(generator, on_shutdown))
+        self._task.add_done_callback(self._finished)
+
+    async def value(self) -> Any:
+        """Wait for the `yield`. If the caller is cancelled, so is the code before it."""
         try:
-            return await ready
+            return await self._ready
         except asyncio.CancelledError:
-            self._task.cancel()
+            if not self._has_yielded:
+                self._task.cancel()
             raise
 
     async def _keep(
-        self,
-        generator: AsyncGenerator[Any, None],
-        ready: "asyncio.Future[Any]",
-        on_shutdown: Callable[[], object],
+        self, generator: AsyncGenerator[Any, None], on_shutdown: Callable[[], object]
     ) -> None:
         try:
             value = _yielded(self._name, await anext(generator, _NOTHING))
         except Exception as error:
-            if not ready.done():
-                ready.set_exception(error)
+            if not self._ready.done():
+                self._ready.set_exception(error)
             return
+        self._has_yielded = True
         _unclosed[self] = None
-        if not ready.done():
-            ready.set_result(value)
-            with suppress(
-                asyncio.CancelledError
-            ):  # `asyncio.run` cancels what is left when it ends.
-                await self._wanted.wait()
-        on_shutdown()
+        if not self._ready.done():
+            self._ready.set_result(value)
+            try:
+                await self._should_close.wait()
+            except asyncio.CancelledError:
+                on_shutdown()
         self._take_turn()
         try:
             await anext(generator, None)
@@ -108,16 +128,17 @@ class AsyncCloser(Closer):
         except Exception:
             self._report()
 
-    def _finished(self, ready: "asyncio.Future[Any]") -> None:
-        ready.cancel()
+    def _finished(self, _: object) -> None:
+        self._ready.cancel()
         with self._lock:
-            waiters, self._waiters = self._waiters or [], None
+            waiters = self._waiters or []
+            self._waiters = None
         for waiter in waiters:
             waiter.set()
 
     async def close(self, io: Driver) -> None:
         try:
-            self._loop.call_soon_threadsafe(self._wanted.set)
+            self._loop.call_soon_threadsafe(self._should_close.set)
         except RuntimeError:
             if self._take_turn():
                 log.warning(
@@ -125,9 +146,8 @@ class AsyncCloser(Closer):
                     self._name,
                 )
         task = current_task()
-        would_stall = (
-            task is not None and task.get_loop() is self._loop and (io.blocks or task is self._task)
-        )
+        is_on_its_loop = task is not None and task.get_loop() is self._loop
+        would_stall = is_on_its_loop and (io.blocks or task is self._task)
         done = io.signal()
         with self._lock:
             if would_stall or self._waiters is None or not self._loop.is_running():
@@ -148,7 +168,7 @@ def _close_all() -> None:
 
 
 def _disown() -> None:
-    """Make inherited generators immortal: collecting one would run its `finally` on the parent's browser."""
+    """Make inherited generators immortal: collecting one would close the parent's browser."""
     for closer in _unclosed:
         import ctypes
 

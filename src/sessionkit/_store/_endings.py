@@ -13,6 +13,7 @@ from .._engine._engine import Engine
 from .._engine._head import STATE, head_of
 from .._engine._reads import Reads
 from .._errors import StateError
+from .._files._local import LocalFiles
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
 from .._state._codec import Codec
@@ -43,12 +44,14 @@ class Endings:
         codec: Codec,
         live: LiveCache,
         workspaces: Workspaces,
+        local_files: LocalFiles,
         on_end: OnEnd | None,
     ) -> None:
         self._engine = engine
         self._codec = codec
         self._live = live
         self._workspaces = workspaces
+        self._local_files = local_files
         self._on_end = on_end
         ttl = engine.namespace.rules.config.ttl.total_seconds()
         self.sweeper = Ticker("sweep", self._sweep, min(60, ttl or 60) / 2)
@@ -129,6 +132,8 @@ class Endings:
             await self._live.close(io, self._live.retire_stale(kept, clears))
         if self._workspaces.may_exist():
             await self._tidy_workspaces(io)
+        if self._local_files.may_exist():
+            await io.call(self._local_files.remove_orphans)
 
     async def _still_stored(self, io: Driver, keys: Mapping[str, str]) -> dict[str, int]:
         """From uids and record keys: the sessions that exist, with how often each was cleared."""

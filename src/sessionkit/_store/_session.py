@@ -13,6 +13,7 @@ from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
 from .._engine._head import STORE_TTL
 from .._engine._rules import HUGE, duration, microseconds
 from .._errors import Reason, SessionBusy, SessionError, shorten
+from .._files._blobs import AsyncBlobs, Blobs
 from .._files._workspaces import file_in
 from .._system._files import AnyPath
 from .._values import Change, S, Turn, moment
@@ -42,6 +43,11 @@ class AsyncSession:
     def __init__(self, transaction: Transaction, driver: Callable[[], Driver]) -> None:
         self._transaction = transaction
         self._driver = driver
+
+    @property
+    def blobs(self) -> AsyncBlobs:
+        """The calls of `session.blobs` as coroutines."""
+        return AsyncBlobs(self._transaction, self._driver)
 
     async def history(self) -> list[Turn]:
         """All turns, this block's own included, oldest first."""
@@ -223,6 +229,11 @@ class Session(Generic[S]):
         title = _arguments.label("name", name)
         patience = transaction.shared.timeout(timeout)
         return NamedLock(transaction, title, patience if transaction.opening.readonly else 0)
+
+    @property
+    def blobs(self) -> Blobs:
+        """Named files in the backend, which commit and roll back with the block."""
+        return Blobs(self._transaction)
 
     @property
     def workspace(self) -> Path:

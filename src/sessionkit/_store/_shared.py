@@ -9,6 +9,7 @@ from .. import _arguments
 from .._config import SessionConfig
 from .._engine._drivers import Driver, T
 from .._engine._engine import Engine
+from .._files._store_files import StoreFiles
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
 from .._state._codec import Codec
@@ -29,13 +30,14 @@ class Shared:
         self.engine = engine
         self.codec = codec
         self.workspaces = workspaces
-        self.live = LiveCache(engine.now)
-        self.endings = Endings(engine, codec, self.live, workspaces, on_end)
+        self.live = LiveCache(engine.now, self.sweep_soon)
+        self.files = StoreFiles(engine, self.live, workspaces.copies)
+        self.endings = Endings(engine, codec, self.live, workspaces, self.files.local, on_end)
         self.lock_timeout = _arguments.seconds("lock_timeout", self.config.lock_timeout)
         # Higher layers add what to do when the store closes, and what to forget in a test.
         self.on_close: list[Callable[[], object]] = []
         self.on_reset: list[Callable[[], object]] = []
-        self.on_restart: list[Callable[[], object]] = []
+        self.on_restart: list[Callable[[], object]] = [self.files.forget_manifests]
         self._companions: dict[object, Any] = {}
         self._owns_backend = owns_backend
         self._closing = threading.Lock()
@@ -96,5 +98,6 @@ class Shared:
     def _leave_files(self) -> None:
         for callback in self.on_close:
             callback()
+        self.files.local.close()
         if self._owns_backend:
             self.workspaces.discard(self.engine.namespace.origin)

@@ -3,6 +3,8 @@
 import time
 from collections.abc import Callable, Iterable, Iterator
 from copy import copy
+from functools import partial
+from pathlib import Path
 from types import MethodType
 from typing import Any, Generic, Self
 
@@ -15,6 +17,7 @@ from .._engine._encryption import Cipher
 from .._engine._engine import Engine
 from .._engine._head import NO_OWNER
 from .._errors import SessionError
+from .._files._documents import Document, DocumentTable, V
 from .._files._workspaces import Workspaces
 from .._live._live import LiveDecorator, live_decorator
 from .._state._codec import Codec, Migration
@@ -200,8 +203,38 @@ class SessionStore(Generic[S]):
 
     @property
     def live(self) -> LiveDecorator[Session[Any]]:
-        """`@store.live` or `@store.live(max_live=8, idle=600)`: keep a value for each session."""
-        return live_decorator(_LiveHost(self._shared))
+        """`@store.live` or `@store.live(max_live=8, idle=600)`: keep a value for each session.
+
+        With `keyed=True`, a session has one value for each set of arguments.
+        """
+        shared = self._shared
+        return live_decorator(shared.live, partial(_block_of, shared), shared.engine.check_open)
+
+    def document(
+        self,
+        name: str,
+        *,
+        load: Callable[[Path], V],
+        save: Callable[[V, Path], object],
+        suffix: str = "",
+        max_live: int = 20,
+        idle: _arguments.Duration = 0,
+    ) -> Document[Session[Any], V]:
+        """Declare an object that is kept in memory, and stored with each commit that changes it.
+
+        Args:
+            name: What it is stored under in each session.
+            load: Reads a value from a file.
+            save: Writes a value to a file.
+            suffix: What that file's name ends with, such as ".json".
+            max_live: How many sessions' values this process keeps in memory. 0 is no limit.
+            idle: A value that is unused for so long leaves the memory. 0 is no limit.
+        """
+        shared = self._shared
+        shared.engine.check_open()
+        table = DocumentTable(name, load, save, suffix, max_live, idle)
+        shared.live.tables.append(table)
+        return Document(table, partial(_block_of, shared))
 
     def close(self) -> None:
         """Close live objects and connections. Blocks that are open will not commit.
@@ -224,23 +257,17 @@ class SessionStore(Generic[S]):
         await self.aio.close()
 
 
-class _LiveHost:
-    def __init__(self, shared: Shared) -> None:
-        self._shared = shared
-        self.live = shared.live
-        self.check_open = shared.engine.check_open
-        self.sweep_soon = shared.sweep_soon
-
-    def user_of(self, session: object, name: str) -> Transaction:
-        if not isinstance(session, Session):
-            raise TypeError(f"{name} takes an open Session first, not {type(session).__name__}.")
-        transaction = transaction_of(session)
-        if transaction.shared is not self._shared:
-            raise SessionError(
-                f"{name} belongs to another store than this session. Use that store's `live`."
-            )
-        transaction.check()
-        return transaction
+def _block_of(shared: Shared, session: object, name: str) -> Transaction:
+    """The block of a session that was passed to the live object or document with this name."""
+    if not isinstance(session, Session):
+        raise TypeError(f"{name} takes an open Session first, not {type(session).__name__}.")
+    transaction = transaction_of(session)
+    if transaction.shared is not shared:
+        raise SessionError(
+            f"{name} belongs to another store than this session. Declare it on that store."
+        )
+    transaction.check()
+    return transaction
 
 
 def shared_by(store: SessionStore[Any]) -> Shared:

@@ -16,7 +16,8 @@ from .._engine._reads import Reads, state_in
 from .._engine._tallies import Tallies
 from .._engine._writes import Commit
 from .._errors import SessionError, SessionNotFound, StateError
-from .._live._cache import Resource, Shelf
+from .._files._block_files import BlockFiles
+from .._live._table import Usage
 from .._state._codec import NO_STATE, is_large
 from ._shared import Shared
 from ._state_work import loading, saving
@@ -72,6 +73,9 @@ class Transaction:
     clears: int
     new_ttl: int | None = None
     is_deleted = False
+    # Made on first use, so that other blocks pay nothing for them.
+    usage: Usage | None = None
+    _files: BlockFiles | None = None
 
     is_open = False
     _foreign_fields: Any = None  # Stored fields that the state class lacks.
@@ -89,8 +93,6 @@ class Transaction:
         self.changes: list[Entry] = []
         self.tallies: Tallies = {}
         self.new_parts: dict[str, bytes] = {}  # Besides the state.
-        self.live_used: dict[Resource, Shelf] = {}
-        self.live_discarded: list[Resource] = []  # To close when the block ends.
 
     def _new_hold(self, create: bool) -> Hold:
         opening = self.opening
@@ -189,6 +191,24 @@ class Transaction:
         if self.opening.readonly:
             raise StateError(_READ_ONLY)
 
+    def live_usage(self) -> Usage:
+        """The block as the live cache knows it, brought up to date."""
+        usage: Usage = self.usage or vars(self).setdefault("usage", Usage())
+        self.check()  # Only now, so that `close` sees the usage of any call that gets past this.
+        usage.uid = self.uid
+        usage.record_key = self.record_key
+        usage.clears = self.clears
+        usage.commit = self.head.commits + (0 if self.is_readonly else 1)
+        usage.editing = self.opening.editing.usage if self.opening.editing else None
+        return usage
+
+    def files(self) -> BlockFiles:
+        if self._files is None:
+            vars(self).setdefault("_files", BlockFiles(self.shared.files, self))
+        self.check()
+        assert self._files is not None
+        return self._files
+
     def hand_out_state(self) -> Any:
         self.check()
         if self.state is NO_STATE:
@@ -197,6 +217,10 @@ class Transaction:
             self._state_as_read = self.shared.codec.to_json(self.state)
         self._is_handed_out = True
         return self.state
+
+    @property
+    def is_readonly(self) -> bool:
+        return self.opening.readonly
 
     @property
     def is_cleared(self) -> bool:
@@ -210,7 +234,9 @@ class Transaction:
         self.changes = []
         self.new_parts = {}
         self.clears = self.head.clears + 1
-        self.live_discarded += self.shared.live.retire_sessions([self.uid])
+        if self.head.pieces or self._files is not None:
+            self.files().clear_documents()
+        self.live_usage().displaced += self.shared.live.retire_sessions([self.uid])
 
     def add_tallies(self, amounts: Tallies) -> None:
         """Add all of `amounts`, or none."""
@@ -221,26 +247,23 @@ class Transaction:
 
     async def close(self, io: Driver, error: BaseException | None) -> None:
         """Commit, or with an error roll back."""
-        live = self.shared.live
-        self._stop_using()
+        self.is_open = False
         try:
-            if self.is_deleted:  # Their closers may need the workspace.
-                await live.close(io, self.live_discarded)
             await (self._commit(io) if error is None else self._roll_back(io, error))
         finally:
-            if self.live_discarded:
-                await live.close(io, self.live_discarded)
+            if self.usage is not None:
+                await self._close_live_objects(io, self.usage)
 
-    def _stop_using(self) -> None:
-        self.is_open = False
-        if self.live_used:
-            used, self.live_used = self.live_used, {}
-            self.live_discarded += self.shared.live.leave(used, self.uid)
+    async def _close_live_objects(self, io: Driver, usage: Usage) -> None:
+        usage.commit = self.head.commits  # A writer's own commit may not have come about.
+        await self.shared.live.close_after(io, usage)
 
     async def _commit(self, io: Driver) -> None:
         try:
             prepare = self._reader_commit if self.opening.readonly else self._writer_commit
             commit = await saving(io, prepare)
+            if self._files is not None and not (self.is_readonly or self.is_deleted):
+                commit.files = await self._files.prepare_commit(io)
         except BaseException as error:
             await self._roll_back(io, error)
             raise
@@ -306,8 +329,10 @@ class Transaction:
         opening = self.opening
         if opening.failure_tally and isinstance(error, Exception):
             self.tallies = _tallies.added(self.tallies, {opening.failure_tally: 1})
-        if self.is_cleared:  # What was built since belongs to a state that is gone.
-            self.live_discarded += self.shared.live.retire_sessions([self.uid])
+        if self.usage is not None and self.is_cleared:  # What was built since is out of date.
+            self.usage.displaced += self.shared.live.retire_sessions([self.uid])
+        if self._files is not None:
+            self._files.roll_back()
         self.turns = []
         self.changes = []
         self.is_deleted = opening.ends_on_failure
@@ -321,6 +346,10 @@ class Transaction:
             )
 
     async def _release(self, io: Driver, commit: Commit) -> None:
+        if self.usage is not None:
+            self.shared.live.leave(self.usage)  # First, so that the next writer finds them free.
+            if commit.delete:  # Their closers may need the workspace.
+                await self._close_live_objects(io, self.usage)
         if not self.is_stored:
             if not (
                 commit.turns or commit.changes or commit.tallies.keys() - _tallies.ADAPTERS_OWN
@@ -349,5 +378,9 @@ class Transaction:
 
     def abandon(self) -> None:
         """Let go from any point at which a KeyboardInterrupt may have stopped `open` or `close`."""
-        self._stop_using()
+        self.is_open = False
+        if self.usage is not None:
+            self.shared.live.leave(self.usage)
         run(self._withdraw(BLOCKING, None))
+        if self.usage is not None:
+            run(self._close_live_objects(BLOCKING, self.usage))

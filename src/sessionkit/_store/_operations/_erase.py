@@ -26,6 +26,8 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
         )
     engine, tag = shared.engine, owner_tag(owner)
     count = await _remove_all(shared, io, tag, waits=True)
+    await io.call(shared.files.local.erase, engine.namespace.origin, tag)
+    shared.files.forget_manifests()
     owner_tag.cache_clear()
     await io.call(engine.backend.scrub, engine.namespace.shard_of(f"{tag}/"))
     return count

@@ -1,0 +1,206 @@
+"""`session.blobs`: named files that are part of a session's commit."""
+
+import io as streams
+import os
+import re
+import stat
+from collections.abc import AsyncIterator, Callable
+from pathlib import Path
+
+from attrs import frozen
+
+from .. import _arguments
+from .._engine._drivers import BLOCKING, Driver, run
+from .._errors import LimitExceeded, MissingState
+from .._live._table import Entry
+from ._block_files import BlockFiles, FilesBlock
+from ._manifest import LONGEST_NAME, MOST_BLOBS, Blob, Manifest
+from ._stored import PIECE_SIZE, Readable
+
+Content = bytes | bytearray | memoryview | os.PathLike[str] | Readable
+
+# Up to two extensions, as in ".tar.gz", of characters that every file system takes.
+_SUFFIX = re.compile(r'(\.[^./\\:*?"<>|\x00-\x1f\ud800-\udfff]{1,30}){1,2}\Z')
+
+
+class _NameTooLong(LimitExceeded, ValueError):
+    """A SessionError, because names come from the model, which must be told."""
+
+
+@frozen
+class LocalCopy:
+    path: Path
+    size: int
+    modified: int
+
+    @classmethod
+    def sealed(cls, path: Path) -> "LocalCopy":
+        path.chmod(stat.S_IRUSR)
+        found = path.stat()
+        return cls(path, found.st_size, found.st_mtime_ns)
+
+    def is_intact(self) -> bool:
+        try:
+            found = self.path.stat()
+        except OSError:
+            return False
+        return (found.st_size, found.st_mtime_ns) == (self.size, self.modified)
+
+
+def _title(name: str) -> str:
+    return f"The blob {name[:80]!r}"
+
+
+def _check_count(manifest: Manifest, name: str) -> None:
+    if name not in manifest.blobs and len(manifest.blobs) >= MOST_BLOBS:
+        raise LimitExceeded(
+            f"{_title(name)} was not stored: a session has at most {MOST_BLOBS:,} blobs. "
+            "Delete one first."
+        )
+
+
+async def _slices_of(content: memoryview) -> AsyncIterator[memoryview]:
+    for start in range(0, len(content), PIECE_SIZE):
+        yield content[start : start + PIECE_SIZE]
+
+
+async def _upload(
+    files: BlockFiles, io: Driver, title: str, content: Content, replacing: Blob | None
+) -> Blob:
+    if isinstance(content, bytes | bytearray | memoryview):
+        view = memoryview(content)
+        if not (view.c_contiguous and view.nbytes):
+            view = memoryview(view.tobytes())
+        return await files.upload(io, title, _slices_of(view.cast("B")), view.nbytes, replacing)
+    if isinstance(content, os.PathLike):
+        return await files.upload_path(io, title, content, replacing)
+    if isinstance(content, streams.TextIOBase) or not hasattr(content, "read"):
+        raise TypeError(
+            f"content must be bytes, a Path or a binary file, not {type(content).__name__}. "
+            "Pass text.encode() for text, and Path(name) for a file's name."
+        )
+    return await files.upload_file(io, title, content, replacing)
+
+
+class AsyncBlobs:
+    """`session.aio.blobs`: the calls of `session.blobs` as coroutines."""
+
+    def __init__(self, block: FilesBlock, driver: Callable[[], Driver]) -> None:
+        self._block = block
+        self._driver = driver
+
+    async def put(self, name: str, content: Content) -> None:
+        """Store `bytes`, the file at a `Path`, or the rest of a binary file under this name."""
+        name = _arguments.text("name", name)
+        if len(name) > LONGEST_NAME:
+            raise _NameTooLong(
+                f"A blob's name has at most {LONGEST_NAME} characters, not {len(name):,}."
+            )
+        self._block.check_writable()
+        files = self._block.files()
+        with self._driver() as io:
+            manifest = await files.manifest(io)
+            _check_count(manifest, name)
+            blob = await _upload(files, io, _title(name), content, manifest.blobs.get(name))
+            await io.pause()  # A call that is cancelled has no effect.
+            with files.lock:  # Others of the block may have put blobs meanwhile.
+                self._block.check()
+                _check_count(manifest, name)
+                files.check_size(_title(name), blob.size, manifest.blobs.get(name))
+                manifest.blobs[name] = blob
+
+    async def _find(self, io: Driver, name: str) -> Blob:
+        blob = (await self._block.files().manifest(io)).blobs.get(name)
+        if blob is None:
+            raise MissingState(f"This session has no file named {name[:LONGEST_NAME]!r}.")
+        return blob
+
+    async def read(self, name: str) -> bytes:
+        """Return the whole content, or raise `MissingState`."""
+        name = _arguments.text("name", name)
+        content = streams.BytesIO()
+        with self._driver() as io:
+            blob = await self._find(io, name)
+            async for chunk in self._block.files().chunks(io, blob):
+                content.write(chunk)
+        return content.getvalue()
+
+    async def path(self, name: str) -> Path:
+        """Return a local copy to read, or raise `MissingState`."""
+        name = _arguments.text("name", name)
+        files = self._block.files()
+        cache, copies = files.shared.cache, files.shared.copies
+
+        async def download(entry: Entry) -> None:
+            suffix = _SUFFIX.search(name)
+            path = await files.download(io, blob, entry, f"blob{suffix[0] if suffix else ''}")
+            entry.value = await io.call(LocalCopy.sealed, path)
+
+        with self._driver() as io:
+            blob = await self._find(io, name)
+            entry = await cache.get(io, self._block, copies, name, blob, download)
+            if not entry.value.is_intact():  # Somebody has moved or changed it.
+                with files.lock:
+                    copies.retire([entry])
+                    entry.hide()
+                entry = await cache.get(io, self._block, copies, name, blob, download)
+        copy: LocalCopy = entry.value
+        return copy.path
+
+    async def delete(self, name: str) -> bool:
+        """Remove a blob, and return whether it existed."""
+        name = _arguments.text("name", name)
+        self._block.check_writable()
+        files = self._block.files()
+        with self._driver() as io:
+            manifest = await files.manifest(io)
+        with files.lock:
+            self._block.check()
+            return manifest.blobs.pop(name, None) is not None
+
+    async def sizes(self) -> dict[str, int]:
+        """Each blob's size in bytes, by name."""
+        files = self._block.files()
+        with self._driver() as io:
+            manifest = await files.manifest(io)
+        with files.lock:
+            return {name: blob.size for name, blob in manifest.blobs.items()}
+
+
+class Blobs:
+    """`session.blobs`: named files in the backend, which commit and roll back with the block.
+
+    A read-only block sees those of the commit that it opened on. `session.aio.blobs` has the same
+    calls as coroutines.
+    """
+
+    def __init__(self, block: FilesBlock) -> None:
+        self._calls = AsyncBlobs(block, lambda: BLOCKING)
+
+    def put(self, name: str, content: Content) -> None:
+        """Store `bytes`, the file at a `Path`, or the rest of a binary file under this name.
+
+        A name is any text of up to 255 characters. Raises `LimitExceeded` beyond `max_blob_bytes`
+        or 1,000 blobs, and `StateError` in a read-only block.
+        """
+        run(self._calls.put(name, content))
+
+    def read(self, name: str) -> bytes:
+        """Return the whole content, or raise `MissingState`. For a large blob, use `path`."""
+        return run(self._calls.read(name))
+
+    def path(self, name: str) -> Path:
+        """Return a private local copy with the name's suffix, or raise `MissingState`.
+
+        It is only to be read, and stays while this block, or a live object built from it, does.
+        New content gets a new path.
+        """
+        return run(self._calls.path(name))
+
+    def delete(self, name: str) -> bool:
+        """Remove a blob, and return whether it existed."""
+        return run(self._calls.delete(name))
+
+    def sizes(self) -> dict[str, int]:
+        """Each blob's size in bytes, by name."""
+        return run(self._calls.sizes())

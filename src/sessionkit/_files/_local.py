@@ -1,0 +1,84 @@
+"""The files on this machine that hold blobs and documents: local copies, and what `save` writes.
+
+Each is alone in a directory `<holder>-<origin>-<owner tag>-<random>`. A holder is one store in one
+process. It keeps `<holder>.lock` locked, so that others can remove what it leaves if it is killed.
+"""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+
+from .._errors import BackendError
+from .._live._closers import Closer, FunctionCloser
+from .._system._files import list_directory
+from .._system._presence import Presence, Roster
+from ._workspaces import remove_tree
+
+
+def _remove(directory: Path, presence: Presence) -> None:
+    """`presence` is passed so that it lasts as long as any of its directories."""
+    remove_tree(directory)
+
+
+class LocalFiles:
+    def __init__(self, directory: Path) -> None:
+        self._directory = directory
+        self._roster = Roster(directory)
+        self._holders: dict[int, tuple[str, Presence]] = {}  # By process id, because of forks.
+
+    @contextmanager
+    def errors_explained(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise BackendError(
+                f"Cannot write a local copy in {self._directory}: {error}. Check workspace_root."
+            ) from error
+
+    def new_file(self, origin: str, record_key: str, name: str) -> tuple[Path, Closer]:
+        """Return a private path where there is no file yet, and what removes it. This blocks."""
+        with self.errors_explained():
+            holder, presence = self._holder()
+            tag = record_key.partition("/")[0]
+            directory = self._directory / f"{holder}-{origin}-{tag}-{os.urandom(8).hex()}"
+            closer = FunctionCloser(name, partial(_remove, directory, presence))
+            directory.mkdir(0o700)
+        return directory / name, closer
+
+    def _holder(self) -> tuple[str, Presence]:
+        found = self._holders.get(os.getpid())
+        if found is None or not found[1].is_intact():
+            self.remove_orphans()
+            holder = os.urandom(8).hex()
+            with self._roster.guard():
+                found = holder, self._roster.join(holder)
+            self._holders[os.getpid()] = found
+        return found
+
+    def _directories(self, is_wanted: Callable[[list[str]], bool]) -> list[Path]:
+        names = [name for name in list_directory(self._directory) if name.count("-") == 3]
+        return [self._directory / name for name in names if is_wanted(name.split("-"))]
+
+    def may_exist(self) -> bool:
+        return os.path.isdir(self._directory)
+
+    def remove_orphans(self) -> None:
+        """Remove the files of holders that are dead."""
+        with suppress(OSError):
+            with self._roster.guard():
+                self._roster.tidy()
+                orphans = self._directories(
+                    lambda parts: not (self._directory / f"{parts[0]}.lock").exists()
+                )
+            for directory in orphans:
+                remove_tree(directory)
+
+    def erase(self, origin: str, tag: str) -> None:
+        """Remove one owner's files, whichever process has them, and even if they are in use."""
+        for directory in self._directories(lambda parts: parts[1:3] == [origin, tag]):
+            remove_tree(directory)
+
+    def close(self) -> None:
+        self._holders.pop(os.getpid(), None)

@@ -1,0 +1,73 @@
+"""What all blocks of one store share for their blobs and documents."""
+
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from .._engine._drivers import Driver
+from .._engine._engine import Engine
+from .._engine._head import Head
+from .._engine._pieces import NO_MANIFEST, Pieces
+from .._live._cache import LiveCache
+from .._live._table import Entry, Table
+from ._local import LocalFiles
+from ._manifest import Manifest
+from ._stored import StoredFiles
+
+# Bounds on the local copies that nothing uses.
+MOST_COPIES = 256
+MOST_COPIED_BYTES = 512 * 2**20
+COPY_IDLE = 600  # Seconds.
+
+_MOST_CACHED_NAMES = 20_000  # In all cached manifests together.
+
+
+class CopyTable(Table):
+    """Local copies by their blob's name. Those in use are kept even beyond the bounds."""
+
+    holds_copies = True
+    is_versioned = True
+
+    def is_over_bounds(self) -> bool:
+        size = sum(entry.value.size for entry in self.entries)
+        return super().is_over_bounds() or size > MOST_COPIED_BYTES
+
+
+class StoreFiles:
+    def __init__(self, engine: Engine, cache: LiveCache, directory: Path) -> None:
+        self.engine = engine
+        self.cache = cache
+        self.local = LocalFiles(directory)
+        self.copies = CopyTable("a local copy", MOST_COPIES, COPY_IDLE)
+        cache.tables.append(self.copies)
+        # By the `id` of the value, to notice when one object is given to two documents.
+        self.document_entries: WeakValueDictionary[int, Entry] = WeakValueDictionary()
+        self.forget_manifests()
+
+    def forget_manifests(self) -> None:
+        self._manifests: dict[bytes, tuple[int, Manifest]] = {}  # By uid, with the stamp.
+        self._cached_names = 0
+
+    async def manifest(self, io: Driver, stored: StoredFiles, head: Head) -> Manifest:
+        """The manifest of the commit that `head` shows. Nobody may change it."""
+        pieces = Pieces.of(head)
+        if pieces.manifest == NO_MANIFEST:
+            return Manifest()
+        cached = self._manifests.get(head.uid)
+        if cached is not None and cached[0] == pieces.stamp:
+            stored.look_at(head)
+            return cached[1]
+        manifest = await stored.manifest(io, head)
+        self.remember(head.uid, pieces.stamp, manifest)
+        return manifest
+
+    def remember(self, uid: bytes, stamp: int, manifest: Manifest) -> None:
+        if self._cached_names > _MOST_CACHED_NAMES:
+            self.forget_manifests()
+        if earlier := self._manifests.get(uid):
+            self._cached_names -= _weight(earlier[1])
+        self._cached_names += _weight(manifest)
+        self._manifests[uid] = stamp, manifest
+
+
+def _weight(manifest: Manifest) -> int:
+    return 10 + len(manifest.blobs) + len(manifest.documents)  # An empty one takes room too.

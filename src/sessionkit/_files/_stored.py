@@ -1,0 +1,101 @@
+"""Moves content to and from the backend, a piece at a time."""
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator
+from typing import Protocol
+
+from .._engine._drivers import Driver
+from .._engine._engine import Engine
+from .._engine._head import Head, damaged
+from .._engine._locks import Hold
+from .._engine._pieces import NO_MANIFEST, FilesChange, manifest_of, runs_of
+from .._engine._reads import Reads
+from ._manifest import Blob, Manifest
+
+# Small enough that no database is kept busy by one, and large enough that round trips count little.
+PIECE_SIZE = 512 * 1024
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+async def chunks_of(io: Driver, file: Readable) -> AsyncIterator[bytes]:
+    """The rest of a binary file, in chunks that each fill a piece."""
+    while chunk := await io.call(_read_piece, file):
+        yield chunk
+        if len(chunk) < PIECE_SIZE:
+            return
+
+
+def _read_piece(file: Readable) -> bytes:
+    chunk = bytearray()
+    while len(chunk) < PIECE_SIZE:  # A pipe or a socket gives only what it has at the moment.
+        more = file.read(PIECE_SIZE - len(chunk))
+        if not isinstance(more, bytes | bytearray | memoryview):
+            raise TypeError(
+                f"content gave {type(more).__name__} instead of bytes. "
+                "Pass a blocking binary file, such as open(name, 'rb')."
+            )
+        if not more:
+            break
+        chunk += more
+    return bytes(chunk)
+
+
+class StoredFiles:
+    """The blobs and documents of a session that somebody holds. Only a writer can add any."""
+
+    def __init__(self, engine: Engine, hold: Hold) -> None:
+        self._engine = engine
+        self._hold = hold
+        self._manifest = NO_MANIFEST
+        self._added: list[int] = []
+
+    def look_at(self, head: Head) -> None:
+        """Note which commit the hold has, for a caller that knows its manifest already."""
+        self._manifest = manifest_of(head)
+
+    async def manifest(self, io: Driver, head: Head) -> Manifest:
+        """The manifest of the commit that the hold has, which `head` shows."""
+        self.look_at(head)
+        number = self._manifest
+        if number == NO_MANIFEST:
+            return Manifest()
+        content = await self._engine.read(io, Reads.piece, self._hold, number, number, b"")
+        return Manifest.decode(content)
+
+    async def chunks(self, io: Driver, blob: Blob) -> AsyncIterator[memoryview]:
+        """The content. Raises if the session has ended or the hold was lost."""
+        prefix = blob.version.encode()
+        manifest = self._manifest
+        size = 0
+        for number in blob.pieces():
+            await io.pause()
+            piece = await self._engine.read(io, Reads.piece, self._hold, manifest, number, prefix)
+            size += len(piece) - len(prefix)
+            yield memoryview(piece)[len(prefix) :]
+        if size != blob.size:
+            raise damaged("blob")
+
+    async def add(self, io: Driver, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
+        """Store each chunk as a piece. They are kept if the commit's manifest has the result."""
+        engine, hold = self._engine, self._hold
+        version = os.urandom(8).hex()
+        numbers = []
+        size = 0
+        async for chunk in chunks:
+            await io.pause()
+            engine.check_open()
+            piece = version.encode() + chunk
+            step = engine.writes.add_piece
+            numbers.append(await engine.runner.run(io, step, hold, piece, key=hold.record_key))
+            size += len(chunk)
+        self._added += numbers
+        return Blob(version, size, tuple(runs_of(numbers)))
+
+    def change(self, old: Manifest, new: Manifest) -> FilesChange:
+        """For `Commit.files`. `old` is the manifest of the commit that the writer opened on."""
+        added = self._added.copy()
+        unneeded = old.pieces().union(added) - new.pieces()
+        return FilesChange(new.encode(), added, list(unneeded))

@@ -1,0 +1,366 @@
+import asyncio
+import itertools
+import json
+import random
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from support.files import local_files, stored_pieces
+from support.modes import AwaitedCalls
+from support.processes import durable, on
+
+from sessionkit import LimitExceeded, MissingState, SessionError, SessionStore, StateError, testing
+
+in_memory = on("memory")
+
+
+class Worker:
+    """A store with a document, which notes the thread of each load and save."""
+
+    def __init__(self, store, name="model", **options):
+        self.store = store
+        self.loads = []
+        self.saves = []
+        self.model = store.document(name, load=self.load, save=self.save, suffix=".json", **options)
+        if not isinstance(store, SessionStore):
+            self.model = AwaitedCalls(self.model.aio)
+
+    def load(self, path):
+        assert path.suffix == ".json"
+        self.loads.append(threading.current_thread())
+        return json.loads(path.read_text())
+
+    def save(self, value, path):
+        self.saves.append(threading.current_thread())
+        path.write_text(json.dumps(value))
+
+    def set(self, value, session_id="s"):
+        with self.store.open(session_id) as session:
+            self.model.set(session, value)
+
+    def append(self, item, session_id="s"):
+        with self.store.open(session_id) as session:
+            self.model.edit(session).append(item)
+
+    def get(self, session_id="s"):
+        with self.store.open(session_id, readonly=True) as session:
+            return self.model.get(session)
+
+
+def test_edits_follow_the_session_from_worker_to_worker(place, stores, mode_of_stores):
+    first, second = Worker(stores()), Worker(stores())
+    assert first.get() is None
+    first.set([1])
+    first.append(2)
+    assert (first.get(), len(first.loads), len(first.saves)) == ([1, 2], 0, 2)
+    assert (second.get(), second.get(), len(second.loads)) == ([1, 2], [1, 2], 1)
+    second.append(3)
+    first.append(4)
+    assert (second.get(), len(second.loads), len(second.saves)) == ([1, 2, 3, 4], 2, 1)
+    is_here = {thread is threading.current_thread() for thread in second.loads + second.saves}
+    assert is_here == {mode_of_stores == "sync"}
+    with first.store.open("s") as session:
+        assert session.blobs.sizes() == {}
+        assert [first.model.delete(session), first.model.delete(session)] == [True, False]
+    assert (second.get(), stored_pieces(place), local_files(first.store)) == (None, 1, [])
+
+
+def test_a_block_that_only_gets_it_saves_nothing_and_a_blob_may_have_its_name(store):
+    worker = Worker(store)
+    worker.set([1])
+    with store.open("s") as session:
+        session.blobs.put("model", b"another thing")
+        assert worker.model.get(session) == [1]
+    assert (worker.get(), len(worker.saves), worker.loads) == ([1], 1, [])
+
+
+def half_change(worker, session):
+    worker.model.edit(session).append("half")
+    raise TypeError
+
+
+def change_what_get_gave(worker, session):
+    value = worker.model.get(session)
+    value.append("half")
+    worker.model.set(session, value)
+    raise TypeError
+
+
+def break_save(worker, session):
+    worker.model.edit(session).append(object())
+
+
+def break_state(worker, session):
+    worker.model.edit(session).append("half")
+    session.state["unstorable"] = object()
+
+
+def outgrow(worker, session):
+    worker.model.edit(session).append("x" * 100)
+
+
+def delete_and_fail(worker, session):
+    worker.model.delete(session)
+    session.clear()
+    raise TypeError
+
+
+@pytest.mark.parametrize(
+    "tool", [half_change, change_what_get_gave, break_save, break_state, outgrow, delete_and_fail]
+)
+def test_a_failed_block_leaves_the_last_committed_value(place, stores, tool):
+    worker = Worker(stores(max_blob_bytes=100))
+    other = Worker(worker.store, "other")
+    worker.set([1])
+    with pytest.raises((TypeError, StateError, LimitExceeded)), worker.store.open("s") as session:
+        session.state["changed"] = True
+        other.model.set(session, ["saved first"])
+        tool(worker, session)
+    assert (worker.get(), other.get(), worker.store.snapshot("s").state) == ([1], None, {})
+    assert (stored_pieces(place), len(local_files(worker.store))) == (2, len(worker.loads))
+
+
+async def test_a_cancellation_at_any_moment_leaves_a_whole_commit(place, make):
+    worker, elsewhere = Worker(make()), Worker(make())
+    store, model = worker.store, worker.model.aio
+    worker.set([])
+
+    async def edit():
+        async with store.open("s") as session:
+            value = await model.edit(session)
+            value.append("half")
+            await asyncio.sleep(0)
+            value[-1] = session.state["edits"] = len(value)
+
+    for waits in itertools.count():
+        testing.restart(store)  # So that loading is among the moments.
+        task = asyncio.create_task(edit())
+        for _ in range(waits):
+            await until_it_moves(task)
+        if not task.cancel():
+            break
+        await asyncio.wait([task])
+        edits = store.snapshot("s").state.get("edits", 0)
+        assert worker.get() == elsewhere.get() == list(range(1, edits + 1))
+    assert task.exception() is None and waits > 10
+    assert (stored_pieces(place), len(local_files(store))) == (2, 2)
+
+
+async def until_it_moves(task):
+    """Return once a task has got past what it is waiting for."""
+    waiter = task._fut_waiter
+    await asyncio.sleep(0)
+    while waiter is not None and task._fut_waiter is waiter:
+        await asyncio.sleep(0)
+
+
+@in_memory
+def test_a_readers_value_never_changes_under_it(store):
+    worker = Worker(store)
+    worker.set([1])
+    with store.open("s", readonly=True) as reader:
+        seen = worker.model.get(reader)
+        with reader.edit() as writer:
+            worker.model.edit(writer).append(2)
+            assert worker.model.get(writer) == [1, 2]
+        assert (seen, worker.model.get(reader)) == ([1], [1, 2])
+    with store.open("s") as writer:
+        worker.model.edit(writer).append(3)
+        assert worker.get() == [1, 2]
+    assert (worker.get(), len(worker.loads)) == ([1, 2, 3], 2)
+
+
+@in_memory
+def test_a_reader_on_an_older_commit_loads_once_and_displaces_nothing(store):
+    worker = Worker(store)
+    worker.set([1])
+    with store.open("s", readonly=True) as reader:
+        worker.append(2)
+        assert worker.model.get(reader) is worker.model.get(reader) == [1]
+    assert (worker.get(), len(worker.loads), local_files(store)) == ([1, 2], 1, [])
+
+
+def test_readers_polling_beside_an_editor_see_whole_commits(make):
+    worker, is_done = Worker(make()), threading.Event()
+    worker.set([])
+
+    def poll():
+        while not is_done.wait(0.001):
+            with worker.store.open("s", readonly=True) as session:
+                value = worker.model.get(session)
+                time.sleep(0)
+                assert value == list(range(session.state.get("edits", 0)))
+
+    with ThreadPoolExecutor(4) as pool:
+        polls = [pool.submit(poll) for _ in range(4)]
+        try:
+            for number in range(30):
+                with worker.store.open("s") as session:
+                    worker.model.edit(session).append("half")
+                    time.sleep(0)
+                    worker.model.edit(session)[-1] = number
+                    session.state["edits"] = number + 1
+        finally:
+            is_done.set()
+    assert [each.result() for each in polls] == [None] * 4
+    assert Worker(make()).get() == list(range(30))
+
+
+@in_memory
+async def test_parallel_readers_load_once(make):
+    Worker(make()).set([1])
+    worker = Worker(make())
+
+    async def get():
+        async with worker.store.open("s", readonly=True) as session:
+            return await worker.model.aio.get(session)
+
+    assert (await asyncio.gather(*(get() for _ in range(8))), len(worker.loads)) == ([[1]] * 8, 1)
+
+
+@in_memory
+def test_max_live_and_idle_only_cost_loads(store, clock):
+    worker = Worker(store, max_live=1, idle=100)
+    worker.set(["a"], "a")
+    worker.set(["b"], "b")
+    with store.open("a", readonly=True) as session:
+        assert (worker.model.get(session), len(worker.loads)) == (["a"], 1)
+        worker.append("edited", "b")
+        assert (worker.get("b"), len(worker.loads)) == (["b", "edited"], 3)
+    assert (worker.get("a"), len(worker.loads), len(local_files(store))) == (["a"], 3, 1)
+    clock.advance(101)
+    store.prune()
+    assert (local_files(store), worker.get("a"), len(worker.loads)) == ([], ["a"], 4)
+
+
+def test_clear_removes_documents_also_those_that_this_store_does_not_know(place, stores):
+    worker = Worker(stores())
+    worker.set([1])
+    with stores().open("s") as session:
+        session.clear()
+    assert (worker.get(), stored_pieces(place)) == (None, 1)
+    with worker.store.open("s") as session:
+        worker.model.set(session, ["before"])
+        session.clear()
+        assert worker.model.get(session) is None
+        worker.model.set(session, ["after"])
+    assert (worker.get(), Worker(stores()).get(), worker.loads) == (["after"], ["after"], [])
+
+
+@in_memory
+def test_one_object_given_to_two_documents_or_sessions_is_not_shared(store):
+    worker, backup = Worker(store), Worker(store, "backup")
+    worker.set([1])
+    with store.open("s") as session, store.open("copy") as copy:
+        backup.model.set(session, worker.model.get(session))
+        worker.model.set(copy, worker.model.get(session))
+        worker.model.edit(copy).append("copy")
+        worker.model.edit(session).append(2)
+    assert (worker.get(), backup.get(), worker.get("copy")) == ([1, 2], [1], [1, "copy"])
+
+
+@in_memory
+def test_a_live_object_built_from_it_is_rebuilt_after_an_edit(store):
+    worker = Worker(store)
+    total = store.live(lambda session, numbers: sum(numbers))
+    worker.set([1])
+    for expected in (1, 2):
+        with store.open("s") as session:
+            assert total(session, worker.model.get(session)) == expected
+        worker.append(1)
+
+
+@in_memory
+def test_the_file_that_load_was_given_stays_as_long_as_its_value(make):
+    store = make()
+    Worker(store).set([1])
+    lazy = store.document("model", load=lambda path: path, save=print)
+    with store.open("s") as session:
+        path = lazy.get(session)
+    assert path.read_text() == "[1]"
+    store.delete("s")
+    assert not path.exists()
+
+
+@in_memory
+def test_a_restart_shows_a_tool_that_changed_what_get_gave_it(make):
+    worker = Worker(make())
+    worker.set([1])
+    worker.get().append("never stored")
+    testing.restart(worker.store)
+    assert worker.get() == [1]
+
+
+@in_memory
+def test_documents_count_in_the_limit_and_one_may_grow_by_what_another_shrinks(make):
+    store = make(max_blob_bytes=100)
+    first, second = Worker(store), Worker(store, "second")
+    second.set("x" * 90)
+    with store.open("s") as session:
+        with pytest.raises(LimitExceeded):
+            session.blobs.put("a", bytes(10))
+        first.model.set(session, "x" * 90)
+        second.model.set(session, "")
+    assert (first.get(), second.get()) == ("x" * 90, "")
+
+
+@in_memory
+def test_mistakes_are_named(make):
+    worker = Worker(make())
+    store, model = worker.store, worker.model
+    with pytest.raises(MissingState, match="no model yet"):
+        worker.append(1)
+    with store.open("s", readonly=True) as session:
+        for change in (model.edit, model.delete, lambda session: model.set(session, [])):
+            with pytest.raises(StateError, match=r"edit\(\)"):
+                change(session)
+    with pytest.raises(SessionError, match="has ended"):
+        model.get(session)
+    with make().open("s") as session, pytest.raises(SessionError, match="another store"):
+        model.get(session)
+    with pytest.raises(StateError, match="suffix="), store.open("s") as session:
+        store.document("array", load=print, save=lambda value, path: None).set(session, [])
+    assert local_files(store) == []
+    for wrong in ({"load": None}, {"save": asyncio.sleep}, {"suffix": "/x"}, {"max_live": -1}):
+        with pytest.raises((TypeError, ValueError), match=next(iter(wrong))):
+            store.document("model", **{"load": print, "save": print} | wrong)
+
+
+@durable
+def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, children):
+    def editor(store, name):
+        import itertools
+        import json
+
+        model = store.document(
+            "model",
+            load=lambda path: json.loads(path.read_text()),
+            save=lambda value, path: path.write_text(json.dumps(value) + " " * 600_000),
+        )
+        for number in itertools.count():
+            with store.open("s") as session:
+                edits = model.edit(session)
+                assert len(edits) == session.state.get("edits", 0)
+                edits.append(f"{name}.{number}")
+                session.state["edits"] = len(edits)
+            print(f"{name}.{number}")
+
+    worker, names, chance = Worker(make(clock=time.time)), itertools.count(), random.Random(0)
+    worker.set([])
+    acknowledged = []
+    running = [children.with_store(place, editor, next(names), lease=0.5) for _ in range(3)]
+    for is_replaced in (True, True, False, False, False):
+        child = running.pop(0)
+        acknowledged.append(child.hear())
+        time.sleep(chance.uniform(0, 0.05))
+        assert child.poll() is None
+        child.die()
+        acknowledged += [line.strip() for line in child.stdout if line.endswith("\n")]
+        if is_replaced:
+            running.append(children.with_store(place, editor, next(names), lease=0.5))
+    with worker.store.open("s") as session:
+        edits = worker.model.get(session)
+        assert len(edits) == len(set(edits)) == session.state["edits"]
+    assert set(acknowledged) <= set(edits)
