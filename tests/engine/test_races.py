@@ -41,22 +41,37 @@ def test_four_processes_that_create_under_a_cap_evict_no_more_than_needed(
 @single_server
 async def test_tasks_that_create_at_once_evict_no_more_than_needed_and_tell_each_once(make):
     ended = []
-    store = make(max_sessions=20, max_sessions_per_owner=15, on_end=ended.append)
-    await asyncio.gather(*(store.for_owner(str(n % 2)).aio.create() for n in range(200)))
+    store = make(max_sessions=20, on_end=ended.append)
+    await asyncio.gather(*(store.for_owner(str(n)).aio.create() for n in range(200)))
     assert (store.session_count(), len({each.session_id for each in ended})) == (20, 180)
     assert len(ended) == store.stats().evicted == 180
 
 
+class Killed(BaseException):
+    pass
+
+
+def die_before_evicting(put, namespace, write):
+    if write.drop_all:
+        raise Killed
+    return put(namespace, write)
+
+
+@single_server
+def test_an_owner_who_is_passing_their_cap_costs_nobody_else_a_session(make, place):
+    spy, bounds = Spy(place.backend()), {"max_sessions": 4, "max_sessions_per_owner": 2}
+    ann, store = make(backend=spy, **bounds).for_owner("ann"), make(**bounds)
+    for view, name in [(store, "x"), (store, "y"), (ann, "a"), (ann, "b")]:
+        view.record(name, "q", "a")
+    spy.spoil = die_before_evicting
+    with pytest.raises(Killed):
+        ann.record("c", "q", "a")
+    store.record("y", "q", "a")
+    assert [each.session_id for each in store.list_sessions()] == list("ycbx")
+
+
 @single_server
 def test_the_next_write_evicts_what_a_killed_creator_left(make, place):
-    class Killed(BaseException):
-        pass
-
-    def die_before_evicting(put, namespace, write):
-        if write.drop_all:
-            raise Killed
-        return put(namespace, write)
-
     spy = Spy(place.backend())
     dying, survivor = make(backend=spy, max_sessions=2), make(max_sessions=2)
     for name in "ab":

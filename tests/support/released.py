@@ -3,9 +3,9 @@
 import io
 import subprocess
 import tarfile
+from pathlib import Path
 
-from support.processes import ROOT
-
+_ROOT = Path(__file__).parents[2]
 RELEASE = "f41c2f9"
 MISSING = "needs git and the project's history: `git fetch --unshallow`"
 
@@ -13,7 +13,7 @@ MISSING = "needs git and the project's history: `git fetch --unshallow`"
 def extract(directory):
     """Return the directory that holds the package, or `None` without the history."""
     try:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
+        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=_ROOT)
     except (OSError, subprocess.CalledProcessError):
         return None
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:

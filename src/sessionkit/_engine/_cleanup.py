@@ -156,14 +156,15 @@ class Cleanup:
         """
         shard, limit = written.shard, min(size - cap, BATCH)
         free = (group_of(IDLE, tag), group_of(TIMED, tag))
-        held, earliest, oldest = yield from together(
+        (abandoned, _), earliest, oldest, recent_owners = yield from together(
             [
                 self._abandoned(shard, tag, None),
                 self._earliest(shard, tag, limit),
                 call("scan", shard, free, "oldest", None, limit),
+                self._recent_owners(shard, tag),
             ]
         )
-        if abandoned := held[0]:
+        if abandoned:
             yield from together(map(self._save_in_place, abandoned))
             return size
         expired = self._expired_among(earliest)
@@ -171,12 +172,45 @@ class Cleanup:
         if all(each.key == written.key for each in candidates):
             return 0
         counter = group_of(SESSIONS, tag)
-        size = (yield "counters", (shard, (counter,)))[counter]
+        counters = [counter, *(group_of(SESSIONS, owner) for owner in recent_owners)]
+        sizes = yield "counters", (shard, counters)
+        size = sizes[counter]
+        for owner in recent_owners:
+            if (
+                yield from self._evict_for(shard, owner, sizes[group_of(SESSIONS, owner)], removed)
+            ):
+                return size
         # Leaving out the written one must not move the next one up: another writer may evict it.
         victims = [each for each in candidates[: max(size - cap, 0)] if each.key != written.key]
         yield from self._end_all(victims, Reason.EXPIRED if expired else Reason.EVICTED, removed)
-        sizes = [each.sizes.get(counter, size) for each in victims]
-        return min(sizes, default=0)
+        return min((each.sizes.get(counter, size) for each in victims), default=0)
+
+    def _recent_owners(self, shard: str, tag: str | None) -> Step[set[str]]:
+        """The owners who may be above their own cap just now, if the cap is everybody's."""
+        rules = self._namespace.rules
+        if tag is not None or rules.max_owned > rules.max_sessions:
+            return set()
+        newest = yield "scan", (shard, (IDLE, TIMED, HELD), "newest", None, BATCH)
+        return {record.key.partition("/")[0] for record in newest} - {""}
+
+    def _evict_for(self, shard: str, tag: str, size: int, removed: list[Removed]) -> Step[bool]:
+        """Do what an owner's writer is about to do, so that their excess costs nobody else.
+
+        Return whether that owner has fewer sessions now.
+        """
+        cap, counter = self._namespace.rules.max_owned, group_of(SESSIONS, tag)
+        if size <= cap:
+            return False
+        free = (group_of(IDLE, tag), group_of(TIMED, tag))
+        oldest = yield "scan", (shard, free, "oldest", None, min(size - cap, BATCH) + 1)
+        size_now: int = (yield "counters", (shard, (counter,)))[counter]
+        # Never the last: it may be the one just written, which even its own writer leaves.
+        victims = _drafts(shard, oldest[:-1][: max(size_now - cap, 0)])
+        expired = self._expired_among(victims)
+        yield from self._end_all(
+            expired or victims, Reason.EXPIRED if expired else Reason.EVICTED, removed
+        )
+        return bool(victims) or size_now < size
 
     def free_abandoned(self, shard: str, tag: str | None, after: int | None) -> Step[int | None]:
         """Free a batch of sessions whose holders are dead. Return where to go on, if anywhere."""

@@ -52,7 +52,7 @@ def damaged(part: str) -> StateError:
     )
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def owner_tag(owner: str) -> str:
     """What stands for an owner in keys, groups and counters."""
     return owner and digest(owner)
