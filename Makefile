@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 PYTEST = -m pytest -q -rs -n auto --maxprocesses 4
 
-.PHONY: demo test test-older test-lowest lint bench
+.PHONY: demo test test-older test-lowest lint bench chaos
 
 demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
@@ -27,10 +27,14 @@ lint: $(VENV)/ready
 bench: $(VENV)-bench/ready
 	PYTHONPATH=tests $(VENV)-bench/bin/python -m benchmarks $(ARGS)
 
+# A seeded fault run on each durable backend. For instance: ARGS='--backend redis --faults 500 --seed 7'
+chaos: $(VENV)/ready
+	PYTHONPATH=tests $(VENV)/bin/python -m chaos $(ARGS)
+
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp,fastmcp]' --group test --group newer --group neighbours --group lint
-$(VENV)-older/ready: PACKAGES = -e '.[redis,mcp,fastmcp]' --group test --group older
-$(VENV)-lowest/ready: PACKAGES = -e '.[redis]' --group test $(shell sed -nE 's/.*"(attrs|cattrs|filelock|platformdirs|redis)>=([0-9.]+)".*/\1==\2/p' pyproject.toml)
+$(VENV)-older/ready: PACKAGES = -e '.[redis,postgres,mcp,fastmcp]' --group test --group older
+$(VENV)-lowest/ready: PACKAGES = -e '.[redis,postgres]' --group test $(shell sed -nE 's/.*"(attrs|cattrs|filelock|platformdirs|psycopg|redis)(\[binary\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml)
 $(VENV)-bench/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp]' --group bench
 
 %/ready: pyproject.toml
