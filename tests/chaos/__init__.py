@@ -1,0 +1,1 @@
+"""A seeded fault run: `make chaos`, or `python -m chaos --help` with tests/ on the path."""
