@@ -1,5 +1,6 @@
 import asyncio
 import os
+import random
 import shutil
 import sqlite3
 import stat
@@ -440,3 +441,20 @@ def test_erasing_leaves_no_trace_while_other_processes_write(make, place, childr
         worker.tell()
         worker.finish()
     assert store.for_owner("link").session_count() == 20
+
+
+def test_the_order_is_exact_when_writers_take_turns_and_one_is_rolled_back(backend):
+    other = SQLiteBackend(backend.location)
+    other.open()
+    choose = random.Random(1)
+    keys = [str(number) for number in range(400)]
+    for key in keys:
+        if choose.random() < 0.1:
+            with pytest.raises(BackendError):
+                backend.put("space", creation("bad", {"part": None}, flush=False))
+        writer = other if key < "2" and choose.random() < 0.5 else backend
+        writer.put("space", creation(key, flush=False))
+    other.close()
+    stored = backend.scan("space", ["group"], "oldest", None, 1000)
+    assert [record.key for record in stored] == keys
+    assert len({record.sequence for record in stored}) == len(keys)

@@ -8,11 +8,13 @@ CREATE TABLE IF NOT EXISTS namespaces (
     bounds TEXT
 ) WITHOUT ROWID;
 
--- A namespace under its percent-encoded name, with the last sequence number that it gave out.
+-- A namespace under its percent-encoded name. No record's sequence number is above `sequence`.
+-- The writer who knows `reservation` may give out the numbers that it has left up to there.
 CREATE TABLE spaces (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
-    sequence INTEGER NOT NULL DEFAULT 0
+    sequence INTEGER NOT NULL DEFAULT 0,
+    reservation BLOB
 );
 
 -- Junk in a column that is checked would make a row impossible to find, or to pass over.
@@ -28,9 +30,9 @@ CREATE TABLE records (
     head BLOB NOT NULL,
     UNIQUE (space, key)
 );
--- Newest first, so that a commit, which moves a session from "held" to "idle", changes one page.
-CREATE INDEX group1_by_sequence ON records (space, group1, sequence DESC) WHERE group1 NOT NULL;
-CREATE INDEX group2_by_sequence ON records (space, group2, sequence DESC) WHERE group2 NOT NULL;
+-- In this order "held" follows the newest of "idle", so a commit changes only one page of it.
+CREATE INDEX group1_by_sequence ON records (space, group1 DESC, sequence) WHERE group1 NOT NULL;
+CREATE INDEX group2_by_sequence ON records (space, group2, sequence) WHERE group2 NOT NULL;
 CREATE INDEX group1_by_time ON records (space, group1, time) WHERE group1 NOT NULL AND time NOT NULL;
 CREATE INDEX group2_by_time ON records (space, group2, time) WHERE group2 NOT NULL AND time NOT NULL;
 

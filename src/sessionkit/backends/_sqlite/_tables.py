@@ -1,11 +1,13 @@
 """A backend's calls in SQL, each inside a transaction. `_schema.sql` has the tables."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from sqlite3 import Cursor, OperationalError
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
+from ..._system._forking import forks
 from .._interface import FORMAT, Order, Outcome, Record, Write, newer_format
 from ._file import create_tables
 
@@ -14,7 +16,7 @@ _COLUMNS = """
     CAST(key AS BLOB), CAST(version AS BLOB), CAST(head AS BLOB),
     CAST(group1 AS BLOB), CAST(group2 AS BLOB), time, sequence"""
 _LOOK_UP = """
-    SELECT format, spaces.id, spaces.sequence, records.id, CAST(version AS BLOB)
+    SELECT format, spaces.id, reservation, records.id, CAST(version AS BLOB)
     FROM namespaces
     LEFT JOIN spaces ON spaces.name = ?
     LEFT JOIN records ON space = spaces.id AND key = ?
@@ -34,6 +36,7 @@ _SCANS = {
     "earliest": ("time > :after", "time"),
 }
 _FAR = 2**62
+_BLOCK = 128
 _NAMES_IN_A_QUERY = 500
 
 _unquoted = lru_cache(maxsize=256)(unquote_to_bytes)
@@ -96,14 +99,46 @@ def has_table(cursor: Cursor, name: str) -> bool:
     return cursor.execute(query, (name,)).fetchone() is not None
 
 
+class _Sequences:
+    """Sequence numbers are reserved in blocks, which spares most writes a page.
+
+    The order stays exact: whoever else writes must reserve higher numbers, which voids our block.
+    """
+
+    def __init__(self) -> None:
+        self._start_afresh()
+        forks.add(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._blocks: dict[int, tuple[bytes, Iterator[int]]] = {}
+
+    def take(self, cursor: Cursor, space: int, reservation: bytes | None) -> int:
+        block = self._blocks.get(space)
+        if block and block[0] == reservation and (sequence := next(block[1], 0)):
+            return sequence
+        (last,) = cursor.execute("SELECT sequence FROM spaces WHERE id = ?", (space,)).fetchone()
+        numbers = range(last + 1, last + 1 + _BLOCK)
+        reservation = os.urandom(8)  # Random, since this transaction may yet be rolled back.
+        query = "UPDATE spaces SET sequence = ?, reservation = ? WHERE id = ?"
+        cursor.execute(query, (numbers[-1], reservation, space))
+        self._blocks[space] = reservation, iter(numbers[1:])
+        return numbers[0]
+
+    def stay_above(self, cursor: Cursor, space: int, sequence: int) -> None:
+        """For a record that brings its own number, as one from format 1 does."""
+        query = "UPDATE spaces SET sequence = max(sequence, ?), reservation = NULL WHERE id = ?"
+        cursor.execute(query, (sequence, space))
+
+
 class Tables:
     """Each method is the backend's method of that name, with a cursor before its arguments."""
 
     def __init__(self, location: str) -> None:
         self._location = location
+        self._sequences = _Sequences()
 
     def _look_up(self, cursor: Cursor, namespace: str, key: str | None = None) -> Any:
-        """Return the namespace's format, id and last sequence, and the key's row and version.
+        """Return the namespace's format, id and reservation, and the key's row and version.
 
         Each is `None` if there is none.
         """
@@ -147,10 +182,10 @@ class Tables:
 
     def put(self, cursor: Cursor, namespace: str, write: Write) -> Outcome:
         key, expected, new = write.key, write.expected, write.new
-        marked, space, last_sequence, row, version = self._look_up(cursor, namespace, key)
+        marked, space, reservation, row, version = self._look_up(cursor, namespace, key)
         if marked != FORMAT or space is None:
             self._mark(cursor, namespace)
-            marked, space, last_sequence, row, version = self._look_up(cursor, namespace, key)
+            marked, space, reservation, row, version = self._look_up(cursor, namespace, key)
         if version != (expected and expected.version.encode("latin-1")):
             return Outcome(False, _record(cursor, row))
 
@@ -162,9 +197,10 @@ class Tables:
             return Outcome(True, None, read, _add(cursor, space, write.counters))
 
         if not new.sequence:
-            new = Record(key, new.version, new.head, new.groups, new.time, last_sequence + 1)
-        if new.sequence > last_sequence:
-            cursor.execute("UPDATE spaces SET sequence = ? WHERE id = ?", (new.sequence, space))
+            sequence = self._sequences.take(cursor, space, reservation)
+            new = Record(key, new.version, new.head, new.groups, new.time, sequence)
+        elif row is None:
+            self._sequences.stay_above(cursor, space, new.sequence)
         group1, group2 = (*new.groups, None, None)[:2]
         values = (new.version, new.head, group1, group2, new.time, new.sequence)
         if row is None:
