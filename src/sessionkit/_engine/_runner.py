@@ -175,25 +175,35 @@ def _after_doubt(answer: Any) -> Any:
     return answer
 
 
-_runners: weakref.WeakValueDictionary[int, Runner] = weakref.WeakValueDictionary()
-_registry_lock = threading.Lock()
+class _Runners:
+    """Opens a backend for its first store, and closes it after its last."""
+
+    def __init__(self) -> None:
+        self._by_backend: weakref.WeakValueDictionary[int, Runner] = weakref.WeakValueDictionary()
+        self._start_afresh()
+        forks.add(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self._lock = threading.Lock()
+
+    def take(self, backend: Backend) -> Runner:
+        with self._lock:
+            runner = self._by_backend.get(id(backend))
+            if runner is None:
+                backend.open()
+                runner = self._by_backend[id(backend)] = Runner(backend)
+            runner.stores += 1
+            return runner
+
+    def give_back(self, runner: Runner) -> None:
+        with self._lock:
+            runner.stores -= 1
+            if not runner.stores:
+                del self._by_backend[id(runner.backend)]
+                runner.stop()
+                runner.backend.close()
 
 
-def take_runner(backend: Backend) -> Runner:
-    """Open the backend if no other store has. Call `return_runner` when done with it."""
-    with _registry_lock:
-        runner = _runners.get(id(backend))
-        if runner is None:
-            backend.open()
-            runner = _runners[id(backend)] = Runner(backend)
-        runner.stores += 1
-        return runner
-
-
-def return_runner(runner: Runner) -> None:
-    with _registry_lock:
-        runner.stores -= 1
-        if not runner.stores:
-            del _runners[id(runner.backend)]
-            runner.stop()
-            runner.backend.close()
+_runners = _Runners()
+take_runner = _runners.take
+return_runner = _runners.give_back

@@ -65,6 +65,8 @@ class Writes:
             if head.ending:
                 draft.head = head.successor(key, new_uid(), now)
             elif head.is_damaged:
+                if (yield from self._records.refresh(draft)):
+                    continue
                 raise damaged("record")
             elif (head.claims or now > rules.deadline(head)) and (
                 yield from self._expire_if_due(draft, now, TRUST_AS_A_RULE, removed)
@@ -90,12 +92,10 @@ class Writes:
             if head.ending and hold.create:
                 hold.created = new_uid()
                 head = draft.head = head.successor(hold.key, hold.created, now)
-            elif reason := head.reason_for(hold.uid):
+            elif (reason := head.reason_for(hold.uid)) or (head.is_damaged and not hold.is_upkeep):
                 if (yield from records.refresh(draft)):
                     continue
-                raise not_found(hold.key[1], reason)
-            elif head.is_damaged and not hold.is_upkeep:
-                raise damaged("record")
+                raise not_found(hold.key[1], reason) if reason else damaged("record")
             elif (head.claims or now > self._namespace.rules.deadline(head)) and (
                 yield from self._expire_if_due(draft, now, trust, hold.removed)
             ):

@@ -173,5 +173,8 @@ class Endings:
         run(self._engine.for_reading(BLOCKING))
         if self._engine.namespace.is_in_format_1:  # Only a caller's write may lock 1.0.0 out.
             return True
+        run(self._engine.for_reading(BLOCKING))
+        if self._engine.namespace.is_in_format_1:  # Only an author's own write may migrate it.
+            return True
         run(self.prune(BLOCKING, None))
         return bool(self._on_end) or self._live.exist() or self._workspaces.in_use

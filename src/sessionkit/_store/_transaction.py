@@ -110,7 +110,7 @@ class Transaction:
         if not shared.has_written:
             await shared.begin_writing(io)
         try:
-            await self._acquire(io)
+            await self._acquire(io, self.hold)
         except SessionNotFound as missing:
             if not opening.blank_if_missing:
                 raise
@@ -119,7 +119,7 @@ class Transaction:
             loaded = await loading(io, self._load, self.stored_state)
             self.state, self._foreign_fields, self._state_as_read = loaded
         except BaseException as error:
-            await self._withdraw(io, error)
+            await self._withdraw(io, self.hold, error)
             raise
         self.is_open = True
 
@@ -131,10 +131,14 @@ class Transaction:
         is_watched = self.opening.readonly and is_large(stored)
         return state, foreign, codec.to_json(state) if is_watched else None
 
-    async def _acquire(self, io: Driver) -> None:
-        engine, endings, hold = self.shared.engine, self.shared.endings, self.hold
+    async def _acquire(self, io: Driver, hold: Hold) -> None:
+        engine, endings = self.shared.engine, self.shared.endings
         try:
-            draft, self.is_new = await engine.acquire(io, hold, self.opening.timeout)
+            draft, is_new = await engine.acquire(io, hold, self.opening.timeout)
+            if self.is_stored:  # Another task of this block has stored its blank session meanwhile.
+                return await self._withdraw(io, hold, None)
+            self.hold = hold
+            self.is_new = is_new
             self._adopt(draft.head)
             self.stored_parts = engine.records.opened_parts(draft)
             self.stored_state = state_in(draft.head, self.stored_parts)
@@ -145,7 +149,7 @@ class Transaction:
             elif hold.removed:  # `on_end` may want this session, so it waits until the block ends.
                 await endings.close_live_objects(io, hold.removed)
         except BaseException as error:
-            await self._withdraw(io, error)
+            await self._withdraw(io, hold, error)
             raise
 
     def _adopt(self, head: Head) -> None:
@@ -164,16 +168,7 @@ class Transaction:
     async def make_stored(self, io: Driver) -> None:
         """Create the session that this block has seen as blank, because it gets something."""
         if not self.is_stored:
-            await self._store_blank(io)
-
-    async def _store_blank(self, io: Driver) -> None:
-        earlier = self.hold
-        self.hold = hold = self._new_hold(create=True)
-        try:
-            await self._acquire(io)
-        finally:
-            if self.hold is not hold or earlier.is_stored:  # Two of the block's tasks raced.
-                await self.shared.engine.withdraw(io, earlier)
+            await self._acquire(io, self._new_hold(create=True))
 
     async def read_parts(self, io: Driver, names: Sequence[str]) -> dict[str, bytes]:
         """Those of these stored parts that exist. Raises if the session has ended."""
@@ -355,7 +350,7 @@ class Transaction:
                 commit.turns or commit.changes or commit.tallies.keys() - _tallies.ADAPTERS_OWN
             ):
                 return
-            await self._store_blank(io)
+            await self.make_stored(io)
         try:
             released = await self.shared.engine.release(io, self.hold, commit)
         except SessionNotFound:
@@ -371,16 +366,16 @@ class Transaction:
         if released.refusal is not None:
             raise released.refusal
 
-    async def _withdraw(self, io: Driver, error: BaseException | None) -> None:
-        await self.shared.engine.withdraw(io, self.hold, error)
-        if self.hold.removed:
-            await self.shared.endings.announce(io, self.hold.removed)
+    async def _withdraw(self, io: Driver, hold: Hold, error: BaseException | None) -> None:
+        await self.shared.engine.withdraw(io, hold, error)
+        if hold.removed:
+            await self.shared.endings.announce(io, hold.removed)
 
     def abandon(self) -> None:
         """Let go from any point at which a KeyboardInterrupt may have stopped `open` or `close`."""
         self.is_open = False
         if self.usage is not None:
             self.shared.live.leave(self.usage)
-        run(self._withdraw(BLOCKING, None))
+        run(self._withdraw(BLOCKING, self.hold, None))
         if self.usage is not None:
             run(self._close_live_objects(BLOCKING, self.usage))
