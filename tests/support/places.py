@@ -74,9 +74,14 @@ class Place:
         members = Counter(group for record in records for group in record.groups)
         for group in {*members, *GROUPS}:
             assert raw.count(shard, group, None, 10**9) == members[group]
-        sessions = [record for record in records if record.groups != ("ended",)]
+        sessions = [record for record in records if "ended" not in record.groups]
         expected = Counter(f"sessions/{record.key.partition('/')[0]}" for record in sessions)
-        expected = {"sessions/": 0, **expected, "sessions": len(sessions), "ended": members["ended"]}
+        expected = {
+            "sessions/": 0,
+            **expected,
+            "sessions": len(sessions),
+            "ended": members["ended"],
+        }
         assert dict(raw.counters(shard, list(expected))) == expected
         for record in sessions[:50]:
             self._check_parts(shard, record)
@@ -164,7 +169,7 @@ class RedisPlace(Place):
             for record in records:
                 needed |= {f"order:{group}" for group in record.groups}
                 needed |= {f"times:{group}" for group in record.groups if record.time is not None}
-                if record.groups != ("ended",):
+                if "ended" not in record.groups:
                     needed.add(f"parts:{record.key}")
             keys = {key.decode() for key in self.keys(shard) if not key.startswith(b"alive:")}
             assert keys <= needed

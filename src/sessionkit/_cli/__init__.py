@@ -1,4 +1,4 @@
-"""The `sessionkit` command. Each subcommand imports only what it needs, because `status` must start quickly."""
+"""The `sessionkit` command. Subcommands import only what they need: `status` must start quickly."""
 
 from __future__ import annotations
 

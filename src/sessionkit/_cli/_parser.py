@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from .._version import __version__
 from ._text import CommandError
 
 TYPE_CHECKING = False
@@ -17,13 +18,18 @@ _COMMANDS = {
     "stats": "count the sessions that have begun and ended",
     "delete": "end one session",
     "prune": "remove the expired sessions",
+    "export": "write the sessions to a zip file",
+    "restore": "store the sessions of an export",
+    "erase": "remove all that is one owner's",
+    "rekey": "encrypt everything under the first key in SESSIONKIT_KEYS",
 }
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith(("unrecognized arguments", "argument COMMAND")) and "://" in message:
-            message = "a URL must follow the command and --backend"  # It may hold a password, so it is not quoted.
+            # It may hold a password, so it is not quoted.
+            message = "a URL must follow the command and --backend"
         raise CommandError(f"{message} (see `{self.prog} --help`)", 2)
 
 
@@ -60,15 +66,27 @@ def _add_status(parser: argparse.ArgumentParser) -> None:
 def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
     if command in ("show", "delete"):
         parser.add_argument("id", metavar="ID")
+    if command in ("export", "restore"):
+        parser.add_argument("file", metavar="FILE", help="a zip file")
     parser.add_argument(
-        "--backend", metavar="URL", required=True, help="sqlite:///file.db or redis://host"
+        "--backend",
+        metavar="URL",
+        help="sqlite:///file.db, redis://host or postgresql://host/db; default: SESSIONKIT_BACKEND",
     )
     parser.add_argument("--namespace", metavar="N", default="default")
-    parser.add_argument(
+    server = parser.add_mutually_exclusive_group()
+    server.add_argument(
         "--cluster", action="store_true", help="the Redis server is part of a cluster"
     )
+    server.add_argument("--schema", help="the PostgreSQL schema; default: sessionkit")
     if command != "stats":
-        parser.add_argument("--owner", help="as `list` shows it")
+        parser.add_argument("--owner", required=command == "erase", help="as `list` shows it")
+    if command in ("export", "restore", "erase"):
+        parser.add_argument(
+            "--workspace-root", metavar="DIR", help="if the server passes workspace_root"
+        )
+    if command == "restore":
+        parser.add_argument("--overwrite", action="store_true", help="replace sessions that exist")
     if command == "list":
         parser.add_argument("--limit", metavar="COUNT", type=int, help="default: all")
 
@@ -77,11 +95,13 @@ def parse(argv: list[str]) -> argparse.Namespace:
     parser = _Parser(
         "sessionkit", description="Status lines and stored sessions.", formatter_class=_formatter
     )
+    parser.add_argument("--version", action="version", version=f"sessionkit {__version__}")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND", required=True)
     for command in argv[:1] if argv and argv[0] in _COMMANDS else _COMMANDS:
         about = _COMMANDS[command]
+        sentence = f"{about[0].upper()}{about[1:]}."
         each = commands.add_parser(
-            command, help=about, description=f"{about.capitalize()}.", formatter_class=_formatter
+            command, help=about, description=sentence, formatter_class=_formatter
         )
         if command == "status":
             _add_status(each)

@@ -1,82 +1,58 @@
-"""`sessionkit list`, `show`, `stats`, `delete` and `prune`."""
+"""The commands that work on a store: all but `status`."""
 
 import json
-import os
 from argparse import Namespace
-from pathlib import Path
 from typing import Any
 
-from .._config import SessionConfig
 from .._engine._drivers import BLOCKING
 from .._engine._drivers import run as finish
 from .._engine._rules import HUGE
 from .._errors import shorten
-from .._state._codec import Codec, unpack
+from .._store._operations._export import export
+from .._store._operations._rekey import rekey
+from .._store._operations._restore import restore
 from .._store._store import SessionStore, shared_by
 from .._values import json_ready
-from ..backends import MemoryBackend, RedisBackend, SQLiteBackend
-from ..backends._interface import Backend
-from ..backends._url import open_backend
 from . import _reports
+from ._opening import open_store
+from ._progress import progress_line
 from ._text import CommandError
 
-
-class _RawCodec(Codec):
-    """Shows state as it is stored, whatever its class and version."""
-
-    def view(self, stored: bytes | None) -> tuple[Any, str]:
-        state = {} if stored is None else unpack(stored)[1]
-        return state, json.dumps(state)
-
-
-def _backend(options: Namespace) -> Backend:
-    url = options.backend
-    if options.cluster:
-        return RedisBackend(url, cluster=True)
-    backend = open_backend(Path(url) if os.path.isfile(url) else url)
-    if isinstance(backend, MemoryBackend):
-        raise CommandError(
-            "Sessions in memory cannot be seen from outside their server. Give a SQLite or Redis URL."
-        )
-    if isinstance(backend, SQLiteBackend) and not (
-        Path(backend.location).is_file() and Path(backend.location).stat().st_size
-    ):
-        raise CommandError(
-            f"There is no database at {Path(backend.location)}. An absolute path takes four slashes: sqlite:////."
-        )
-    return backend
-
-
-def _open(options: Namespace) -> SessionStore[Any]:
-    """Open the namespace with the bounds that its server recorded, so that ours evict nothing."""
-    backend = _backend(options)
-    with SessionStore(SessionConfig(), backend=backend, namespace=options.namespace) as probe:
-        shared_by(probe).endings.sweeper.stop()  # Looking changes nothing.
-        engine = shared_by(probe).engine
-        finish(engine.for_reading(BLOCKING))
-        if (config := engine.namespace.recorded_config) is None:
-            raise CommandError(
-                f"{backend.location} has no namespace {options.namespace!r}. Check --namespace."
-            )
-        store: SessionStore[Any] = SessionStore(
-            config, backend=backend, namespace=options.namespace
-        )
-    shared_by(store).endings.sweeper.stop()
-    shared_by(store).codec = _RawCodec(None, (), None, 0)
-    return store
+# For the commands that count: the name in JSON, and the sentence.
+_COUNTS = {
+    "prune": ("pruned", "Removed {} expired session{}."),
+    "erase": ("erased", "Erased {} session{}."),
+    "export": ("exported", "Exported {} session{}."),
+    "restore": ("restored", "Restored {} session{}."),
+    "rekey": ("rekeyed", "Rewrote {} session{}."),
+}
 
 
 def _missing(store: SessionStore[Any], options: Namespace) -> CommandError:
-    owners = [
-        each.owner for each in store.list_sessions(limit=HUGE) if each.session_id == options.id
-    ]
-    if not owners:
+    found = next((each for each in store.iter_sessions() if each.session_id == options.id), None)
+    if found is None:
         hint = "It has ended, or the id is wrong: `sessionkit list` shows the ids."
     else:
-        hint = f"Pass --owner {owners[0]!r}." if owners[0] else "Leave --owner out."
+        hint = f"Pass --owner {found.owner!r}." if found.owner else "Leave --owner out."
     return CommandError(
         f"No such session: {shorten(options.id)} in namespace {options.namespace!r}. {hint}"
     )
+
+
+def _count(view: SessionStore[Any], options: Namespace) -> int:
+    if options.command == "prune":
+        return view.prune()
+    if options.command == "erase":
+        return view.erase()
+    shared, owner = shared_by(view), options.owner
+    with progress_line(options.command) as progress:
+        if options.command == "export":
+            work = export(shared, owner, options.file, progress, BLOCKING)
+        elif options.command == "restore":
+            work = restore(shared, owner, options.file, options.overwrite, progress, BLOCKING)
+        else:
+            work = rekey(shared, owner, progress, BLOCKING)
+        return finish(work)
 
 
 def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]:
@@ -85,12 +61,13 @@ def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]
         totals = json_ready(store.stats())
         return totals, _reports.table([[name, count] for name, count in totals.items()])
     view = store if options.owner is None else store.for_owner(options.owner)
+    if options.command in _COUNTS:
+        name, sentence = _COUNTS[options.command]
+        count = _count(view, options)
+        return {name: count}, sentence.format(count, "" if count == 1 else "s")
     if options.command == "list":
         sessions = view.list_sessions(limit=HUGE if options.limit is None else options.limit)
         return [json_ready(each) for each in sessions], _reports.listing(sessions)
-    if options.command == "prune":
-        count = view.prune()
-        return {"pruned": count}, f"Removed {count} expired session{'' if count == 1 else 's'}."
     if options.command == "show" and (snapshot := view.snapshot(options.id)):
         return snapshot.to_dict(), _reports.details(snapshot)
     if options.command == "delete" and view.delete(options.id):
@@ -99,6 +76,6 @@ def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]
 
 
 def run(options: Namespace) -> str:
-    with _open(options) as store:
+    with open_store(options) as store:
         for_scripts, for_people = _perform(store, options)
     return json.dumps(for_scripts, indent=2) if options.json else for_people

@@ -22,6 +22,7 @@ from ._steps import Step, call
 WRITER = b"w"
 READER = b"r"  # Followed by the manifest that it reads, a dot, and the start of the session's uid.
 NAMED = b"l"  # Followed by a digest.
+ARRIVING = b"a"  # Followed by the uid of a session that is about to take this place.
 
 # For how many seconds the answer that a holder is alive is used again.
 TRUST_AS_A_RULE = 1.0
@@ -34,6 +35,10 @@ def reader_name(head: Head, manifest: int) -> bytes:
 
 def names_in(head: Head) -> list[bytes]:
     return [claim.partition(b":")[2] for claim in head.claims.split()]
+
+
+def arriving_uids(head: Head) -> list[bytes]:
+    return [name.removeprefix(ARRIVING) for name in names_in(head) if name.startswith(ARRIVING)]
 
 
 def manifests_being_read(head: Head) -> list[int]:

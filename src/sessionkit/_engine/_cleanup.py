@@ -12,7 +12,7 @@ from .._errors import Reason
 from ..backends._interface import Record
 from . import _pieces
 from ._claims import Claims
-from ._head import ENDED, HELD, IDLE, SESSIONS, STATE, TIMED, Key, group_of
+from ._head import ENDED, HELD, IDLE, PREPARED, SESSIONS, STATE, TIMED, Key, group_of
 from ._namespace import Namespace
 from ._records import Draft, Records
 from ._rules import HUGE
@@ -217,6 +217,14 @@ class Cleanup:
         abandoned, cursor = yield from self._abandoned(shard, tag, after)
         yield from together(map(self._save_in_place, abandoned))
         return cursor
+
+    def remove_prepared(self, shard: str) -> Step[bool]:
+        """Remove a batch of what killed forks and restores left. Return whether there was any."""
+        drafts = _drafts(shard, (yield "scan", (shard, (PREPARED,), "oldest", None, BATCH)))
+        for each in drafts:
+            yield from self._claims.drop_stale(each.head, each.key, 0)
+        left = [each for each in drafts if not each.head.claims]
+        return any((yield from together(map(self._records.remove, left))))
 
     def mend(self, records: Sequence[Record], removed: list[Removed]) -> Step[None]:
         """Judge each session by its head, for when the index was made for other lifetimes."""

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from hashlib import sha256
 
 from .._errors import StateError
+from .._system._files import digest
 
 # Encrypted content is this byte, the key's id, a nonce, and the ciphertext with its tag.
 # No plain content begins with this byte.
@@ -23,15 +24,15 @@ def generate_key() -> str:
     return secrets.token_urlsafe(32)
 
 
-def _checked_key(key: object, place: int) -> bytes:
-    # No message quotes the key.
+def checked_key(key: object, name: str) -> bytes:
+    """Return the key's bytes. No message quotes it."""
     if isinstance(key, bytes):
         key = key.decode("latin-1")
     if not isinstance(key, str):
-        raise TypeError(f"encryption_keys[{place}] must be text, not {type(key).__name__}.")
+        raise TypeError(f"{name} must be text, not {type(key).__name__}.")
     if not _KEY.fullmatch(key := key.strip()):
         raise ValueError(
-            f"encryption_keys[{place}] is not a key, which has 43 letters, digits, - and _. "
+            f"{name} is not a key, which has 43 letters, digits, - and _. "
             "Make one with sessionkit.generate_key()."
         )
     return urlsafe_b64decode(key[:43] + "=")
@@ -45,17 +46,18 @@ class Cipher:
     """The first key writes and all keys read. With none, content is stored as it is."""
 
     def __init__(
-        self, keys: Iterable[str | bytes] | None = None, allow_plain: bool = False
+        self, namespace: str, keys: Iterable[str | bytes] | None = None, allow_plain: bool = False
     ) -> None:
         if keys is not None and (isinstance(keys, str | bytes) or not isinstance(keys, Iterable)):
             raise TypeError("encryption_keys must be a list of keys, such as [key].")
         if not isinstance(allow_plain, bool):
             raise TypeError(f"allow_plain must be True or False, not {allow_plain!r}.")
-        given = [_checked_key(key, place) for place, key in enumerate(keys or ())]
+        given = [checked_key(key, f"encryption_keys[{at}]") for at, key in enumerate(keys or ())]
         if keys is not None and not given:
             raise ValueError("encryption_keys is empty. Give a key, or leave the argument out.")
+        self._namespace = digest(namespace).encode()
         self.is_on = bool(given)
-        self._allows_plain = allow_plain or not given
+        self.allows_plain = allow_plain or not given
         if given:
             try:
                 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
@@ -74,12 +76,12 @@ class Cipher:
         if not self.is_on:
             return content
         nonce = os.urandom(12)
-        sealed = self._keys[self._writing].encrypt(nonce, content, _place(key, uid, part))
+        sealed = self._keys[self._writing].encrypt(nonce, content, self._place(key, uid, part))
         return b"".join((self._writing, nonce, sealed))
 
     def unseal(self, stored: bytes, key: str, uid: bytes, part: str) -> bytes:
         if not stored.startswith(_MARK):
-            if self._allows_plain:
+            if self.allows_plain:
                 return stored
             raise _refusal("is not encrypted", "Pass allow_plain=True, and run rekey().")
         if not self.is_on:
@@ -90,10 +92,9 @@ class Cipher:
 
         try:
             nonce = stored[_ID_END:_NONCE_END]
-            return reader.decrypt(nonce, stored[_NONCE_END:], _place(key, uid, part))
+            return reader.decrypt(nonce, stored[_NONCE_END:], self._place(key, uid, part))
         except (InvalidTag, ValueError):
             raise _refusal("was altered, or is another's", "Delete the session.") from None
 
-
-def _place(key: str, uid: bytes, part: str) -> bytes:
-    return b"%b %b %b" % (uid, part.encode(), key.encode())
+    def _place(self, key: str, uid: bytes, part: str) -> bytes:
+        return b"%b %b %b %b" % (self._namespace, uid, part.encode(), key.encode())

@@ -12,6 +12,7 @@ from .._errors import BackendError, SessionBusy, SessionError, SessionNotFound, 
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ..backends._interface import Backend, Full
+from ._arrivals import Arrival, Copy
 from ._claims import READER, TRUST_WHILE_WAITING, WRITER, Claims
 from ._cleanup import BATCH, Cleanup, Removed
 from ._drivers import BLOCKING, Driver, run
@@ -244,6 +245,13 @@ class Engine:
         finally:
             await self.withdraw(io, hold)
 
+    def arrival(self, copy: Copy, replacing: Hold | None) -> Arrival:
+        return Arrival(self.namespace, self.records, self._claims, copy, replacing)
+
+    async def keep_bounds(self, io: Driver, arrived: Draft, removed: list[Removed]) -> None:
+        if self.cleanup.is_needed(arrived):
+            await self._apply_bounds(io, arrived, removed)
+
     async def _apply_bounds(
         self, io: Driver, written: Draft | None, removed: list[Removed]
     ) -> None:
@@ -296,6 +304,8 @@ class Engine:
             cursor = await run_batch(cleanup.free_abandoned, shard, tag or None, None)
             while cursor is not None:
                 cursor = await run_batch(cleanup.free_abandoned, shard, tag or None, cursor)
+            while await run_batch(cleanup.remove_prepared, shard):
+                pass
         if self.namespace.is_misfiled or tag == "":  # No index tells which have expired.
             async for page in queries.records(io, tag, size=4 * BATCH):
                 sessions = [record for record in page if ENDED not in record.groups]

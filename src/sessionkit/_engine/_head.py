@@ -19,7 +19,8 @@ IDLE = "idle"  # Ordered by last activity, so that a changed `ttl` applies at on
 TIMED = "timed"  # Ordered by a deadline of its own.
 HELD = "held"  # Somebody has a claim on it, so it can be neither evicted nor expired.
 ENDED = "ended"  # Only the reason is left. Also the name of the counter of these records.
-SESSIONS = "sessions"  # The counter of the other three. Each owner has "sessions/<owner tag>".
+PREPARED = "prepared"  # Those of the ended records on which a session is about to arrive.
+SESSIONS = "sessions"  # The counter of the first three. Each owner has "sessions/<owner tag>".
 
 # The parts, besides the numbered turns, changes and pieces of blobs.
 STATE = "state"

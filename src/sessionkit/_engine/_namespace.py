@@ -43,6 +43,12 @@ def config_from(bounds: dict[str, int]) -> SessionConfig:
     return config
 
 
+class OtherShards(BackendError):
+    """The namespace was made with the `recorded` number of shards, and the backend has another."""
+
+    recorded: int
+
+
 class Namespace:
     def __init__(
         self, backend: Backend, name: str, config: SessionConfig | None, *, encrypts: bool
@@ -98,9 +104,13 @@ class Namespace:
         """Whether the time index was made for other lifetimes, and so cannot tell who expired."""
         return self.meta is not None and self.meta["filing"] != self.rules.filing
 
+    @property
+    def is_encrypted(self) -> bool:
+        return bool(self.meta and self.meta["encrypted"])
+
     def check_keys(self) -> None:
         """Refuse to put plain data among encrypted data."""
-        if self.meta and self.meta["encrypted"] and not self._encrypts:
+        if not self._encrypts and self.meta and self.meta["encrypted"]:
             raise StateError(
                 f"The namespace {self.name!r} is encrypted, so a store without keys can only list "
                 "and remove its sessions. Nothing was changed. Pass encryption_keys."
@@ -134,11 +144,13 @@ class Namespace:
         if self.is_writable and COPIED in meta:  # A slow reader's answer, from before the end.
             return
         if meta["shards"] != len(self.shards):
-            raise BackendError(
+            error = OtherShards(
                 f"The namespace {self.name!r} in {self._location} was made with "
                 f"shards={meta['shards']}, not {len(self.shards)}. Pass that number. To change it, "
                 "export the sessions and restore them into a new namespace."
             )
+            error.recorded = meta["shards"]
+            raise error
         if not self.is_config_final:
             self._borrow(meta["bounds"])
         self.meta = meta

@@ -37,9 +37,9 @@ class Queries:
     async def live(self, io: Driver, records: list[Record]) -> list[tuple[Record, Head]]:
         return await self.runner.run(io, self.reads.live, records)
 
-    async def census(self, io: Driver, tag: str | None) -> Census:
+    async def census(self, io: Driver, tag: str | None, shards: list[str] | None = None) -> Census:
         total = Census()
-        for shard in self.shards(tag):
+        for shard in shards or self.shards(tag):
             census = await self.runner.run(io, self.reads.census, shard, tag)
             live = census.live
             if live is None:

@@ -15,7 +15,7 @@ from .._errors import BackendError
 from .._system._forking import forks
 from ..backends._interface import Backend, Busy, Outcome, Record, Write
 from ._encryption import Cipher
-from ._head import ENDED, SESSIONS, group_of, head_of
+from ._head import ENDED, PREPARED, SESSIONS, group_of, head_of
 from ._namespace import Namespace
 from ._steps import Resent, Step
 from ._workers import this_thread
@@ -62,7 +62,8 @@ class Draft:
         self.head = head_of(record)
         self.parts: dict[str, bytes] = {}
         self.drop: list[str] = []
-        self.drop_all = False
+        # An ended record has pieces only if a session was being prepared on it (`_arrivals.py`).
+        self.drop_all = bool(self.head.pieces and self.head.ending)
         self.sizes = {}
 
 
@@ -120,11 +121,13 @@ class Records:
         totals: Mapping[str, int] | None = None,
         flush: bool = True,
         as_upkeep: bool = False,
+        for_uid: bytes | None = None,
     ) -> Step[bool]:
         """Write a draft. If somebody else was first, start it again from theirs and return False.
 
         With `now`, the session becomes the most recently active. `totals` are added to counters.
         A step that does not have the turn of this record's key must save `as_upkeep`.
+        The parts are encrypted `for_uid`, by default for the head's own.
         """
         writer = self._name + ("u" if as_upkeep else "w" if this_thread.is_worker else "t")
         if draft.head.reserved_until:
@@ -137,7 +140,7 @@ class Records:
             yield from self._put(draft, self._write(draft, writer, None, (), None, False))
             draft.start_from(draft.record)
             return False
-        write = self._write(draft, writer, now, read, totals, flush)
+        write = self._write(draft, writer, now, read, totals, flush, for_uid)
         return (yield from self._put(draft, write))
 
     def remove(self, draft: Draft) -> Step[bool]:
@@ -163,6 +166,7 @@ class Records:
         read: Sequence[str],
         totals: Mapping[str, int] | None,
         flush: bool,
+        for_uid: bytes | None = None,
     ) -> Write:
         key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
         if old is not None and not old.version.startswith(writer):
@@ -173,7 +177,7 @@ class Records:
             if now > head.last_active and not head.ending:
                 head.last_active = now
         if head.ending:
-            groups: tuple[str, ...] = (ENDED,)
+            groups: tuple[str, ...] = (ENDED, PREPARED) if head.uid else (ENDED,)
             index_time = None
         else:
             group, index_time = self._namespace.rules.index_entry(head)
@@ -182,8 +186,8 @@ class Records:
         sequence = old.sequence if old is not None and now is None else 0
         new = Record(key, version, head.encode(), groups, index_time, sequence)
         if self.cipher.is_on:
-            seal = self.cipher.seal
-            parts = {name: seal(content, key, head.uid, name) for name, content in parts.items()}
+            seal, uid = self.cipher.seal, for_uid or head.uid
+            parts = {name: seal(content, key, uid, name) for name, content in parts.items()}
         counters = counted(old, new)
         if totals:
             counters |= totals

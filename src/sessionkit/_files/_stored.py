@@ -1,7 +1,8 @@
 """Moves content to and from the backend, a piece at a time."""
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from functools import partial
 from typing import Protocol
 
 from .._engine._drivers import Driver
@@ -43,6 +44,22 @@ def _read_piece(file: Readable) -> bytes:
     return bytes(chunk)
 
 
+async def add_blob(
+    io: Driver,
+    chunks: AsyncIterable[bytes | memoryview],
+    add_piece: Callable[[bytes], Awaitable[int]],
+) -> Blob:
+    """Make a piece of each chunk. `add_piece` stores one, and returns its number."""
+    version = os.urandom(8).hex()
+    numbers = []
+    size = 0
+    async for chunk in chunks:
+        await io.pause()
+        numbers.append(await add_piece(version.encode() + chunk))
+        size += len(chunk)
+    return Blob(version, size, tuple(runs_of(numbers)))
+
+
 class StoredFiles:
     """The blobs and documents of a session that somebody holds. Only a writer can add any."""
 
@@ -80,19 +97,16 @@ class StoredFiles:
 
     async def add(self, io: Driver, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
         """Store each chunk as a piece. They are kept if the commit's manifest has the result."""
+        blob = await add_blob(io, chunks, partial(self._add_piece, io))
+        self._added += blob.pieces()
+        return blob
+
+    async def _add_piece(self, io: Driver, piece: bytes) -> int:
         engine, hold = self._engine, self._hold
-        version = os.urandom(8).hex()
-        numbers = []
-        size = 0
-        async for chunk in chunks:
-            await io.pause()
-            engine.check_open()
-            piece = version.encode() + chunk
-            step = engine.writes.add_piece
-            numbers.append(await engine.runner.run(io, step, hold, piece, key=hold.record_key))
-            size += len(chunk)
-        self._added += numbers
-        return Blob(version, size, tuple(runs_of(numbers)))
+        engine.check_open()
+        return await engine.runner.run(
+            io, engine.writes.add_piece, hold, piece, key=hold.record_key
+        )
 
     def change(self, old: Manifest, new: Manifest) -> FilesChange:
         """For `Commit.files`. `old` is the manifest of the commit that the writer opened on."""

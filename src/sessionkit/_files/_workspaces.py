@@ -92,14 +92,14 @@ class Workspaces:
         self._backend = backend
         self._is_shared_root = root is None and backend.directory is None
         default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
-        self._root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
-        self._roster = None if backend.durable else Roster(self._root / "memory")
-        self.copies = self._root / "copies"  # For `LocalFiles`. No origin has this name.
+        self.root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
+        self._roster = None if backend.durable else Roster(self.root / "memory")
+        self.copies = self.root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
 
     def _home(self, origin: str) -> Path:
         if self._roster is None:
-            return self._root / origin
+            return self.root / origin
         return self._roster.directory / f"{origin}-{os.getpid()}"
 
     def has_leftovers(self) -> bool:
@@ -108,7 +108,7 @@ class Workspaces:
 
     def may_exist(self) -> bool:
         if self._roster is None:
-            return bool(list_directory(self._root))
+            return bool(list_directory(self.root))
         return len(list_directory(self._roster.directory)) > 1  # The guard is always there.
 
     def find(self, origin: str, uid: str) -> Path | None:
@@ -128,7 +128,7 @@ class Workspaces:
                 make_private_directory(home / uid)
         except OSError as error:
             raise BackendError(
-                f"Cannot make a workspace in {self._root}: {error}. Check workspace_root."
+                f"Cannot make a workspace in {self.root}: {error}. Check workspace_root."
             ) from error
         self.in_use = True
         return home / uid

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any, Generic, Protocol
 
 from .. import _arguments
@@ -14,10 +15,16 @@ from .._engine._reads import Contents, Reads
 from .._engine._rules import HUGE
 from .._engine._writes import Commit
 from .._errors import BackendError, SessionNotFound
+from .._system._files import AnyPath
 from .._values import S, SessionInfo, Snapshot, Stats, Turn, moment
 from . import _history
 from ._ids import checked_id, new_handle
+from ._operations._copies import fork
 from ._operations._erase import erase
+from ._operations._export import export
+from ._operations._long_work import off_the_loop, unwatched
+from ._operations._rekey import rekey
+from ._operations._restore import restore
 from ._session import Block, stored_ttl
 from ._shared import Shared
 from ._state_work import loading, saving
@@ -65,6 +72,7 @@ class AsyncStore(Generic[S]):
         self._engine = shared.engine
         self._driver = driver
         self._twin = twin
+        self._scope = scope
         self._owner = scope or NO_OWNER
         # Whose sessions are counted and listed. None is everybody's.
         self._tag = None if scope is None else owner_tag(scope)
@@ -196,6 +204,28 @@ class AsyncStore(Generic[S]):
         """Remove the expired sessions, and return how many. Also frees what they left behind."""
         with self._driver() as io:
             return await self._shared.endings.prune(io, self._tag)
+
+    async def fork(self, session_id: str) -> str:
+        """Start a session with a copy of this one's last commit, and return its handle."""
+        with self._driver() as io:
+            return await fork(self._shared, io, (self._owner, checked_id(session_id)))
+
+    async def export(self, path: AnyPath) -> int:
+        """Write the sessions to a private zip file, and return how many."""
+        work = partial(export, self._shared, self._scope, path, unwatched)
+        with self._driver() as io:
+            return await off_the_loop(io, work)
+
+    async def restore(self, path: AnyPath, *, overwrite: bool = False) -> int:
+        """Store the sessions of an export, and return how many were stored."""
+        work = partial(restore, self._shared, self._scope, path, overwrite, unwatched)
+        with self._driver() as io:
+            return await off_the_loop(io, work)
+
+    async def rekey(self) -> int:
+        """Rewrite what is plain or under an older key, and return how many sessions had any."""
+        with self._driver() as io:
+            return await off_the_loop(io, partial(rekey, self._shared, self._scope, unwatched))
 
     async def erase(self) -> int:
         """On an owner's view: remove all that is theirs, and return how many sessions they had."""

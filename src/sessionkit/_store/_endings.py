@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any
 
 from .. import _arguments
+from .._engine._claims import arriving_uids
 from .._engine._cleanup import Removed
 from .._engine._drivers import BLOCKING, Driver, run
 from .._engine._engine import Engine
@@ -81,6 +82,11 @@ class Endings:
         if any(self._on_end or self._workspaces.find(origin, each.uid.decode()) for each in ended):
             await io.call(self._finish, ended)
 
+    async def drop_belongings(self, io: Driver, uid: str) -> None:
+        """For a session that was replaced, or never came about. `on_end` is not told."""
+        await self._live.close(io, self._live.retire_sessions([uid]))
+        await io.call(self._workspaces.remove, self._engine.namespace.origin, uid)
+
     def _finish(self, removed: Sequence[Removed]) -> None:
         for each in removed:
             if self._on_end is not None:
@@ -142,6 +148,7 @@ class Endings:
         for start in range(0, len(names), _BATCH):
             for head in await self._engine.read(io, Reads.heads, names[start : start + _BATCH]):
                 clears[head.uid.decode()] = head.clears
+                clears |= {uid.decode(): 0 for uid in arriving_uids(head)}
             await io.pause()
         return clears
 

@@ -9,6 +9,7 @@ from .. import _arguments
 from .._config import SessionConfig
 from .._engine._drivers import Driver, T
 from .._engine._engine import Engine
+from .._engine._head import Key
 from .._files._store_files import StoreFiles
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
@@ -38,6 +39,7 @@ class Shared:
         self.on_close: list[Callable[[], object]] = []
         self.on_reset: list[Callable[[], object]] = []
         self.on_restart: list[Callable[[], object]] = [self.files.forget_manifests]
+        self.on_erase: list[Callable[[Key], object]] = []  # Called for each session, off the loop.
         self._companions: dict[object, Any] = {}
         self._owns_backend = owns_backend
         self._closing = threading.Lock()

@@ -79,7 +79,7 @@ class SessionStore(Generic[S]):
         _arguments.clock(clock)
         name = _arguments.label("namespace", namespace)
         on_end = checked_on_end(on_end)
-        cipher = Cipher(encryption_keys, allow_plain)
+        cipher = Cipher(name, encryption_keys, allow_plain)
         codec = Codec(state, migrations, converter, (config or SessionConfig()).max_state_bytes)
         opened = open_backend(backend)
         engine = Engine(opened, name, config, clock, cipher, reads_ended_state=on_end is not None)
@@ -178,6 +178,37 @@ class SessionStore(Generic[S]):
         It also closes idle live objects, and removes the files of sessions that have ended.
         """
         return run(self._calls.prune())
+
+    def fork(self, session_id: str) -> str:
+        """Start a session with a copy of this one's last commit, and return its handle.
+
+        The copy has the state, turns, changes, blobs, documents, own `ttl` and `max_age` deadline,
+        but no workspace, counters or alerts. Raises `SessionNotFound`. It never waits for a block.
+        """
+        return run(self._calls.fork(session_id))
+
+    def export(self, path: AnyPath) -> int:
+        """Write the sessions to a private zip file, and return how many.
+
+        It runs beside servers, and marks nothing active. The file is not encrypted.
+        """
+        return run(self._calls.export(path))
+
+    def restore(self, path: AnyPath, *, overwrite: bool = False) -> int:
+        """Store the sessions of an export, and return how many were stored.
+
+        It skips those that have expired and, unless `overwrite`, those that exist. An archive that
+        is damaged or does not fit raises a `SessionError` before anything is written.
+        """
+        return run(self._calls.restore(path, overwrite=overwrite))
+
+    def rekey(self) -> int:
+        """Rewrite what is plain or under an older key, and return how many sessions had any.
+
+        It runs beside servers, marks nothing active, and can be run again. If some sessions cannot
+        be read, it rewrites the others and then raises `StateError`.
+        """
+        return run(self._calls.rekey())
 
     def erase(self) -> int:
         """On an owner's view: remove all that is theirs, and return how many sessions they had.

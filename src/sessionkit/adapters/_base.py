@@ -110,10 +110,13 @@ class BaseAdapter(ABC, Generic[S]):
             )
         self.store = store
         shared = shared_by(store)
+        publisher = None if status is None else Publisher(status)
+        if publisher is not None:
+            shared.on_erase.append(publisher.erase)
         self._setup = Setup(
             shared,
             Resolver(shared, noun, identify, owner),
-            None if status is None else Publisher(status),
+            publisher,
             call_id_reader(replay),
         )
         self._attached: weakref.WeakSet[Any] = weakref.WeakSet()

@@ -59,6 +59,13 @@ class Publisher:
         window = self._window_of(caller)
         self._board.publish(Withdrawal(session_id=_name(key, window), project_root=window.root))
 
+    def erase(self, key: Key) -> None:
+        """Remove a session's status files before returning."""
+        for window in (_Window(), self._own_window):
+            withdrawal = Withdrawal(session_id=_name(key, window), project_root=window.root)
+            self._board.publish(withdrawal)
+            self._board.load(withdrawal.session_id)  # Reading writes all that is due.
+
     def _window_of(self, caller: Caller) -> _Window:
         return self._own_window if caller.local else _Window()
 

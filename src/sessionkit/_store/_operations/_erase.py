@@ -1,6 +1,6 @@
 """Removing sessions so that nothing is left of them, not even the reason why they ended."""
 
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
 from ..._engine._claims import WRITER, names_in
@@ -11,6 +11,7 @@ from ..._engine._head import Key, owner_tag
 from ..._engine._records import Draft
 from ..._engine._steps import Step, together
 from ..._errors import Reason, SessionError, SessionNotFound
+from .._projects import ID_PREFIX, erase_records
 from .._shared import Shared
 
 _TOTALS = [Reason.EXPIRED.value, Reason.EVICTED.value, Reason.DELETED.value]
@@ -25,7 +26,15 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
             "Nothing was changed."
         )
     engine, tag = shared.engine, owner_tag(owner)
-    count = await _remove_all(shared, io, tag, waits=True)
+    count = 0
+    async for keys in _pages(shared, io, tag):
+        count += await _remove(shared, io, keys, waits=True)
+        await io.call(_erase_notes, shared, owner, [key.partition("/")[2] for key in keys])
+    await io.call(erase_records, engine, owner, ())
+    await shared.endings.tidy(io)
+    await io.call(shared.files.local.erase, engine.namespace.origin, tag)
+    engine.forget_caches()
+    shared.files.forget_manifests()
     await io.call(shared.files.local.erase, engine.namespace.origin, tag)
     shared.files.forget_manifests()
     owner_tag.cache_clear()
@@ -35,7 +44,9 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
 
 async def reset(shared: Shared, io: Driver) -> None:
     """Make the namespace as good as new. Open blocks lose their sessions."""
-    await _remove_all(shared, io, None, waits=False)
+    async for keys in _pages(shared, io, None):
+        await _remove(shared, io, keys, waits=False)
+    await shared.endings.tidy(io)
     engine = shared.engine
     for shard in engine.namespace.shards:
         await engine.runner.run(io, _forget_totals, engine, shard)
@@ -53,26 +64,37 @@ async def restart(shared: Shared, io: Driver) -> None:
         callback()
 
 
-async def _remove_all(shared: Shared, io: Driver, tag: str | None, *, waits: bool) -> int:
-    engine = shared.engine
+async def _pages(shared: Shared, io: Driver, tag: str | None) -> AsyncIterator[list[str]]:
+    """The record keys of sessions and of endings."""
     await shared.begin_writing(io)
-    queries = await engine.for_reading(io)
-    count = 0
-    async for page in queries.records(io, tag, size=4 * BATCH):
-        engine.check_open()
-        keys = [record.key for record in page]
-        removed: list[Removed] = []
-        try:
-            for key in await engine.runner.run(io, _end_all, engine, keys, waits, removed):
-                with suppress(SessionNotFound):
-                    await engine.delete(io, key, shared.lock_timeout, removed)
-            count += sum(each.reason is Reason.DELETED for each in removed)
-        finally:
-            await shared.endings.announce(io, removed)
-        await engine.runner.run(io, _forget_endings, engine, keys)
-    await shared.endings.tidy(io)
-    engine.forget_caches()
+    queries = await shared.engine.for_reading(io)
+    async for page in queries.records(io, tag, size=BATCH):
+        shared.engine.check_open()
+        yield [record.key for record in page]
+
+
+async def _remove(shared: Shared, io: Driver, keys: Sequence[str], *, waits: bool) -> int:
+    """Return how many of these were live sessions."""
+    engine = shared.engine
+    removed: list[Removed] = []
+    try:
+        for key in await engine.runner.run(io, _end_all, engine, keys, waits, removed):
+            with suppress(SessionNotFound):
+                await engine.delete(io, key, shared.lock_timeout, removed)
+        count = sum(each.reason is Reason.DELETED for each in removed)
+    finally:
+        await shared.endings.announce(io, removed)
+    await engine.runner.run(io, _forget_endings, engine, keys)
     return count
+
+
+def _erase_notes(shared: Shared, owner: str, session_ids: Sequence[str]) -> None:
+    """Remove what adapters have written about these sessions."""
+    if any(each.startswith(ID_PREFIX) for each in session_ids):
+        erase_records(shared.engine, owner, session_ids)
+    for callback in shared.on_erase:
+        for session_id in session_ids:
+            callback((owner, session_id))
 
 
 def _end_all(

@@ -8,7 +8,6 @@ which host (the agent that started the server) last used it. The server that has
 import json
 import logging
 import os
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import suppress
@@ -18,9 +17,10 @@ from typing import NamedTuple
 from ..._engine._drivers import BLOCKING, Driver, run
 from ..._engine._head import record_key
 from ..._engine._reads import Reads
+from ..._store._projects import ID_PREFIX, records_directory
 from ..._store._shared import Shared
 from ..._system import _processes
-from ..._system._files import digest, remove_file, state_directory, write_atomically
+from ..._system._files import digest, remove_file, write_atomically
 from ..._system._forking import forks
 from ..._system._presence import Presence, Roster
 
@@ -43,7 +43,7 @@ class _Candidate(NamedTuple):
 
 
 def _session_id(name: str) -> str:
-    return f"@project:{name}"
+    return ID_PREFIX + name
 
 
 def _new_name() -> str:
@@ -112,7 +112,7 @@ class ProjectSessions:
         host = _processes.host() or _processes.Process(0, 0, 0)
         project = digest(json.dumps([os.path.expanduser("~"), os.path.realpath(os.curdir)]))
         mine = _Record(project, owner, host.pid, host.started)
-        roster = Roster(self._directory())
+        roster = Roster(records_directory(self._engine))
         with roster.guard():
             candidates = [
                 *self._candidates(roster.directory, mine),
@@ -125,17 +125,6 @@ class ProjectSessions:
                 remove_file(found.path)
             self._presences.append(roster.join(name))
         return name
-
-    def _directory(self) -> Path:
-        backend, namespace = self._engine.backend, self._engine.namespace.name
-        if backend.directory is not None:  # Whoever sees these records has the same database.
-            return backend.directory / "projects" / digest(namespace)
-        home = Path(state_directory("sessionkit"))
-        if not home.is_absolute():
-            raise FileNotFoundError("this user has no home directory")
-        # A home directory may be shared between machines, whose projects differ.
-        store = json.dumps([backend.location, namespace, platform.node()])
-        return home / "projects" / digest(store)
 
     def _candidates(self, directory: Path, mine: _Record) -> Iterator[_Candidate]:
         """Also removes the records of sessions that have ended."""

@@ -1,0 +1,426 @@
+import asyncio
+import json
+import shutil
+import stat
+import threading
+import tracemalloc
+import zipfile
+from contextlib import contextmanager
+from datetime import timedelta
+
+import pytest
+from support.contents import add_workspace, files_of, fill, snapshots
+from support.processes import durable, on
+from support.spy import Spy
+
+from sessionkit import (
+    BackendError,
+    LimitExceeded,
+    SessionError,
+    SessionStore,
+    StateError,
+    generate_key,
+)
+from sessionkit._store._operations import _archive
+
+ODD = "新\0\ud800\udc00 \udfff/../x"
+everywhere = on("memory", "sqlite", "redis", "cluster", "shards", "postgres")
+
+
+def populate(store, clock):
+    for number in range(103):  # The first turns are dropped.
+        store.record("long", str(number), "")
+    for step in (
+        lambda: fill(store, "z", "tea", "ann", large=True),
+        lambda: add_workspace(store, "z", "tea", "ann"),
+        lambda: store.for_owner(ODD).record(ODD, ODD, "\udfff"),
+        lambda: store.create({"big": 2**70, "lone": "\ud800"}, ttl=0),
+        lambda: store.for_owner("bob").create(ttl=timedelta(days=9, microseconds=1)),
+        lambda: add_workspace(store, "a", "coffee"),
+    ):
+        clock.advance(1.000001)
+        step()
+
+
+def everything(store):
+    listed = snapshots(store)
+    return listed, [files_of(store, each.session_id, each.owner) for each in listed[::-1]]
+
+
+@pytest.fixture
+def source(clock):
+    with SessionStore(clock=clock) as store:
+        populate(store, clock)
+        yield store
+
+
+@pytest.fixture
+def archive(source, tmp_path):
+    assert source.export(tmp_path / "source.zip") == 6
+    return tmp_path / "source.zip"
+
+
+@everywhere
+def test_a_store_that_went_through_each_backend_is_equal(stores, source, archive, clock, tmp_path):
+    store = stores(encryption_keys=[generate_key()])
+    clock.advance(5)
+    assert store.restore(archive) == 6
+    assert store.export(str(tmp_path / "again.zip")) == 6
+    assert snapshots(store) == snapshots(source)
+    assert stat.S_IMODE((tmp_path / "again.zip").stat().st_mode) == 0o600
+    with SessionStore(clock=clock) as last:
+        assert last.restore(tmp_path / "again.zip") == 6
+        assert everything(last) == everything(store) == everything(source)
+
+
+def test_the_order_is_kept_when_the_clock_cannot_tell_it(make, clock, tmp_path):
+    store = make()
+    for name in "qwertyuiopasdfghjklz":
+        store.record(name, "q", "a")
+        clock.advance(-1 if name in "tip" else 0)
+    store.export(tmp_path / "all.zip")
+    other = make(namespace=f"{store._shared.engine.namespace.name}2")
+    other.restore(tmp_path / "all.zip")
+    assert other.list_sessions() == store.list_sessions()
+
+
+def test_an_owners_view_exports_and_restores_only_their_own(store, source, archive, tmp_path):
+    for view in (store.for_owner("ann"), store.for_owner(None)):
+        with pytest.raises(SessionError, match="another owner"):
+            view.restore(archive)
+    assert source.for_owner(None).export(tmp_path / "nobody.zip") == 3
+    assert source.for_owner("ann").export(tmp_path / "ann.zip") == 1
+    assert store.for_owner("ann").restore(tmp_path / "ann.zip") == 1
+    assert snapshots(store) == snapshots(source.for_owner("ann"))
+
+
+def test_sessions_that_exist_are_kept_unless_overwritten(stores, source, archive, clock):
+    ended = []
+    store = stores(on_end=ended.append, encryption_keys=[generate_key()])
+    clock.advance(5)
+    for owner, name in (("ann", "z"), (None, "a"), (None, "long")):
+        fill(store, name, "mine", owner)
+        store.for_owner(owner).record(name, "one more", "turn")
+        with store.for_owner(owner).open(name) as session:
+            (mine := session.file("mine.txt")).touch()
+    before = snapshots(store)
+    assert (store.restore(archive), store.restore(archive)) == (3, 0)
+    assert snapshots(store)[:3] == before  # They were used last, so they still come first.
+
+    assert store.restore(archive, overwrite=True) == 6
+    assert everything(store) == everything(source)
+    assert (ended, mine.exists(), store.stats().created) == ([], False, 6)
+
+
+def test_a_deleted_session_returns_to_its_place_in_the_order(store, source, archive):
+    store.restore(archive)
+    store.for_owner("ann").delete("z")
+    assert store.restore(archive) == 1
+    assert snapshots(store) == snapshots(source)
+
+
+def test_expired_sessions_are_left_out_or_replaced(stores, archive, clock, caplog):
+    store = stores(ttl=10)
+    with store.open("a") as session:
+        session.ttl = 1
+    clock.advance(6.5)
+    assert store.restore(archive) == 4
+    assert "2 of the archive's sessions have expired" in caplog.text
+    assert files_of(store, "a")[2]["in/é ü.csv"] == (b"coffee-file", False)
+
+
+def test_each_write_of_an_overwrite_may_fail_and_the_old_session_stays(
+    make, place, archive, source
+):
+    spy = Spy(place.backend())
+    store = make(backend=spy)
+    fill(store, "z", "mine", "ann")
+    add_workspace(store, "z", "mine", "ann")
+    before = files_of(store, "z", "ann")
+    source.for_owner("ann").export(archive)
+    for survivors in range(20):
+        left = iter(range(survivors))
+
+        def fail_late(put, namespace, write, left=left):
+            if write.parts and next(left, None) is None:
+                raise BackendError("no room")
+            store.prune()  # A sweep must leave the coming workspace alone.
+            return put(namespace, write)
+
+        spy.spoil = lambda put, name, write: (fail_late if write.parts else call)(put, name, write)
+        try:
+            store.restore(archive, overwrite=True)
+            break
+        except BackendError:
+            spy.behave()
+            assert files_of(store, "z", "ann") == before
+    spy.behave()
+    assert survivors > 4 and files_of(store, "z", "ann") == files_of(source, "z", "ann")
+
+
+def call(put, namespace, write):
+    return put(namespace, write)
+
+
+def restore_and_die(store, path):
+    import os
+
+    backend = store._shared.engine.backend
+    put = backend.put
+
+    def die_before_the_last_write(name, write):
+        has_blobs = any(part.startswith("p") for part in write.parts)
+        return os._exit(0) if "state" in write.parts and has_blobs else put(name, write)
+
+    backend.put = die_before_the_last_write
+    store.restore(path, overwrite=True)
+
+
+@durable
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_killed_restore_can_be_run_again(make, place, source, archive, children, exists):
+    store = make(ttl=0)
+    if exists:
+        fill(store, "z", "mine", "ann")
+    before = snapshots(store.for_owner("ann"))
+    children.with_store(place, restore_and_die, str(archive), ttl=0, lease=0.2).finish()
+    assert snapshots(store.for_owner("ann")) == before and store.contains("long")
+    assert store.restore(archive, overwrite=True) == 6
+    assert everything(store) == everything(source)
+
+
+def test_a_session_that_ends_during_the_export_spoils_nothing(make, place, tmp_path, monkeypatch):
+    store = make()
+    for name in "ab":
+        fill(store, name, "tea")
+    add_file = _archive.ArchiveWriter.add_file
+
+    def delete_meanwhile(*arguments):
+        location = add_file(*arguments)
+        store.delete("a")
+        return location
+
+    monkeypatch.setattr(_archive.ArchiveWriter, "add_file", delete_meanwhile)
+    assert store.export(tmp_path / "all.zip") == 1
+    assert store.restore(tmp_path / "all.zip", overwrite=True) == 1
+
+
+@on("sqlite")
+def test_a_failed_export_keeps_the_earlier_file(make, place, tmp_path):
+    store, path = make(), tmp_path / "out" / "all.zip"
+    store.record("broken", "q", "a")
+    with pytest.raises(FileNotFoundError, match="no directory"):
+        store.export(path)
+    path.parent.mkdir()
+    for wrong in (path.parent, place.path):
+        with pytest.raises(ValueError, match="must not replace"):
+            store.export(wrong)
+    path.write_text("earlier")
+    place.set_state("broken", b"{")
+    with pytest.raises(StateError, match="because of 'broken'"):
+        store.export(path)
+    assert [each.read_text() for each in path.parent.iterdir()] == ["earlier"]
+
+
+def test_links_in_a_workspace_are_not_followed(source, tmp_path, caplog):
+    (tmp_path / "private").mkdir()
+    (tmp_path / "private" / "key").write_text("secret")
+    with source.open("a") as session:
+        session.file("folder").symlink_to(tmp_path / "private")
+        session.file("file").symlink_to(tmp_path / "private" / "key")
+    source.export(tmp_path / "all.zip")
+    assert b"secret" not in b"".join(unpacked(tmp_path / "all.zip").values())
+    assert "leaves out 2 links" in caplog.text
+
+
+def test_files_beyond_the_limit_of_entries_share_one(source, clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(_archive, "_MOST_ENTRIES", 2)
+    source.export(tmp_path / "all.zip")
+    assert len(unpacked(tmp_path / "all.zip")) == 5
+    with SessionStore(clock=clock) as store:
+        store.restore(tmp_path / "all.zip")
+        assert everything(store) == everything(source)
+
+
+@on("sqlite")
+def test_memory_does_not_grow_with_the_size_of_the_store(make, tmp_path):
+    store = make()
+    for number in range(200):
+        store.record(str(number), "q", "a" * 100_000)
+    with store.open("0") as session:
+        session.blobs.put("large", bytes(20_000_000))
+    tracemalloc.start()
+    try:
+        assert store.export(tmp_path / "all.zip") == 200
+        assert store.restore(tmp_path / "all.zip", overwrite=True) == 200
+        assert tracemalloc.get_traced_memory()[1] < 10_000_000
+    finally:
+        tracemalloc.stop()
+
+
+@on("memory")
+async def test_the_loop_runs_during_a_restore_and_can_cancel_it(make, place, archive):
+    spy, reached, go_on = Spy(place.backend()), threading.Event(), threading.Event()
+
+    def stop_at_the_first_session(put, namespace, write):
+        if write.parts:
+            reached.set()
+            assert go_on.wait(10)
+        return put(namespace, write)
+
+    spy.spoil = stop_at_the_first_session
+    store = make(backend=spy)
+    restoring = asyncio.create_task(store.aio.restore(archive))
+    await asyncio.to_thread(reached.wait)
+    restoring.cancel()
+    await asyncio.sleep(0)
+    go_on.set()
+    with pytest.raises(asyncio.CancelledError):
+        await restoring
+    assert store.session_count() == 1
+
+
+def unpacked(path):
+    with zipfile.ZipFile(path) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@contextmanager
+def edited(path, compression=zipfile.ZIP_DEFLATED):
+    entries = unpacked(path)
+    yield entries
+    with zipfile.ZipFile(path, "w", compression) as archive:
+        for name, content in entries.items():
+            archive.writestr(name, content)
+
+
+@pytest.mark.parametrize("separator", ["/", "\\"])
+def test_an_archive_that_was_unpacked_and_zipped_again_restores(source, archive, clock, separator):
+    with edited(archive, zipfile.ZIP_STORED) as entries:
+        for name in ("archive.json", "sessions.jsonl"):
+            entries[name] = b"\xef\xbb\xbf" + entries[name].replace(b"\n", b"\r\n") + b"\r\n"
+        litter = ["", "files/", "files/2/.DS_Store", "._archive.json", "notes of mine.txt"]
+        moved = {f"My export/{name}": entries.get(name, b"") for name in [*entries, *litter]}
+        moved["__MACOSX/My export/._sessions.jsonl"] = b"\0\5"
+        entries.clear()
+        entries |= {name.replace("/", separator): moved[name] for name in sorted(moved)[::-1]}
+    with SessionStore(clock=clock) as store:
+        assert store.restore(archive) == 6
+        assert everything(store) == everything(source)
+
+
+def with_entry(name, content=b"x", mode=stat.S_IFREG):
+    def spoil(path):
+        entry = zipfile.ZipInfo(name)
+        entry.external_attr = mode << 16
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.writestr(entry, content)
+
+    return spoil
+
+
+def with_content(ending, change):
+    def spoil(path):
+        with edited(path) as entries:
+            name = max(name for name in entries if name.endswith(ending))
+            if (content := change(entries.pop(name))) is not None:
+                entries[name] = content
+
+    return spoil
+
+
+def with_last_session(**fields):
+    def change(content):
+        *others, last = content.splitlines(keepends=True)
+        return b"".join(others) + json.dumps(json.loads(last) | fields).encode()
+
+    return with_content(".jsonl", change)
+
+
+def with_a_flipped_bit(path):
+    with edited(path, zipfile.ZIP_STORED):
+        pass
+    path.write_bytes(path.read_bytes().replace(b"coffee-file", b"coffee-gile"))
+
+
+def with_a_file_named(name):
+    return with_content(".jsonl", lambda text: text.replace(b'"run.sh"', json.dumps(name).encode()))
+
+
+BAD_ARCHIVES = {
+    "cannot be unpacked": lambda path: path.write_bytes(path.read_bytes()[:-30]),
+    "not a zip file": lambda path: path.write_text("{}"),
+    "CRC": with_a_flipped_bit,
+    "'../up' leads outside": with_entry("../up"),
+    "'/tmp/x' leads outside": with_entry("/tmp/x"),
+    "'C:x' leads outside": with_entry("C:x"),
+    "is a link": with_entry("files/link", b"..", stat.S_IFLNK),
+    "twice": with_entry("./sessions.jsonl"),
+    "belongs to no session": with_entry("files/6/added.txt"),
+    "has 2": with_entry("copy/archive.json"),
+    "has 0": with_content("archive.json", lambda _: None),
+    "not sessionkit's": with_content("archive.json", lambda _: b"[]"),
+    "Upgrade": with_content(".json", lambda text: text.replace(b'"version": 1', b'"version": 2')),
+    "'sessions.jsonl' is missing": with_content(".jsonl", lambda _: None),
+    "csv' is missing": with_content(".csv", lambda _: None),
+    "not the size": with_content(".csv", lambda _: bytes(10**6)),
+    "has 5 sessions": with_content(".jsonl", lambda text: text.partition(b"\n")[2]),
+    "line 6 of sessions.jsonl is damaged": with_content(".jsonl", lambda text: text[:-9]),
+    "empty lines": with_content(".jsonl", lambda text: b"\n" * 10**7 + text),
+    "recursion": with_content(".jsonl", lambda text: b"[" * 10**6),
+    "repeats": with_last_session(session_id="long"),
+    "must be text of 1 to": with_last_session(session_id=""),
+    "no time zone": with_last_session(created_at="2026-01-01T00:00"),
+    "out of range": with_last_session(last_active="9999-01-01T00:00Z"),
+    "ttl must be zero or more": with_last_session(ttl=-1),
+    "turns must be of type list": with_last_session(turns="none"),
+    "must be numbers": with_last_session(counters={"calls": "3"}),
+    "version is missing": with_last_session(state={"items": []}),
+    "'../x' is not a name inside": with_a_file_named("../x"),
+    "'/tmp/x' is not a name inside": with_a_file_named("/tmp/x"),
+    "workspace has a name twice": with_a_file_named("in"),
+    "'..' is not a name inside": with_last_session(directories=[".."]),
+}
+
+
+@on("sqlite")
+@pytest.mark.parametrize("complaint", BAD_ARCHIVES)
+def test_a_bad_archive_is_refused_before_anything_is_written(make, place, archive, complaint):
+    BAD_ARCHIVES[complaint](archive)
+    spy = Spy(place.backend())
+    with pytest.raises(SessionError, match="nothing was changed") as caught:
+        make(backend=spy).restore(archive)
+    assert complaint in str(caught.value)
+    assert "put" not in spy.calls and not list(archive.parent.rglob("*.csv"))
+
+
+@pytest.mark.parametrize(
+    ("bound", "fitting"),
+    [
+        ("max_sessions", 8),
+        ("max_sessions_per_owner", 3),
+        ("max_turns_per_session", 100),
+        ("max_history_chars", 196),
+        ("max_changes", 2),
+        ("max_blob_bytes", 1_075_220),
+        ("max_state_bytes", 47),
+    ],
+)
+@on("memory", "postgres")
+def test_an_archive_beyond_the_bounds_is_refused(make, archive, bound, fitting):
+    store = make(**{bound: fitting - 1})
+    for name in "12":
+        store.for_owner("ann").record(name, "q", "a")
+    with pytest.raises(LimitExceeded, match=bound):
+        store.restore(archive)
+    assert store.session_count() == 2
+    assert make(**{bound: fitting}).restore(archive) == 6
+
+
+@durable
+def test_an_archive_beyond_the_free_disk_space_is_refused(make, place, archive, monkeypatch):
+    nearly_full = shutil.disk_usage(archive)._replace(free=10)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
+    with pytest.raises(LimitExceeded, match="10 are free"):
+        make().restore(archive)
+    assert place.records() == []
