@@ -79,6 +79,11 @@ async def test_a_change_to_a_large_state_in_a_read_only_block_is_noticed():
             session.state["rows"][-1] = 0
 
 
+def test_the_types_of_a_large_state_are_kept():
+    store, state = SessionStore(), {"a": {"rows": [(number, {1}) for number in range(5050)]}}
+    assert store.snapshot(store.create(state)).state == state
+
+
 def doubling(times):
     value = ["x"]
     for _ in range(times):

@@ -25,7 +25,7 @@ from ._form import (
     notes_inside,
     path_of,
 )
-from ._json import LARGE, dumps, dumps_if_plain, parse
+from ._json import LARGE, dumps, dumps_if_plain, dumps_with_pauses, parse
 from ._migrations import Migration as Migration
 from ._migrations import migrate
 
@@ -217,7 +217,8 @@ class Codec:
         return self._form.write(state, walk), walk.note, walk.is_deep
 
     def _envelope(self, content: bytes, note: Note) -> bytes:
-        types = b',"types":' + _to_bytes(dumps(note)) if note else b""
+        write = dumps_with_pauses if is_large(content) else dumps
+        types = b',"types":' + _to_bytes(write(note)) if note else b""
         return b'{"version":%d,"state":%b%b}' % (len(self._migrations), content, types)
 
     def _load(self, stored: bytes) -> tuple[Any, Foreign]:

@@ -23,29 +23,46 @@ _parse_with_pauses = json.JSONDecoder(
 
 
 def dumps_if_plain(value: Any) -> str | None:
-    """Return the JSON of a small value that is JSON already, which most dict state is."""
+    """Return the JSON of a small, shallow value that is JSON already, as most dict state is."""
     room = LARGE
     keys: list[Any] = []
-    parts = [value]
-    for part in parts:  # It grows on the way.
-        kind = type(part)
-        if kind is str:
-            room -= len(part)
-        elif kind is dict or kind is list:
-            room -= 4 * len(part)
-            if room < 0:
+    level = [value]
+    for _ in range(20):
+        below: list[Any] = []
+        for part in level:
+            kind = type(part)
+            if kind is str:
+                room -= len(part)
+            elif kind is dict or kind is list:
+                room -= 4 * len(part)
+                if room < 0:
+                    return None
+                if kind is dict:
+                    keys += part
+                below += part.values() if kind is dict else part
+            elif not (kind is int or kind is float or kind is bool or part is None):
                 return None
-            if kind is dict:
-                keys += part
-            parts += part.values() if kind is dict else part
-        elif not (kind is int or kind is float or kind is bool or part is None):
-            return None
-    if not {str}.issuperset(map(type, keys)) or room < sum(map(len, keys)):
+        if not (level := below):
+            break
+    if level or not {str}.issuperset(map(type, keys)) or room < sum(map(len, keys)):
         return None
     try:
         return dumps(value)
-    except (ValueError, RecursionError):  # Such as NaN.
+    except ValueError:  # Such as NaN.
         return None
+
+
+def dumps_with_pauses(value: Any, depth: int = 12) -> str:
+    """Like `dumps`, for large nested dicts: one call would hold up other threads throughout."""
+    if type(value) is not dict or not depth:
+        return dumps(value)
+    items = list(value.items())
+    if len(items) < 100:
+        pieces = [f"{quote(key)}:{dumps_with_pauses(item, depth - 1)}" for key, item in items]
+    else:
+        starts = range(0, len(items), 100)
+        pieces = [dumps(dict(items[start : start + 100]))[1:-1] for start in starts]
+    return f"{{{','.join(pieces)}}}"
 
 
 def parse(text: str) -> Any:

@@ -55,15 +55,31 @@ class Record(Form):
     def keys(self) -> set[str]:
         return {field.name for field in self.fields}
 
-    def write(self, value: Any, walk: Walk) -> str:
+    def write(self, value: Any, walk: Walk, fields: list[Field] | None = None) -> str:
         if type(value) is not self.kind:
             return self._subclasses.write(value, walk)
+        chosen = fields or self._stored_fields
+        texts = []
+        notes = {}
         size = walk.size
-        text = self._write_fields(value, self._stored_fields, walk)
-        if self._runs_code and (altered := self._altered_by_loading(value, text, walk.note)):
+        walk.enter(value)
+        try:
+            for name, label, form, _, _ in chosen:
+                texts.append(label + form.write(getattr(value, name), walk))
+                if walk.note:
+                    notes[name] = walk.take_note()
+        except Exception as error:
+            path_of(error).append(f".{name}")
+            raise
+        finally:
+            walk.inside.remove(id(value))
+        if notes:
+            walk.add_note("in", notes)
+        text = f"{{{','.join(texts)}}}"
+        if self._runs_code and not fields and (altered := self._altered(value, text, walk.note)):
             walk.rewind(size)
             wanted = [each for each in self.fields if each in self._stored_fields + altered]
-            text = self._write_fields(value, wanted, walk)
+            text = self.write(value, walk, wanted)
             walk.add_note("assign", [field.name for field in altered])
         return text
 
@@ -72,12 +88,13 @@ class Record(Form):
             return self._subclasses.read(stored, note)
         if type(stored) is not dict:
             raise self.misfit(stored)
+        fields = self.fields
         notes = notes_inside(note)
         to_assign = note.get("assign", ()) if note else ()
         arguments = {}
         assignments = {}
         try:
-            for name, _, form, argument, is_required in self.fields:
+            for name, _, form, argument, is_required in fields:
                 if name not in stored:
                     if is_required:
                         raise Misfit("it is missing, and has no default")
@@ -94,25 +111,7 @@ class Record(Form):
             object.__setattr__(record, name, item)
         return record
 
-    def _write_fields(self, record: Any, fields: list[Field], walk: Walk) -> str:
-        texts = []
-        notes = {}
-        walk.enter(record)
-        try:
-            for name, label, form, _, _ in fields:
-                texts.append(label + form.write(getattr(record, name), walk))
-                if walk.note:
-                    notes[name] = walk.take_note()
-        except Exception as error:
-            path_of(error).append(f".{name}")
-            raise
-        finally:
-            walk.inside.remove(id(record))
-        if notes:
-            walk.add_note("in", notes)
-        return f"{{{','.join(texts)}}}"
-
-    def _altered_by_loading(self, record: Any, text: str, note: Note) -> list[Field]:
+    def _altered(self, record: Any, text: str, note: Note) -> list[Field]:
         """The fields that the class's own code would change. It may also refuse the values."""
         try:
             back = self.read(parse(text), note)

@@ -116,20 +116,21 @@ class Transaction:
                 raise
             self._see_blank(missing)
         try:
-            loaded = await loading(io, self._load, self.stored_state)
+            loaded = await self._load(io, self.stored_state)
             self.state, self._foreign_fields, self._state_as_read = loaded
         except BaseException as error:
             await self._withdraw(io, self.hold, error)
             raise
         self.is_open = True
 
-    def _load(self, stored: bytes | None) -> tuple[Any, Any, object]:
+    async def _load(self, io: Driver, stored: bytes | None) -> tuple[Any, Any, object]:
         """The state, its foreign fields, and what a large state in a read-only block is like."""
         codec = self.shared.codec
-        state, foreign = codec.load(stored)
+        state, foreign = await loading(io, codec.load, stored)
         # `session.state` cannot wait for a thread, so it is too late to look when it is handed out.
-        is_watched = self.opening.readonly and is_large(stored)
-        return state, foreign, codec.to_json(state) if is_watched else None
+        if self.opening.readonly and not io.blocks and is_large(stored):
+            return state, foreign, await io.call(codec.to_json, state)
+        return state, foreign, None
 
     async def _acquire(self, io: Driver, hold: Hold) -> None:
         engine, endings = self.shared.engine, self.shared.endings
@@ -307,7 +308,7 @@ class Transaction:
     async def catch_up(self, io: Driver, edit: "Transaction") -> None:
         """Show what an `edit()` of this read-only block has committed."""
         self._latest_edit = edit
-        loaded = await loading(io, self._load, edit.stored_state)
+        loaded = await self._load(io, edit.stored_state)
         self._was_tampered = await saving(io, self._is_tampered)
         if self._latest_edit is not edit:  # Another task's has overtaken it meanwhile.
             return
