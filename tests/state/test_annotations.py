@@ -35,10 +35,6 @@ Nested = TypeAliasType("Nested", "int | date | list[Nested | bytes]")
 Pairs = TypeAliasType("Pairs", list[tuple[T, T]], type_params=(T,))
 
 
-def styles():
-    return st.sampled_from(states.STYLES)
-
-
 @pytest.fixture(autouse=True, scope="module")
 def needs_pydantic():
     pytest.importorskip("pydantic")
@@ -54,7 +50,7 @@ def test_whatever_fits_comes_back_behaving_the_same(case, data):
 
 
 @settings(max_examples=60)
-@given(styles(), states.annotations, st.data())
+@given(st.sampled_from(states.STYLES), states.annotations, st.data())
 def test_whatever_does_not_fit_is_refused_with_its_path(style, case, data):
     hint, values = case
     cls = make_class(style, {"rows": dict[str, list[hint]]})
@@ -269,6 +265,17 @@ def test_a_migration_sees_plain_json_and_types_follow_their_values(make):
     assert make(migrations=[rename]).snapshot(handle).state == expected
     rewritten = make(migrations=[lambda stored: stored | {"due": "soon"}]).snapshot(handle)
     assert rewritten.state == state | {"due": "soon"}
+
+
+def test_a_migration_can_turn_one_member_of_a_union_into_another(make):
+    def unlink(stored):
+        stored["shapes"][0].update(following=None)
+        del stored["shapes"][0]["radius"]
+        return stored
+
+    cls = make_class("dataclass", {"shapes": list[Circle | Link]})
+    handle = make(state=cls).create(cls([Circle(), Circle(2)]))
+    assert make(state=cls, migrations=[unlink]).snapshot(handle).state == cls([Link(), Circle(2)])
 
 
 def test_a_field_that_the_class_lacks_keeps_its_type(make):

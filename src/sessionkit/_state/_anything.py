@@ -50,8 +50,8 @@ class Anything(Form):
         name = note.get("type")
         if name in _SCALARS_BY_NAME:
             return _SCALARS_BY_NAME[name].read(stored, note)
-        if type(stored) is dict or name in _mappings.KINDS:
-            return (
-                self.mapping.read(stored, note) if name else self.mapping.read_entries(stored, note)
-            )
+        if name in _mappings.KINDS:
+            return self.mapping.read(stored, note)
+        if type(stored) is dict:
+            return self.mapping.read_entries(stored, note)
         return self.items.read(stored, note) if type(stored) is list else stored

@@ -142,6 +142,8 @@ class Codec:
 
         A `brief` call soon raises `NotBrief` for a large state.
         """
+        if brief and is_large(unless):
+            raise NotBrief
         # There is room to spare, so that an error can give the size of a state that is just over.
         limit = max(self.max_bytes or math.inf, len(unless or b"")) + 2 * LARGE
         text, note, is_deep = self._write(state, LARGE if brief else limit)

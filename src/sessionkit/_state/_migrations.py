@@ -63,9 +63,11 @@ class _Follower:
         if type(old) is not type(value) or not (isinstance(value, list | dict) or old == value):
             old, note = None, None
         facts = {name: fact for name, fact in (note or {}).items() if name != "in"}
+        if "member" in facts and old != value:  # It may have become another of its union.
+            facts["changed"] = True
         parts = _parts(value)
         old_parts = _parts(old)
-        gone = [key for key in old_parts if key not in parts]
+        gone = [key for key in notes_inside(note) if key in old_parts and key not in parts]
         inner = {}
         for key, part in parts.items():
             source = key

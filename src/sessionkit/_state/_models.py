@@ -19,6 +19,7 @@ from ._form import (
     Form,
     Misfit,
     Note,
+    TooLarge,
     Walk,
     describe,
     notes_inside,
@@ -147,6 +148,8 @@ class _Saving:
         self._refused: dict[str, Misfit] = {}
 
     def text(self) -> str:
+        if self._large and self._walk.is_brief:
+            raise TooLarge
         if self._large:
             with suppress(Misfit):  # A validator may insist on getting JSON, and no objects.
                 return self._settle([name for name in self._large if self._write_own(name)])

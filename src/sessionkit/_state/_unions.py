@@ -64,15 +64,21 @@ class Union(Form):
         raise closest or self.misfit(value)
 
     def read(self, stored: Any, note: Note) -> Any:
+        named = None
         if note and note.get("member"):
             name, *inner = note["member"]
-            if name in self.members:
-                return self.members[name].read(stored, {**note, "member": inner})
+            named = self.members.get(name)
+            note = {**note, "member": inner}
+            if named and "changed" not in note:
+                return named.read(stored, note)
         if self._stands_for_itself(stored):
             return stored
         # It comes from a migration, from version 1.0, or from a time when this was no union.
         closest: Exception | None = None
-        for member in sorted(self.members.values(), key=lambda each: _distance(each, stored)):
+        members = self.members.values()
+        for member in sorted(
+            members, key=lambda each: (_distance(each, stored), each is not named)
+        ):
             try:
                 return member.read(stored, note)
             except FATAL:
