@@ -116,6 +116,13 @@ def test_aliases_extras_roots_and_serializers_are_kept(value):
     assert behaviour(round_trip(cls, cls(value))) == behaviour(cls(value))
 
 
+def test_pydantics_own_annotations_work_in_a_dataclass():
+    hints = {"json": pydantic.JsonValue, "pin": pydantic.Secret[int], "key": pydantic.Secret[bytes]}
+    cls = make_class("dataclass", hints)
+    state = cls({"a": [1, None]}, pydantic.Secret(1), pydantic.Secret(PNG))
+    assert behaviour(round_trip(cls, state)) == behaviour(state)
+
+
 class Order(BaseModel):
     total: float = 0
     quantity: int = Field(0, ge=0, alias="q")

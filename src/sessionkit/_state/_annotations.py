@@ -38,6 +38,8 @@ _TO_BASE: dict[type, Callable[[Any], Any]] = {
     bytes: bytes,
 }
 
+_PLAIN_FORMS = (Anything, Model, _mappings.Mapping, _sequences.Items)
+
 
 class Scope(NamedTuple):
     """Where an annotation was written."""
@@ -45,6 +47,9 @@ class Scope(NamedTuple):
     module: str = "builtins"
     variables: tuple[tuple[Any, Form], ...] = ()  # What each type variable, and Self, stands for.
     is_in_model: bool = False
+
+
+_NOWHERE = Scope()
 
 
 class Later(Form):
@@ -81,19 +86,21 @@ class Forms:
         self._hooks = Hooks(converter)
         self.anything = Anything(self._factories)
 
-    def of(self, hint: Any, scope: Scope = Scope()) -> Form:  # noqa: B008
+    def of(self, hint: Any, scope: Scope = _NOWHERE) -> Form:
         """Return the form of an annotation. Raises `NameError` for a name that is not defined."""
         form = self._own_form(hint, scope)
         if isinstance(form, Converted) or isinstance(hint, TypeVar | ForwardRef | str):
             return form
+        if self._needs_cattrs(hint, form):
+            return Converted(form.name, hint, self._hooks, form)
+        return form
+
+    def _needs_cattrs(self, hint: Any, form: Form) -> bool:
         if self._converter is None:
-            needs_cattrs = _shapes.has_cattrs_settings(hint)
-        else:
-            is_settled = form in SCALARS.values() or isinstance(form, Model)
-            needs_cattrs = not is_settled or self._hooks.are_given_for(hint)
-        if not needs_cattrs:
-            return form
-        return Converted(form.name, hint, self._hooks, form)
+            return _shapes.has_cattrs_settings(hint)
+        # For a class or a union, the author's hooks may be cattrs' own work, and look like none.
+        is_plain = form in SCALARS.values() or isinstance(form, _PLAIN_FORMS)
+        return not is_plain or self._hooks.are_given_for(hint)
 
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint
@@ -182,9 +189,10 @@ class Forms:
         arguments = tuple(self.of(argument, scope) for argument in _shapes.type_arguments(hint))
         key = cls, arguments, scope.is_in_model
         if key not in self._named:
-            self._named[key] = self._with_fields(cls, arguments, scope) or self._without_fields(
-                cls, hint, scope
-            )
+            form = self._with_fields(cls, arguments, scope)
+            if form is None:
+                return self._without_fields(cls, hint, scope)
+            self._named[key] = form
         return self._named[key]
 
     def _with_fields(self, cls: type, arguments: tuple[Form, ...], outer: Scope) -> Form | None:
@@ -198,9 +206,8 @@ class Forms:
             return Model(cls, field_form, Subclasses(cls, self.of))
         if _shapes.is_record(cls):
             _shapes.resolve_annotations(cls, set())
-            record = Record(
-                cls, lambda: self._record_fields(cls, scope()), Subclasses(cls, self.of)
-            )
+            subclasses = Subclasses(cls, self.of)
+            record = Record(cls, lambda: self._record_fields(cls, scope()), subclasses)
             return with_shortcut(record) if self._converter is None else record
         if _shapes.is_typed_dict(cls):
             keys = cache(lambda: self._typed_keys(cls, scope()))
@@ -219,12 +226,10 @@ class Forms:
             return Adapted(cls.__name__, hint)
         if wrapped := self._subtype(cls, scope):
             return wrapped
-        unknown = (
-            Adapted(_name(hint), hint)
-            if scope.is_in_model
-            else Converted(_name(hint), hint, self._hooks, None)
-        )
-        return Family(unknown, Subclasses(cls, self.of))
+        subclasses = Subclasses(cls, self.of)
+        if scope.is_in_model:
+            return Family(Adapted(_name(hint), hint), subclasses)
+        return Family(Converted(_name(hint), hint, self._hooks, None), subclasses)
 
     def _subtype(self, cls: type, scope: Scope) -> Form | None:
         """The form of a class such as `class Name(str)`, `class Tags(list[str])` or `np.int64`."""
@@ -254,6 +259,7 @@ class Forms:
 
     def _field(self, title: str, hint: Any, default: Callable[[], Any], scope: Scope) -> Form:
         form = self.of(hint, scope)
+        # Making a default can have side effects, so only a mapping's is looked at.
         if "dict[" in form.name.lower() or "Mapping[" in form.name:
             self._factories.learn(title, default())
         return form

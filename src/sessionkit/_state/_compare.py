@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache
 from typing import Any
 
-from ._shapes import field_hints, has_fields, is_frozen, is_model, is_record
+from ._shapes import field_hints, has_fields, is_frozen, is_record, part_names
 from ._zones import offset_name, zone_key
 
 _NUMBERS = (float, Decimal, complex)
@@ -77,7 +76,7 @@ def same(value: Any, back: Any) -> bool:
         )
     if has_fields(kind):
         return all(
-            same(getattr(value, name, None), getattr(back, name, None)) for name in _names(kind)
+            same(getattr(value, name, None), getattr(back, name, None)) for name in part_names(kind)
         )
     if isinstance(value, _SETS):
         twins = {item: item for item in back}
@@ -87,11 +86,6 @@ def same(value: Any, back: Any) -> bool:
     # What is left may come from the author's own hooks, and need not have a usable `==`.
     equal = value == back
     return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
-
-
-@lru_cache(maxsize=1024)
-def _names(cls: type) -> tuple[str, ...]:
-    return (*field_hints(cls), "model_extra") if is_model(cls) else (*field_hints(cls),)
 
 
 def _zone_of(moment: datetime | time) -> object:
@@ -139,7 +133,7 @@ def _parts(value: Any) -> Iterator[Any]:
     elif isinstance(value, _SEQUENCES + _SETS):
         yield from value
     elif has_fields(type(value)):
-        for name in _names(type(value)):
+        for name in part_names(type(value)):
             yield getattr(value, name, None)
 
 

@@ -209,10 +209,10 @@ class Converted(Form):
         if walk.is_brief and not is_within_limit:
             raise TooLarge
         if self._fallback is None:
-            return self._convert(value, walk)
+            return self._convert(value, walk, may_be_huge=not is_within_limit)
         if is_within_limit:
             with suppress(Misfit):
-                return self._convert(value, walk)
+                return self._convert(value, walk, may_be_huge=False)
         walk.rewind(size)
         text = self._fallback.write(value, walk)
         walk.mark_own()
@@ -228,10 +228,11 @@ class Converted(Form):
         except Exception as error:
             raise Misfit(self._explain(stored)) from error
 
-    def _convert(self, value: Any, walk: Walk) -> str:
+    def _convert(self, value: Any, walk: Walk, may_be_huge: bool) -> str:
         try:
             converted = self._hooks.converter.unstructure(value, self._hint)
-            walk.reserve(weight(converted, walk.limit))
+            if may_be_huge:
+                walk.reserve(weight(converted, walk.limit))
             text = dumps(converted)
             back = self._hooks.converter.structure(parse(text), self._hint)
             is_kept = same(value, back)

@@ -174,6 +174,14 @@ def _field_hints(cls: Any) -> dict[str, Any]:
 field_hints: Callable[[Any], dict[str, Any]] = lru_cache(maxsize=1024)(_field_hints)
 
 
+def _part_names(cls: Any) -> tuple[str, ...]:
+    """The attributes that hold all that is stored of a record or a model."""
+    return (*field_hints(cls), "model_extra") if is_model(cls) else tuple(field_hints(cls))
+
+
+part_names: Callable[[Any], tuple[str, ...]] = lru_cache(maxsize=1024)(_part_names)
+
+
 def type_hints(cls: Any, neighbours: set[type] | None = None) -> dict[str, Any]:
     """A class's annotations, with quoted names resolved. Raises `NameError`."""
     try:

@@ -36,7 +36,7 @@ class Subclasses:
 
     def __init__(self, base: type, form_of: Callable[[type], Form]) -> None:
         self._base = base
-        self._form_of = cache(form_of)
+        self._form_of: Callable[[type], Form] = cache(form_of)
         self._names: dict[type, str] = {}
         self._classes: dict[str, type] = {}
         # Everything descends from BaseModel or ABC, so these would not narrow the choice.
