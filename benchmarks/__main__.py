@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support import postgres_servers, redis_servers
 
-from . import load, scaling, workload
+from . import files, load, scaling, workload
 
 PACKAGES = (
     *("cattrs", "redis", "psycopg", "mcp"),
@@ -86,6 +86,7 @@ def kept(bench):
 TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
+    *(files.large_blob, files.unused_blobs, files.documents),
 ]
 
 

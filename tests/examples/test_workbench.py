@@ -8,6 +8,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from support.clients import MODERN, ToolFailed, connect, stdio
+from support.files import stored_pieces
 from support.places import SQLitePlace
 from support.processes import ROOT
 from support.waiting import until
@@ -36,48 +37,62 @@ def workbench(database, tmp_path):
     return start
 
 
-async def test_a_restart_rebuilds_the_model_from_its_path_or_says_what_to_call(workbench, tmp_path):
+async def test_edits_survive_a_restart_and_a_bad_file(workbench, tmp_path):
     async with workbench() as call:
-        with pytest.raises(ToolFailed, match="Call load_model or new_model"):
-            await call("describe")
+        for tool, arguments in {"describe": {}, "add_row": {"row": {}}}.items():
+            with pytest.raises(ToolFailed, match="Call load_model or new_model"):
+                await call(tool, **arguments)
         assert await call("load_model", name="a.csv") == 2
-        assert await call("add_row", row={"name": "unsaved"}) == 3
-        for name, complaint in {
+        assert await call("add_row", row={"name": "added"}) == 3
+        await call("upload", name="bad.json", content="[1]")
+        complaints = {
             "missing.csv": "not there",
-            "../work.db": "inside the workspace",
-        }.items():
+            "../work.db": "not inside the data directory",
+            "bad.json": "not a table",
+        }
+        for name, complaint in complaints.items():
             with pytest.raises(ToolFailed, match=complaint):
                 await call("load_model", name=name)
-        assert (await call("describe"))["rows"] == 3
-    async with workbench() as call:
-        assert (await call("describe"))["rows"] == 2
     (tmp_path / "data" / "a.csv").unlink()
     async with workbench() as call:
-        with pytest.raises(ToolFailed, match=r"a\.csv is not there\. Call upload or load_model"):
-            await call("describe")
-
-
-async def test_saved_edits_last_and_an_upload_survives_clear_but_not_the_session(
-    workbench, tmp_path
-):
-    async with workbench() as call:
-        await call("upload", name="b.json", content='[{"cost": 1}, {"cost": 3}]')
-        await call("new_model")
-        await call("add_row", row={"cost": "5"})
-        await call("save_model")
-    async with workbench() as call:
         assert await call("describe") == {
-            "rows": 1,
-            "changes": ["new_model", 'add_row {"cost": "5"}', "save_model"],
+            "rows": 3,
+            "changes": ["load_model a.csv", 'add_row {"name": "added"}'],
             "result": None,
         }
-        await call("clear")
+
+
+async def test_workers_share_edits_and_uploads_which_survive_clear(workbench, database):
+    async with workbench() as call, workbench() as other_worker:
+        mine = {"session_id": await call.create()}
+        for rows in (1, 2):
+            await call("upload", name="b.json", content=json.dumps([{"cost": 1}] * rows), **mine)
+            assert await other_worker("load_model", name="b.json", **mine) == rows
+        assert await call("add_row", row={"cost": "5"}, **mine) == 3
+        await other_worker("save_model", **mine)
+        await call("clear", **mine)
         with pytest.raises(ToolFailed, match="No model"):
+            await other_worker("describe", **mine)
+        assert await call("load_model", name="saved.json", **mine) == 3
+        await call("end_session", **mine)
+        assert stored_pieces(database) == 0
+
+
+async def test_polling_beside_edits_loses_no_row(workbench):
+    async def poll():
+        while not editor.done():
             await call("describe")
-        assert await call("load_model", name="b.json") == 2
-        assert len(list(tmp_path.rglob("b.json"))) == 1
-        await call("end_session")
-        assert list(tmp_path.rglob("b.json")) == []
+
+    async def edit():
+        for number in range(30):
+            assert await call("add_row", row={"number": str(number)}) == number + 1
+            await call("save_model")
+
+    async with workbench() as call:
+        await call("new_model")
+        editor = asyncio.create_task(edit())
+        await asyncio.gather(editor, *(poll() for _ in range(4)))
+        assert (await call("describe"))["rows"] == 30
 
 
 async def test_other_tools_answer_during_a_simulation_and_a_second_one_is_refused(

@@ -59,6 +59,37 @@ async def test_show(ctx: Context) -> None:
         assert_type(plain.state, dict[str, Any])
 
 
+def read_lines(path: Path) -> list[str]:
+    return path.read_text().splitlines()
+
+
+def write_lines(lines: list[str], path: Path) -> None:
+    path.write_text("\n".join(lines))
+
+
+lines = store.document("lines", load=read_lines, save=write_lines, suffix=".txt")
+store.document("mixed", load=Path.read_bytes, save=write_lines)  # type: ignore[arg-type]
+
+
+@store.live(keyed=True, max_live=8)
+def connection(session: Session[Work], port: int) -> Iterator[str]:
+    yield f"localhost:{port}"
+
+
+async def test_files(session: Session[Work]) -> None:
+    assert_type(lines.get(session), list[str] | None)
+    assert_type(await lines.aio.edit(session), list[str])
+    lines.set(session, "text")  # type: ignore[arg-type]
+    with Path("a.csv").open("rb") as file:
+        session.blobs.put("a.csv", file)
+    await session.aio.blobs.put("b.csv", session.blobs.path("a.csv"))
+    session.blobs.put("c.csv", "text")  # type: ignore[arg-type]
+    assert_type(await session.aio.blobs.read("a.csv"), bytes)
+    assert_type(session.blobs.sizes(), dict[str, int])
+    assert_type(connection.peek(session, port=80), str | None)
+    connection.drop(session, "80")  # type: ignore[call-overload]
+
+
 class Trip(TypedDict):
     city: str
 

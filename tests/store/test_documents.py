@@ -1,7 +1,10 @@
 import asyncio
 import itertools
 import json
+import linecache
+import os
 import random
+import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +14,16 @@ from support.files import local_files, stored_pieces
 from support.modes import AwaitedCalls
 from support.processes import durable, on
 
-from sessionkit import LimitExceeded, MissingState, SessionError, SessionStore, StateError, testing
+from sessionkit import (
+    LimitExceeded,
+    MissingState,
+    SessionError,
+    SessionStore,
+    StateError,
+    _files,
+    _live,
+    testing,
+)
 
 in_memory = on("memory")
 
@@ -364,3 +376,44 @@ def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, 
         edits = worker.model.get(session)
         assert len(edits) == len(set(edits)) == session.state["edits"]
     assert set(acknowledged) <= set(edits)
+
+
+@in_memory
+def test_an_interrupt_at_any_line_leaves_nothing_in_use_or_half_edited(make):
+    worker = Worker(make())
+    store, model = worker.store, worker.model
+    worker.set([])
+
+    @store.live(max_live=1)
+    def browser(session, argument):
+        yield
+
+    packages = tuple(os.path.dirname(each.__file__) for each in (_live, _files))
+
+    def interrupt(frame, event, argument):
+        if not frame.f_code.co_filename.startswith(packages):
+            return None
+        # Python never interrupts between the body of a `with` statement and a lock's release.
+        line = linecache.getline(frame.f_code.co_filename, frame.f_lineno)
+        if event == "line" and not line.endswith("lock:\n") and next(lines) == interrupt_at:
+            raise KeyboardInterrupt
+        return interrupt
+
+    for interrupt_at in itertools.count():
+        lines = itertools.count()
+        sys.settrace(interrupt)
+        try:
+            with store.open("s") as session:
+                browser(session, interrupt_at)
+                session.state["edits"] = len(model.edit(session)) + 1
+                model.edit(session).append(0)
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.settrace(None)
+        with store.open("other") as session:
+            browser(session, None)  # With its one place in use, this would be refused.
+        with store.open("s", timeout=0) as session:
+            assert len(model.get(session)) == session.state.get("edits", 0)
+    assert interrupt_at > 200

@@ -3,7 +3,7 @@ import itertools
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 
 import psutil
@@ -353,3 +353,81 @@ def test_a_context_manager_is_refused_instead_of_never_being_entered(make):
     store = make()
     with store.open("s") as session, pytest.raises(TypeError, match="@contextmanager"):
         store.live(contextmanager(lambda session: (yield)))(session)
+
+
+def test_a_keyed_one_has_a_value_for_each_set_of_arguments(store):
+    factory = Factory(store, keyed=True, max_live=3)
+    thing = factory.thing
+    keys = ["a", ["b"], "a", ["b"], None]
+    assert [factory.get("s", key) for key in keys] == [0, 1, 0, 1, 2]
+    with store.open("s") as session:
+        assert (thing.peek(session, argument="a"), thing.peek(session, "c")) == (0, None)
+        thing.drop(session, ["b"])
+        thing.set(session, "own", "c")
+    assert (factory.closed, factory.get("s", "c")) == ([1], "own")
+    assert (factory.get("other", "a"), factory.closed) == (3, [1, 2])
+    store.delete("s")
+    assert factory.closed == [1, 2, 0]
+
+
+def test_only_a_keyed_one_takes_arguments_to_peek(make):
+    factory = Factory(make())
+    with factory.store.open("s") as session, pytest.raises(TypeError, match="keyed=True"):
+        factory.thing.peek(session, "argument")
+
+
+@pytest.mark.parametrize("writer_is_open", [False, True])
+def test_a_block_on_an_older_commit_leaves_a_newer_ones_value_alone(store, writer_is_open):
+    factory = Factory(store)
+    thing = factory.thing
+    with ExitStack() as writing:
+        with store.open("s", readonly=True) as reader:
+            assert thing(writing.enter_context(store.open("s")), "new") == 0
+            if not writer_is_open:
+                writing.close()
+            assert [thing(reader, "old"), thing(reader, "old"), thing.peek(reader)] == [1, 1, 1]
+            thing.drop(reader)
+            assert thing(reader, "old") == 2
+            thing.set(reader, "own", "old")
+            assert (thing(reader, "old"), factory.closed) == ("own", [])
+        assert factory.closed == [2, 1]
+    assert factory.get("s", "new") == 0
+
+
+def test_a_block_on_the_same_commit_replaces_it_also_after_a_rollback(store):
+    factory = Factory(store)
+    with store.open("s", readonly=True) as reader:
+        with suppress(ZeroDivisionError), store.open("s") as writer:
+            factory.thing(writer, "never committed")
+            raise ZeroDivisionError
+        assert (factory.thing(reader, "old"), factory.closed) == (1, [0])
+    assert factory.get("s", "old") == 1
+
+
+@pytest.mark.parametrize("turns", range(6))
+async def test_a_cancellation_never_interrupts_the_code_after_yield(make, turns):
+    store, events, go = make(), [], asyncio.Event()
+
+    @store.live
+    async def browser(session):
+        await go.wait()
+        events.append("opened")
+        yield
+        for _ in range(5):
+            await asyncio.sleep(0)
+        events.append("closed")
+
+    async def call():
+        async with store.open("s") as session:
+            await browser(session)
+
+    task = asyncio.create_task(call())
+    for _ in range(5):
+        await asyncio.sleep(0)
+    go.set()
+    for _ in range(turns):
+        await asyncio.sleep(0)
+    task.cancel()
+    await asyncio.wait([task])
+    await store.aio.close()
+    assert events == ["opened", "closed"] or (turns, events) == (0, [])
