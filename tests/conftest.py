@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import sys
 from contextlib import ExitStack
 from functools import partial
 
@@ -35,6 +36,27 @@ def pytest_pyfunc_call(pyfuncitem):
     call = partial(test, **{name: fixtures[name] for name in inspect.signature(test).parameters})
     asyncio.run(call()) if is_async else run_on_a_loop(call)
     return True
+
+
+def needs_a_database_server(item):
+    parameters = item.callspec.params if hasattr(item, "callspec") else {}
+    is_local = parameters.get("place", "memory") in ("memory", "sqlite")
+    return not is_local or bool({"needs_redis", "needs_postgres"} & set(item.fixturenames))
+
+
+def applies_here(item):
+    if item.get_closest_marker("linux"):
+        return sys.platform == "linux"
+    # The database servers are started, paused and stopped by signals.
+    if item.get_closest_marker("posix") or needs_a_database_server(item):
+        return os.name == "posix"
+    return True
+
+
+def pytest_collection_modifyitems(config, items):
+    """Leave out what this system cannot run. A skip then always means something to install."""
+    config.hook.pytest_deselected(items=[item for item in items if not applies_here(item)])
+    items[:] = filter(applies_here, items)
 
 
 def pytest_sessionfinish(session):
