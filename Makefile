@@ -1,9 +1,9 @@
-# Each target builds the virtual environment that it needs.
+# Each target builds the virtual environment that it needs. ARGS goes to the program that it runs.
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST = -m pytest -q -rs -n auto --maxprocesses 4
+PYTEST = -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
-.PHONY: demo test test-older test-lowest lint bench chaos
+.PHONY: demo test test-older test-lowest test-windows lint bench chaos
 
 demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
@@ -15,9 +15,14 @@ test: $(VENV)/ready
 test-older: $(VENV)-older/ready
 	$(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
 
-# The lowest versions that pyproject.toml declares, and no MCP package.
+# The lowest versions that pyproject.toml declares. `test-older` has those of the frameworks.
 test-lowest: $(VENV)-lowest/ready
-	$(VENV)-lowest/bin/python $(PYTEST) tests/store tests/storage tests/adapters tests/status tests/project/test_formats.py
+	$(VENV)-lowest/bin/python $(PYTEST) --ignore tests/frameworks --ignore tests/examples \
+		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py
+
+# Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
+test-windows: $(VENV)-windows/ready
+	.ci/under-wine $(VENV)-windows $(PYTEST) -m 'not no_wine' @.ci/windows-tests.txt
 
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
@@ -31,11 +36,15 @@ bench: $(VENV)-bench/ready
 chaos: $(VENV)/ready
 	PYTHONPATH=tests $(VENV)/bin/python -m chaos $(ARGS)
 
+EXTRAS = redis,postgres,encryption
+# Every requirement in [project], with == in place of >=. The frameworks' have an upper bound too.
+LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[binary\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml)
+
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
-$(VENV)/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp,fastmcp]' --group test --group newer --group neighbours --group lint
-$(VENV)-older/ready: PACKAGES = -e '.[redis,postgres,mcp,fastmcp]' --group test --group older
-$(VENV)-lowest/ready: PACKAGES = -e '.[redis,postgres]' --group test $(shell sed -nE 's/.*"(attrs|cattrs|filelock|platformdirs|psycopg|redis)(\[binary\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml)
-$(VENV)-bench/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp]' --group bench
+$(VENV)/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group newer --group neighbours --group lint
+$(VENV)-older/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group older
+$(VENV)-lowest/ready: PACKAGES = -e '.[$(EXTRAS)]' --group test --group neighbours $(LOWEST)
+$(VENV)-bench/ready: PACKAGES = -e '.[$(EXTRAS),mcp]' --group bench
 
 %/ready: pyproject.toml
 	@echo "Setting up $* ..."
@@ -43,4 +52,9 @@ $(VENV)-bench/ready: PACKAGES = -e '.[redis,postgres,encryption,mcp]' --group be
 	@$(PYTHON) -m venv $*
 	@$*/bin/python -m pip install -q --disable-pip-version-check 'pip>=25.1'
 	@$*/bin/python -m pip install -q --disable-pip-version-check $(PACKAGES)
+	@touch $@
+
+$(VENV)-windows/ready: pyproject.toml .ci/set-up-wine
+	@echo "Setting up $(@D) ..."
+	@.ci/set-up-wine $(@D) $(PYTHON)
 	@touch $@

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import os
 import sys
+from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 
@@ -16,6 +17,8 @@ from support.processes import Children
 
 from sessionkit import SessionConfig, SessionStore
 from sessionkit.testing import ManualClock
+
+NO_SKIPS = bool(os.environ.get("SESSIONKIT_NO_SKIPS"))
 
 settings.register_profile(
     "seeded",
@@ -59,9 +62,19 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(applies_here, items)
 
 
+def pytest_terminal_summary(terminalreporter):
+    """One line for each thing that is missing, where `-rs` would print one for each test."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    for reason, count in reasons.most_common():
+        terminalreporter.write_line(f"{count} skipped: {reason}", yellow=True)
+    if skipped and NO_SKIPS:
+        terminalreporter.write_line("SESSIONKIT_NO_SKIPS is set, so this run fails.", red=True)
+
+
 def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
-    if os.environ.get("SESSIONKIT_NO_SKIPS") and reporter and reporter.stats.get("skipped"):
+    if NO_SKIPS and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
@@ -69,6 +82,7 @@ def pytest_sessionfinish(session):
 def private_home(tmp_path_factory, monkeypatch):
     home = tmp_path_factory.mktemp("state")
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
+    monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home))
     monkeypatch.setenv("SESSIONKIT_STATUS_DIR", str(home / "status"))
     return home
 

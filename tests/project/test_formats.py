@@ -83,6 +83,7 @@ def test_a_store_of_format_1_opens_whole_and_takes_writes(make, place):
     assert [each.session_id for each in store.list_sessions()] == ["new", ODD]
 
 
+@pytest.mark.posix
 def test_status_files_of_format_1_open(clock):
     board = StatusBoard("shop", directory=SAMPLES / "status", clock=clock)
     expected = Status(

@@ -36,6 +36,7 @@ def on_disk(directory):
     return StatusBoard("shop", directory=directory).load()
 
 
+@pytest.mark.posix
 def test_a_status_is_written_to_three_private_files(board, directory):
     board.write(Status(session_id="a", project_root="/a/proj", counters={"n": 1}))
     project = hashlib.sha256(b"/a/proj").hexdigest()[:16]
@@ -62,7 +63,8 @@ def test_the_default_directory(private_home, monkeypatch):
     monkeypatch.delenv("SESSIONKIT_STATUS_DIR")
     StatusBoard("shop").write(Status(session_id="a"))
     found = {
-        str(path.parent.relative_to(private_home)) for path in private_home.rglob("current.json")
+        path.parent.relative_to(private_home).as_posix()
+        for path in private_home.rglob("current.json")
     }
     assert found == {"status/shop", "shop/status"}
 
@@ -76,6 +78,7 @@ def test_every_id_gets_its_own_file_inside_the_directory(board, directory):
     assert len(files) == len(ids) and "con.json" not in files
 
 
+@pytest.mark.no_wine
 def test_a_project_is_found_from_below_and_through_a_link_but_not_from_beside(board, tmp_path):
     project = tmp_path / "proj"
     (project / "inner" / "deep").mkdir(parents=True)
@@ -164,14 +167,17 @@ def test_what_a_status_says_about_itself():
 
 
 @pytest.mark.parametrize(
-    "content", [b"", b'{"session_id": "a', b"\xff", b"[]", b"null", b'{"theirs": 1}', b"[" * 10**5]
+    "content",
+    [b"", b'{"session_id": "a', b"\xff", b"[]", b"null", b'{"theirs": 1}', b"[" * 10**5],
+    ids=lambda content: repr(content[:20]),
 )
 def test_a_damaged_or_foreign_file_reads_as_nothing(board, directory, content):
     board.write(Status(session_id="a", project_root="/p"))
     for path in directory.rglob("*.json"):
         os.utime(path)
         path.write_bytes(content)
-    os.mkfifo(directory / "sessions" / "pipe.json")
+    if os.name == "posix":
+        os.mkfifo(directory / "sessions" / "pipe.json")
     assert [board.load(), board.load("a"), board.for_dir("/p"), board.for_caller("/p")] == [
         None
     ] * 4

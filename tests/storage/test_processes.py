@@ -150,6 +150,7 @@ def test_order_and_endings_survive_a_restart(make, place, children):
 
 
 @single_server
+@pytest.mark.posix
 def test_a_store_used_before_a_fork_works_on_both_sides(place, children):
     def server(store):
         import asyncio
@@ -206,6 +207,7 @@ def test_processes_that_race_to_prune_tell_each_ending_once(make, place, childre
 
 
 @durable
+@pytest.mark.posix
 def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place, children):
     def server(store):
         import gc

@@ -1,6 +1,7 @@
 import asyncio
 import os
 import random
+import re
 import shutil
 import sqlite3
 import stat
@@ -65,15 +66,16 @@ def test_a_file_that_is_not_a_sound_one_of_ours_is_refused_untouched(tmp_path, s
 def test_a_path_that_cannot_be_used_is_named(tmp_path):
     (tmp_path / "file").touch()
     for path in (tmp_path, tmp_path / "file" / "a.db"):
-        with pytest.raises(BackendError, match=str(path)):
+        with pytest.raises(BackendError, match=re.escape(str(path))):
             SessionStore(backend=path)
 
 
 def test_every_way_to_name_a_database(tmp_path, monkeypatch, private_home):
     monkeypatch.chdir(tmp_path)
-    path = tmp_path / "new dir" / "a?b#c%41.db"
+    name = "a?b#c%41.db" if os.name == "posix" else "ab#c%41.db"
+    path = tmp_path / "new dir" / name
     backends = [
-        "sqlite:///new dir/a?b#c%41.db",
+        f"sqlite:///new dir/{name}",
         f"sqlite:///{path}",
         path,
         SQLiteBackend(path, fsync=True),
@@ -85,6 +87,7 @@ def test_every_way_to_name_a_database(tmp_path, monkeypatch, private_home):
     assert (private_home / "shop" / "sessions.db").is_file()
 
 
+@pytest.mark.posix
 def test_refused_wal_mode_is_a_clear_error(tmp_path):
     # SQLite's dot-file locking has no shared memory, like a network file system.
     with (
@@ -94,6 +97,7 @@ def test_refused_wal_mode_is_a_clear_error(tmp_path):
         use_wal(tmp_path, connection)
 
 
+@pytest.mark.posix
 def test_all_files_are_private(tmp_path):
     previous = os.umask(0o022)
     try:
@@ -170,6 +174,7 @@ def test_a_release_that_fails_is_tried_again(make, place, children, monkeypatch)
 
 
 @on("sqlite")
+@pytest.mark.posix
 def test_a_full_disk_is_a_backend_error_and_the_last_commit_is_intact(place, children):
     def fill(store):
         import resource
@@ -267,12 +272,11 @@ def test_a_row_with_junk_in_it_can_be_listed_and_removed(backend, column):
     assert backend.walk("space", "", 5) == [good]
 
 
+@pytest.mark.linux
 def test_opening_reads_little_of_a_large_file(backend):
     def bytes_read():
         return int(Path("/proc/self/io").read_text().split()[1])
 
-    if not Path("/proc/self/io").exists():
-        pytest.skip("needs Linux, which counts what a process reads")
     backend.put("space", creation("large", {"part": bytes(2**23)}))
     backend.close()
     before = bytes_read()
@@ -290,6 +294,7 @@ def test_removing_large_parts_writes_little(backend):
 
 
 @pytest.mark.parametrize("removed", ["", "a.db", "a.db-wal"])
+@pytest.mark.posix
 def test_nothing_is_acknowledged_once_the_files_are_removed(tmp_path, removed):
     directory = tmp_path / "data"
     with SessionStore(backend=directory / "a.db") as store:
@@ -301,6 +306,7 @@ def test_nothing_is_acknowledged_once_the_files_are_removed(tmp_path, removed):
             session.state["n"] = 1
 
 
+@pytest.mark.posix
 def test_nothing_is_acknowledged_once_another_file_has_the_name(tmp_path):
     path = tmp_path / "data" / "a.db"
     with SessionStore(backend=path) as first:
@@ -315,6 +321,7 @@ def test_nothing_is_acknowledged_once_another_file_has_the_name(tmp_path):
 
 
 @on("sqlite")
+@pytest.mark.posix
 def test_locks_hold_after_their_directory_was_removed(make, place, children):
     def hold(store):
         for _ in range(2):
@@ -373,6 +380,7 @@ def test_a_database_that_has_filled_its_disk_can_be_emptied(tmp_path, monkeypatc
 
 
 @on("sqlite")
+@pytest.mark.posix
 def test_a_wal_that_has_taken_all_the_room_starts_over(place, children):
     def update(store):
         import resource
@@ -411,12 +419,13 @@ def test_a_checkpoint_runs_only_while_no_other_process_can_write(backend, monkey
 @on("sqlite")
 def test_erasing_leaves_no_trace_while_other_processes_write(make, place, children):
     def write(store):
-        import select
-        import sys
+        import threading
 
         store.record("busy", "q", "a")
+        listener = threading.Thread(target=input)
+        listener.start()
         print("writing")
-        while not select.select([sys.stdin], [], [], 0)[0]:
+        while listener.is_alive():
             store.record("busy", "q", "a")
 
     def occurrences():  # In another process, since closing the file here would drop our locks.

@@ -68,6 +68,7 @@ def test_a_pasted_sqlite_url_names_the_file_that_was_meant(here, make, url):
 
 
 @pytest.mark.parametrize("make", [open_backend, SQLiteBackend])
+@pytest.mark.no_wine
 def test_a_sqlite_url_may_be_an_object(here, make):
     for url in held_in_objects("sqlite+aiosqlite:///new dir/é.db?timeout=3"):
         assert make(url).location == str(here / "new dir" / "é.db")
@@ -117,6 +118,7 @@ def test_a_sqlite_name_that_is_hardly_meant_is_refused(here, name, cause):
 
 
 @pytest.mark.parametrize("name", ["a.db\r", "a.db?timeout=1", *dict(ODD_SQLITE_NAMES)])
+@pytest.mark.posix
 def test_a_file_that_exists_under_an_odd_name_still_opens(here, name):
     file = here / name
     file.parent.mkdir(parents=True, exist_ok=True)
@@ -125,6 +127,7 @@ def test_a_file_that_exists_under_an_odd_name_still_opens(here, name):
         assert backend.location == str(file)
 
 
+@pytest.mark.posix
 def test_a_folder_named_sqlite_does_not_capture_a_url(here):
     (here / "sqlite:").mkdir()
     (here / "sqlite:" / "a.db").touch()
@@ -197,6 +200,7 @@ class TestRedis:
         assert wanted.items() <= redis_settings(backend).items()
 
     @pytest.mark.parametrize("make", [open_backend, RedisBackend])
+    @pytest.mark.no_wine
     def test_a_url_may_be_an_object(self, make):
         text = "redis://:p%2Fw@127.0.0.1:7000/2"
         dsn = pytest.importorskip("pydantic").RedisDsn(text)
@@ -288,6 +292,7 @@ class TestPostgres:
         assert parse(url) == wanted | {"user": "ann", "password": "p@ s"}
         assert "127.0.0.1:5433/shop" in open_backend(url).location
 
+    @pytest.mark.no_wine
     def test_a_url_may_be_an_object(self, parse):
         text = "postgresql+psycopg://ann:p%2F%20w@127.0.0.1/shop?options=-c%20work_mem%3D8MB"
         dsn = pytest.importorskip("pydantic").PostgresDsn(text)

@@ -300,6 +300,7 @@ def test_a_plain_memory_store_starts_no_thread(stores):
 
 
 @pytest.mark.parametrize("zone", ["UTC", "Asia/Kathmandu", "America/St_Johns"])
+@pytest.mark.posix
 def test_a_snapshot_is_json_ready_and_the_same_in_any_zone(make, monkeypatch, zone):
     with monkeypatch.context() as patch:
         patch.setenv("TZ", zone)

@@ -270,6 +270,7 @@ def test_no_child_process_is_left_running(place, children):
     assert (len(pids), list(filter(psutil.pid_exists, pids))) == (6, [])
 
 
+@pytest.mark.posix
 def test_a_forked_child_leaves_its_parents_objects_alone(place, children):
     def server(store):
         import os

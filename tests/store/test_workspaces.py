@@ -1,3 +1,4 @@
+import os
 import stat
 from pathlib import Path
 
@@ -22,14 +23,25 @@ def test_every_id_and_owner_gets_its_own_private_place_inside_the_root(stores, t
     ids = ["a:b", "a_b", "A_B", "../x", "*", "CON", "/", ".", "\0", "x" * 512]
     places = {upload(store.for_owner(owner), each) for each in ids for owner in (None, "../ann")}
     assert len({str(each).lower() for each in places}) == 20
-    assert all(
-        each.is_relative_to(tmp_path / "root") and stat.S_IMODE(each.stat().st_mode) == 0o700
-        for each in places
-    )
+    assert all(each.is_relative_to(tmp_path / "root") for each in places)
+    if os.name == "posix":
+        assert {stat.S_IMODE(each.stat().st_mode) for each in places} == {0o700}
 
 
 @pytest.mark.parametrize(
-    "name", ["", ".", "..", "../x", "a/../../x", "..\\x", "/etc/x", "a\0", "link/x", "x" * 300]
+    "name",
+    [
+        "",
+        ".",
+        "..",
+        "../x",
+        "a/../../x",
+        "..\\x",
+        "/etc/x",
+        "a\0",
+        pytest.param("link/x", marks=pytest.mark.no_wine),
+        "x" * 300,
+    ],
 )
 def test_a_name_that_leaves_the_workspace_is_refused(make, tmp_path, name):
     with make().open("s") as session:
