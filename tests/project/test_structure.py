@@ -97,7 +97,7 @@ def surface():
 
 def members(title, cls):
     for name, member in inspect.getmembers(cls):
-        if not name.startswith("_"):
+        if not name.startswith(("_", "test_")):  # The contract's tests may change.
             is_method = inspect.isfunction(member) or inspect.ismethod(member)
             kind = " async" if inspect.iscoroutinefunction(member) else ""
             yield f"{title}.{name}{signature(member) if is_method else ''}{kind}"

@@ -13,8 +13,8 @@ _NAMESPACE = "(SELECT id FROM namespaces WHERE name = :space)"
 # The casts keep one damaged row from failing the others.
 _SUMMARY = """
     SELECT CAST(origin AS BLOB), CAST(bounds AS BLOB), expired | 0, evicted | 0, deleted | 0, (
-        SELECT printf('%s %s %s', sequence, last_active, next_turn) FROM sessions
-        WHERE namespace = namespaces.id ORDER BY sequence DESC LIMIT 1
+        SELECT printf('%d %d %d %d', sequence, last_active, next_turn, turn_count)
+        FROM sessions WHERE namespace = namespaces.id ORDER BY sequence DESC LIMIT 1
     )
     FROM namespaces WHERE name = :space AND origin != ''"""
 _SESSIONS = f"""
