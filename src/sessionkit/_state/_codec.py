@@ -18,6 +18,7 @@ from ._form import (
     CHANGE_IT,
     Circular,
     Form,
+    Misfit,
     Note,
     TooLarge,
     Walk,
@@ -236,6 +237,9 @@ class Codec:
         try:
             if version < len(self._migrations):
                 data, note = migrate(data, note, list(enumerate(self._migrations))[version:])
+            # Only a hook or a model can make a whole state into anything but an object.
+            if not (isinstance(data, dict) or self._converter or _shapes.is_model(self._class)):
+                raise Misfit("it is damaged")
             if self._hint is _DICT and type(data) is dict and not note:
                 return data, None
             state = self._form.read(data, note)
