@@ -1,12 +1,20 @@
 """Who gets which session, with plain `Caller` values."""
 
 import inspect
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 from support.toy import LOCAL, STRANGER, Refused, Shop, ToyAdapter, signed_in
 
-from sessionkit import InvalidSessionId, SessionConfig, SessionNotFound, SessionStore
+from sessionkit import (
+    InvalidSessionId,
+    Reason,
+    Session,
+    SessionConfig,
+    SessionNotFound,
+    SessionStore,
+)
 from sessionkit.adapters import (
     Caller,
     by_conversation,
@@ -17,6 +25,7 @@ from sessionkit.adapters import (
     by_user,
     token_owner,
 )
+from sessionkit.testing import reset, restart
 
 LONG = "0123456789abcdef"
 ANN, BOB = signed_in("ann"), signed_in("bob")
@@ -227,6 +236,10 @@ async def test_open_is_the_same_block_for_a_caller(shop):
         pass
 
 
+async def look_up(caller):
+    return "ann"
+
+
 @pytest.mark.parametrize(
     "options",
     [
@@ -236,6 +249,10 @@ async def test_open_is_the_same_block_for_a_caller(shop):
         {"identify": (by_handle, by_name)},
         {"owner": "ann"},
         {"status": "shop"},
+        {"owner": look_up},
+        {"identify": [partial(look_up)]},
+        {"replay": look_up},
+        {"replay": "callId"},
     ],
 )
 def test_a_bad_adapter_setting_is_named(options):
@@ -256,3 +273,108 @@ async def test_making_a_handle_takes_no_session_away_that_is_in_use(use):
             session.clear()
         assert await shop("end_session", LOCAL) == {"ended": True}
         assert "Pass the session_id" in await refusal(shop, "add", LOCAL)
+
+
+def test_a_provider_counts_only_for_a_token_without_an_issuer():
+    assert token_owner(signed_in("1042", None)) == "|1042"
+    assert token_owner(signed_in("1042", provider="")) == "https://id.example|1042"
+    owners = {token_owner(signed_in("1042", None, provider=each)) for each in ("github", "google")}
+    assert (
+        len(owners | {token_owner(signed_in("1042", each)) for each in ("github", "@github")}) == 4
+    )
+    with pytest.raises(InvalidSessionId, match="owner="):
+        token_owner(signed_in("1042", None, provider=""))
+
+
+@pytest.mark.parametrize("forget", [reset, restart])
+async def test_a_test_can_make_the_adapter_forget_who_has_a_handle(shop, forget):
+    await shop.create(LOCAL)
+    forget(shop.store)
+    assert await shop("add", LOCAL) == 1
+
+
+async def test_reads_over_throwaway_connections_store_and_evict_nothing(shop):
+    @shop.sessions.inject(readonly=True)
+    async def look(session: Session):
+        return session.state, session.is_blank
+
+    user = Caller(transport_id="stays")
+    await shop("add", user)
+    for number in range(100):
+        assert await shop(look, Caller(transport_id=str(number))) == ({}, True)
+    assert shop.store.stats().created == 1
+    assert await shop(look, user) == ({"items": ["tea"]}, False)
+
+
+async def test_a_read_that_records_or_edits_gets_a_real_session(shop):
+    with shop.sessions.open(Caller(transport_id="a"), readonly=True) as session:
+        session.record("q", "a")
+    with (
+        shop.sessions.open(Caller(transport_id="b"), readonly=True) as session,
+        session.edit() as s,
+    ):
+        s.state["items"] = ["jam"]
+    assert len(shop.store.history("@transport:a")) == 1
+    assert await shop("add", Caller(transport_id="b")) == 2
+
+
+async def test_a_tool_can_tell_first_use_and_expiry(shop, clock):
+    @shop.sessions.inject
+    async def news(session: Session):
+        return session.is_blank, session.previous_ending
+
+    handle = await shop.create(STRANGER)
+    told = [await shop(news, STRANGER, session_id=handle) for _ in range(2)]
+    assert told == [(True, None), (False, None)]
+    await shop("add", LOCAL)
+    clock.advance(61)
+    assert await shop(news, LOCAL) == (True, Reason.EXPIRED)
+
+
+@pytest.mark.parametrize(("calls", "warnings"), [(1, 1), (2, 0)])
+async def test_the_author_is_told_once_when_connections_keep_making_one_call(
+    shop, caplog, calls, warnings
+):
+    for number in range(100):
+        await counts(shop, *[Caller(transport_id=str(number))] * calls)
+    assert caplog.text.count("leave by_transport out of identify") == warnings
+
+
+async def test_the_list_tool_describes_each_session(clock, caplog):
+    shop = Shop(SessionStore(clock=clock))
+    shop.sessions.install(shop.tools, describe=lambda state: f"{len(state['items'])} items")
+    empty, full = [await shop.create(ANN) for _ in range(2)]
+    clock.advance(60)
+    await shop("add", ANN, session_id=full)
+    clock.advance(60)
+    assert await shop("list_sessions", ANN) == {
+        "session_ids": [full, empty],
+        "details": [
+            {
+                "session_id": full,
+                "description": "1 items",
+                "last_used": "2026-01-01T00:01:00+00:00",
+            },
+            {
+                "session_id": empty,
+                "description": "(It cannot be described.)",
+                "last_used": "2026-01-01T00:00:00+00:00",
+            },
+        ],
+    }
+    assert "KeyError" in caplog.text
+    assert await shop("list_sessions", BOB) == {"session_ids": [], "details": []}
+
+
+async def test_the_fork_tool_copies_the_callers_own_session():
+    shop = Shop(SessionStore())
+    shop.sessions.install(shop.tools, tools=["fork"])
+    handle = await shop.create(ANN)
+    await shop("add", ANN, session_id=handle)
+    copy = await shop("fork_session", ANN, session_id=handle)
+    assert await counts(shop, ANN, ANN, **copy) == [2, 3]
+    assert await shop("add", ANN, session_id=handle) == 2
+    assert "is unknown" in await refusal(shop, "fork_session", BOB, session_id=handle)
+    assert "nothing to copy" in await refusal(shop, "fork_session", LOCAL)
+    await shop("add", LOCAL)
+    assert await shop("add", LOCAL, **await shop("fork_session", LOCAL)) == 2

@@ -3,6 +3,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import inspect
+import sys
 import threading
 from typing import Annotated
 
@@ -250,3 +251,67 @@ def test_a_partial_keeps_its_name_and_annotations_mean_what_they_meant_where_wri
     injected = shop.sessions.inject(functools.partial(lookup, {}))
     assert (injected.__name__, injected.__doc__) == ("lookup", "Words for the model.")
     assert injected.__annotations__["mode"] not in (CallToolResult, "CallToolResult")
+
+
+def priced(item: str, session: Session, region: str = "us"):
+    return f"{item} in {region}"
+
+
+class Till:
+    region = "eu"
+
+    def priced(self, item: str, session: Session):
+        return priced(item, session, self.region)
+
+
+@pytest.mark.parametrize(
+    "bound",
+    [
+        functools.partial(priced, region="eu"),
+        functools.update_wrapper(functools.partial(priced, region="eu"), priced),
+        functools.update_wrapper(functools.partial(Till.priced, Till()), Till.priced),
+        Till().priced,
+    ],
+)
+async def test_partials_and_methods_keep_what_they_are_bound_to(shop, bound):
+    injected = shop.sessions.inject(bound)
+    # A framework fills in the defaults that it finds in the signature.
+    arguments = inspect.signature(injected).bind(item="tea", sessionkit_context=LOCAL)
+    arguments.apply_defaults()
+    assert await injected(**arguments.arguments) == injected.plain("tea", None) == "tea in eu"
+
+
+async def test_a_method_that_is_injected_in_its_class_has_a_bound_plain(shop):
+    class Branch(Till):
+        priced = shop.sessions.inject(Till.priced)
+
+    branch = Branch()
+    assert inspect.iscoroutinefunction(branch.priced)
+    assert next(iter(inspect.signature(branch.priced).parameters)) == "item"
+    assert {
+        await shop(branch.priced, LOCAL, item="tea"),
+        branch.priced.plain("tea", None),
+        branch.priced.plain(branch, "tea", None),
+        Branch.priced.plain(branch, "tea", None),
+    } == {"tea in eu"}
+
+
+def test_a_decorator_above_inject_passes_the_annotations_on(shop):
+    injected = shop.sessions.inject(priced)
+    logged = functools.wraps(injected)(lambda **arguments: injected(**arguments))
+    assert logged.__annotations__.keys() == inspect.signature(logged).parameters.keys()
+
+
+async def test_the_state_class_may_be_defined_after_the_tool(shop):
+    hint = "Session[Later]" if sys.version_info >= (3, 14) else "'Session[Later]'"
+    names = {"Session": Session}
+    source = f"def tool(session: {hint}) -> bool: return session.is_new"
+    exec(compile(source, "tool", "exec", dont_inherit=True), names)
+    assert await shop(shop.sessions.inject(names["tool"]), LOCAL) is True
+
+
+def test_an_adapter_without_hooks_says_that_it_cannot_attach(shop):
+    class Server: ...
+
+    with pytest.raises(NotImplementedError, match="inject"):
+        shop.sessions.attach(Server())

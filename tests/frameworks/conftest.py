@@ -1,7 +1,11 @@
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 from support.processes import Children
+
+# Those clients are installed in the older environment only.
+collect_ignore = ["test_other_clients.py"] if find_spec("mcp.server.mcpserver") else []
 
 
 @pytest.fixture(scope="session")
@@ -11,3 +15,8 @@ def url_of(tmp_path_factory):
 
     with Children(tmp_path_factory.mktemp("servers")) as children:
         yield cache(lambda *arguments: serve(children, *arguments))
+
+
+@pytest.fixture(params=["sdk", "fastmcp"])
+def framework(request):
+    return request.param

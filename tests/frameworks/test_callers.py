@@ -5,12 +5,11 @@ import json
 import urllib.request
 
 import pytest
-from support.clients import MODERN, ToolFailed, connect, serve
+from support.clients import MODERN, NEWEST, ToolFailed, connect, serve
 from support.processes import on
 from support.shop import IS_NEWER
 
 FRAMEWORKS = ["sdk", "fastmcp"]
-NEWEST = MODERN if IS_NEWER else "legacy"
 LONG = "0123456789abcdef0123456789abcdef"
 
 

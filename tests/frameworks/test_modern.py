@@ -30,6 +30,9 @@ async def test_a_background_task_has_its_submitters_sessions_and_is_not_local(ur
         assert (await client.call_tool("owner", handle)).data == str(user and f"tests|{user}")
         with pytest.raises(Exception, match="Call create_session"):
             await client.call_tool("owner")
+        assert (await client.call_tool("undecorated", handle | {"asks": False})).data == "done"
+        with pytest.raises(Exception, match=r"background tasks need @sessions\.inject"):
+            await client.call_tool("undecorated", handle | {"asks": True})
 
 
 class Order(BaseModel):

@@ -1,5 +1,6 @@
 """The SDK's real client, in either version, and real servers for it."""
 
+import asyncio
 import json
 import os
 import socket
@@ -18,6 +19,7 @@ from support.shop import IS_NEWER
 from support.waiting import free_port, until
 
 MODERN = "2026-07-28"
+NEWEST = MODERN if IS_NEWER else "legacy"
 
 
 class ToolFailed(Exception):
@@ -42,11 +44,35 @@ class Connection:
     async def create(self):
         return (await self("create_session"))["session_id"]
 
+    async def read(self, uri):
+        return (await self.client.read_resource(uri)).contents[0].text
+
+    async def prompt(self, name, **arguments):
+        return (await self.client.get_prompt(name, arguments)).messages[0].content.text
+
     async def tools(self):
         return {
             tool.name: tool.model_dump(by_alias=True)
             for tool in (await self.client.list_tools()).tools
         }
+
+
+@asynccontextmanager
+async def serving(app):
+    """Serve an ASGI app from this event loop, which is quicker than a process, and give its URL."""
+    import uvicorn
+
+    port = free_port()
+    config = uvicorn.Config(app, port=port, log_level="critical", timeout_graceful_shutdown=1)
+    server = uvicorn.Server(config)
+    task = asyncio.create_task(server.serve())
+    while not (server.started or task.done()):
+        await asyncio.sleep(0.01)
+    try:
+        yield f"http://127.0.0.1:{port}/mcp"
+    finally:
+        server.should_exit = True
+        await task
 
 
 async def _agree(*_):

@@ -1,4 +1,7 @@
-"""The same tools on each framework: `python -m support.shop FRAMEWORK TRANSPORT [--port N] [--backend URL] ...`."""
+"""The same tools on each framework.
+
+Run it as `python -m support.shop FRAMEWORK TRANSPORT [--port N] [--backend URL] ...`.
+"""
 
 from __future__ import annotations
 
@@ -32,7 +35,7 @@ class Receipt(BaseModel):
 
 
 def new_server(framework, signs_in=False, stateless=False):
-    """Return a server with exception masking on, and its adapter class. Any bearer token is its user's name."""
+    """Return a server that masks exceptions, and its adapter class. A token is its user's name."""
     if framework == "fastmcp":
         from fastmcp import FastMCP
         from fastmcp.server.auth import AccessToken, TokenVerifier
@@ -162,6 +165,79 @@ def high_level(framework, store, status=None, **options):
     return server
 
 
+def attached(framework, store, **options):
+    """A server that knows nothing of sessions but for its helper."""
+    server, adapter = new_server(framework, **options)
+    gate = SimpleNamespace(entered=threading.Semaphore(0), opened=threading.Event())
+
+    def cart() -> Cart:
+        return current_session().state
+
+    @server.tool()
+    def add(item: str) -> int:
+        """Put an item in the cart."""
+        cart().items.append(item)
+        return len(cart().items)
+
+    @server.tool()
+    def get_items() -> Receipt:
+        return Receipt(items=cart().items, owner=current_session().owner)
+
+    @server.tool()
+    def fail() -> int:
+        cart().items.append("half done")
+        raise RuntimeError("Out of stock.")
+
+    @server.tool()
+    def opening_hours() -> str:
+        return "9 to 5"
+
+    @server.resource("cart://items")
+    def items() -> str:
+        return ",".join(cart().items)
+
+    @server.resource("cart://{handle}/items")
+    async def items_of(handle: str) -> str:
+        return ",".join(cart().items)
+
+    @server.resource("shop://address")
+    def address() -> str:
+        return "Market Street"
+
+    @server.prompt()
+    def review(session_id: str = "") -> str:
+        return "Review: " + ",".join(cart().items)
+
+    sessions = adapter(store, replay=True)
+    sessions.install(server)
+    sessions.attach(server, readonly="get_*", skip=["work_gate"])
+
+    @server.tool()
+    async def add_slowly(item: str) -> int:
+        seen = list(cart().items)
+        await asyncio.sleep(0.001)
+        cart().items = [*seen, item]
+        return len(seen) + 1
+
+    @server.tool()
+    def wait_at_gate() -> int:
+        gate.entered.release()
+        gate.opened.wait(60)
+        cart().items.append("waited")
+        return len(cart().items)
+
+    @server.tool()
+    async def work_gate(opened: bool) -> bool:
+        if opened:
+            gate.opened.set()
+            gate.opened.clear()
+        else:
+            await asyncio.to_thread(gate.entered.acquire)
+        return opened
+
+    return server
+
+
 def in_background(store, **options):
     from fastmcp.utilities.tasks import TaskConfig
     from fastmcp_tasks import TasksExtension
@@ -176,6 +252,11 @@ def in_background(store, **options):
     async def owner(session: Session[Cart]) -> str:
         return str(session.owner)
 
+    @server.tool(task=TaskConfig(mode="required", poll_interval=timedelta(milliseconds=20)))
+    async def undecorated(asks: bool) -> str:
+        return current_session().id if asks else "done"
+
+    sessions.attach(server)
     return server
 
 
@@ -270,6 +351,8 @@ def main():
     )
     if given.front == "tasks":
         server = in_background(store, **options)
+    elif given.front == "attached":
+        server = attached(given.framework, store, **options)
     elif given.front == "proxy":
         from fastmcp.server import create_proxy
 

@@ -14,7 +14,7 @@ from ._call import Mode, Setup, ToolCall
 from ._identity._caller import Caller
 from ._identity._resolver import plain_function
 from ._messages import ErrorMaker
-from ._replay import ResultFormat
+from ._replay import Called, ResultFormat
 from ._signature import id_schema
 
 log = logging.getLogger("sessionkit")
@@ -84,6 +84,7 @@ class Attachment:
         run: Callable[[dict[str, Any]], Awaitable[Any]],
         make_error: ErrorMaker,
         results: ResultFormat,
+        request: object,
     ) -> Any:
         """Call `run` with the arguments but the id, inside the caller's block."""
         own = dict(arguments)
@@ -92,7 +93,7 @@ class Attachment:
         mode = self._reading if self._only_reads(tool) else self._writing
         call = ToolCall(self._setup, mode, caller, given, make_error)
         call.refusal = clash
-        call.expect_repeats(tool.name, own, results)
+        call.expect_repeats(Called(tool.name, own, results, request))
         return await call.run(lambda _: run(own))
 
     async def view(

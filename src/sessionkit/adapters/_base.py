@@ -24,7 +24,7 @@ from ._identity._resolver import Identifier, Resolver
 from ._identity._sources import by_conversation, by_handle, by_project, by_transport
 from ._messages import answer
 from ._publisher import Publisher
-from ._replay import CallId, ResultFormat, call_id_reader
+from ._replay import Called, CallId, ResultFormat, call_id_reader
 from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature
 from ._threads import run_in_thread
 from ._tools import SessionTools
@@ -238,6 +238,10 @@ class BaseAdapter(ABC, Generic[S]):
         """Find the tool that the server has made of an injected function."""
         return None
 
+    def _request_of(self, ctx: Any) -> object:
+        """The one object that all contexts of a request share, if there is one."""
+        return None
+
     def _error_in(self, ctx: Any, message: str) -> Exception:
         """The error that gets its text through from wherever `ctx` was handed out."""
         return self.tool_error(message)
@@ -262,7 +266,8 @@ class BaseAdapter(ABC, Generic[S]):
             registration = registration or await self._registration(ctx, signature)
             known = registration or unregistered
             if setup.call_id is not None:
-                call.expect_repeats(known.name, signature.sent_by_client(arguments), known.results)
+                sent = signature.sent_by_client(arguments)
+                call.expect_repeats(Called(known.name, sent, known.results, self._request_of(ctx)))
 
             async def run(session: Session[S]) -> Any:
                 if signature.session:

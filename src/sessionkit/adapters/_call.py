@@ -33,7 +33,7 @@ from ._identity._resolver import Resolver, Target, is_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, answer, session_error_in, unmasked
 from ._publisher import Publisher
-from ._replay import CallId, Replay, ResultFormat
+from ._replay import Called, CallId, Replay
 from ._threads import notice_cancellation
 
 Body = Callable[[Any], Awaitable[Any]]  # Given the session, it runs the tool.
@@ -121,15 +121,13 @@ class ToolCall(Scope[Any]):
         self._caller = caller
         self._given = given
 
-    def expect_repeats(
-        self, tool: str, arguments: dict[str, Any], results: ResultFormat | None
-    ) -> None:
+    def expect_repeats(self, called: Called) -> None:
         """Say what is called, so that `run` can tell whether it has been committed before."""
         read_id = self.setup.call_id
         if read_id is None or self.mode.readonly or self.mode.new:
             return
         if call_id := read_id(self._caller):
-            self._replay = Replay(call_id, tool, arguments, results)
+            self._replay = Replay(call_id, called)
 
     def run(self, body: Body) -> Awaitable[Any]:
         """Run a tool with its session, and commit if its result is no error."""
@@ -306,9 +304,10 @@ def _check_result(result: object) -> None:
     names = _class_names(type(result))  # type: ignore[arg-type]
     if "InputRequiredResult" in names or "InputRequiredToolResult" in names:
         raise _RollBack  # The tool runs again from the top once the client has answered.
-    is_result = "CallToolResult" in names or "ToolResult" in names
-    if is_result and (getattr(result, "is_error", False) or getattr(result, "isError", False)):
-        raise _FailedResult
+    if "CallToolResult" in names or "ToolResult" in names:
+        flag = "is_error" if hasattr(result, "is_error") else "isError"
+        if getattr(result, flag, False):
+            raise _FailedResult
 
 
 def _explain_no_session(error: SessionError) -> SessionError:

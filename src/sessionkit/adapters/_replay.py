@@ -5,6 +5,7 @@ and written with its commit, so a call and the memory of it are stored together 
 """
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import fields, is_dataclass
@@ -37,6 +38,15 @@ class ResultFormat(Protocol):
     def dump(self, result: Any) -> dict[str, Any]: ...
 
     def load(self, stored: dict[str, Any]) -> Any: ...
+
+
+class Called(NamedTuple):
+    """What a client has called. `request` is the framework's object for its request, if any."""
+
+    tool: str
+    arguments: Mapping[str, Any]
+    results: ResultFormat | None
+    request: object
 
 
 class _Entry(NamedTuple):
@@ -80,8 +90,8 @@ def _canonical(value: Any) -> str:
         return _canonical([getattr(value, each.name, None) for each in fields(value)])
     if hasattr(value, "get_secret_value"):
         return repr(value.get_secret_value())
-    has_address = type(value).__repr__ is object.__repr__
-    return type(value).__name__ if has_address else repr(value)
+    text = repr(value)
+    return type(value).__name__ if text == object.__repr__(value) else text  # Not its address.
 
 
 def _to_json(value: object) -> bytes:
@@ -108,21 +118,24 @@ def _entries(transaction: Transaction) -> list[_Entry]:
 class Replay:
     """One call's use of its session's results: `find` before the tool runs, `keep` after it."""
 
-    def __init__(
-        self, call_id: str, tool: str, arguments: Mapping[str, Any], results: ResultFormat | None
-    ) -> None:
-        self._fingerprint = digest(_canonical([call_id, tool, arguments]))
-        self._results = results
+    def __init__(self, call_id: str, called: Called) -> None:
+        self._call = _canonical([call_id, called.tool, called.arguments])
+        self._results = called.results
+        # A tool may make the same call twice through its server, both with its own request's id.
+        notes = {} if called.request is None else vars(called.request)
+        self._earlier_in_request: Counter[str] = notes.setdefault("sessionkit_calls", Counter())
         self._found = b"{}"
         self.is_repeat = False
 
     async def find(self, transaction: Transaction) -> bool:
         """Whether this call has been committed before."""
+        self._fingerprint = digest(f"{self._call}{self._earlier_in_request[self._call]}")
         for entry in _entries(transaction):
             if entry.fingerprint == self._fingerprint:
                 with Awaiting() as io:
                     parts = await transaction.read_parts(io, [entry.slot])
                 self._found = parts.get(entry.slot, self._found)
+                self._earlier_in_request[self._call] += 1
                 self.is_repeat = True
         return self.is_repeat
 
@@ -144,6 +157,7 @@ class Replay:
         entries.append(_Entry(self._fingerprint, transaction.shared.engine.now(), slot))
         transaction.new_parts[RESULT_INDEX] = _to_json(entries)
         transaction.new_parts[slot] = self._dump(result)
+        self._earlier_in_request[self._call] += 1
 
     def _dump(self, result: object) -> bytes:
         # Whatever goes wrong here, the call itself has succeeded.

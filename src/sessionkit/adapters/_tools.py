@@ -150,7 +150,10 @@ class SessionTools:
         try:
             handle = await self._store.aio.for_owner(owner or None).fork(session_id)
         except SessionNotFound as error:
-            raise self._resolver.missing(target, error.reason) from None
+            if target.source is by_handle:
+                raise self._resolver.missing(target, error.reason) from None
+            message = f"There is nothing to copy: you have no {self._noun} yet, or it has ended."
+            raise SessionNotFound(message, error.reason) from None
         return {f"{self._noun}_id": handle}
 
     async def _list(self, caller: Caller, _: object) -> dict[str, list[Any]]:

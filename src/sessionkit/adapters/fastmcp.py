@@ -72,6 +72,9 @@ class SessionAdapter(BaseAdapter[S]):
         _keep_from_caches()
         return super()._caller_of(ctx)
 
+    def _request_of(self, ctx: Any) -> object:
+        return ctx.request_context if isinstance(ctx, Context) else None
+
     async def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
         if not isinstance(ctx, Context):
             return None
@@ -115,7 +118,7 @@ class _Results:
 
     def load(self, stored: dict[str, Any]) -> ToolResult:
         content = CallToolResult.model_validate(stored).content
-        return ToolResult(content, stored["structuredContent"], stored["_meta"])
+        return ToolResult(content, stored.get("structuredContent"), stored.get("_meta"))
 
 
 # Attaching
@@ -156,8 +159,9 @@ class _Sessions(Middleware):
             with extra_thread():
                 return await call_next(context.copy(message=without_id))
 
+        caller, arguments = self._caller_of(ctx), message.arguments or {}
         return await self._attachment.call(
-            tool, self._caller_of(ctx), message.arguments or {}, run, ToolError, self._results
+            tool, caller, arguments, run, ToolError, self._results, ctx.request_context
         )
 
     async def on_read_resource(self, context: Any, call_next: Any) -> Any:
@@ -296,6 +300,7 @@ def _except_sessions(hook: Callable[..., Any]) -> Callable[..., Any]:
 
 # The cache would give one caller's handle or cart to the next. It lets no result opt out, and it
 # may be added later, or to a server that mounts ours. So this has to be done to its class.
-for _name in ("on_call_tool", "on_read_resource", "on_get_prompt"):
-    _hook = getattr(ResponseCachingMiddleware, _name)
-    setattr(ResponseCachingMiddleware, _name, _except_sessions(_hook))
+# The hooks that list need it too: in FastMCP 3.4.0 they fail if any middleware follows them.
+for _name, _hook in list(vars(ResponseCachingMiddleware).items()):
+    if _name.startswith(("on_call_", "on_read_", "on_get_", "on_list_")):
+        setattr(ResponseCachingMiddleware, _name, _except_sessions(_hook))

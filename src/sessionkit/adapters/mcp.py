@@ -52,6 +52,9 @@ class SessionAdapter(BaseAdapter[S]):
         hints = getattr(function, "hints", None)
         server.add_tool(function, annotations=hints and _types.ToolAnnotations(**hints))
 
+    def _request_of(self, ctx: Any) -> object:
+        return None if isinstance(ctx, Caller) else _request_context(ctx)
+
     def _error_in(self, ctx: Any, message: str) -> Exception:
         method = getattr(_request_context(ctx), "method", "tools/call")
         if not _IS_SDK_2 or (isinstance(ctx, self.context_type) and method == "tools/call"):
@@ -92,9 +95,15 @@ class SessionAdapter(BaseAdapter[S]):
             tool = manager.get_tool(name)
             if tool is None or not is_covered(tool):
                 return await call_tool(name, arguments, context, convert_result=convert_result)
-            run = partial(_as_async(tool).run, context=context, convert_result=convert_result)
-            caller = self.caller(context)
-            return await attachment.call(tool, caller, arguments, run, self.tool_error, results)
+            if not tool.is_async:
+                # SDK 1 would run it on the event loop, and SDK 2 in a pool of 40 threads.
+                tool.fn = _threaded(tool.fn)
+                tool.is_async = True
+            run = partial(call_tool, name, context=context, convert_result=convert_result)
+            caller, request = self.caller(context), self._request_of(context)
+            return await attachment.call(
+                tool, caller, arguments, run, self.tool_error, results, request
+            )
 
         manager.list_tools = list_with_ids
         manager.call_tool = call_in_block
@@ -140,13 +149,6 @@ class _Results:
 
     def load(self, stored: dict[str, Any]) -> Any:
         return _types.CallToolResult.model_validate(stored)
-
-
-def _as_async(tool: Any) -> Any:
-    """SDK 1 would run a `def` tool on the event loop, and SDK 2 in a pool of 40 threads."""
-    if tool.is_async:
-        return tool
-    return tool.model_copy(update={"fn": _threaded(tool.fn), "is_async": True})
 
 
 def _threaded(function: Callable[..., Any]) -> Callable[..., Any]:
