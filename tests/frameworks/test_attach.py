@@ -3,6 +3,7 @@
 import asyncio
 import threading
 
+import anyio
 import pytest
 from support import shop
 from support.clients import NEWEST, ToolFailed, connect, serving, stdio
@@ -191,6 +192,54 @@ async def test_a_nested_call_with_another_handle_gets_that_session(bare):
     async with connect(server) as call:
         assert await call("give", item="tea") == 0
     assert bare.store.snapshot(other).state == Cart(["tea"])
+
+
+async def test_a_nested_call_that_outlives_the_block_does_not_report_success(bare):
+    server, started, may_end, tasks = bare.server, asyncio.Event(), asyncio.Event(), []
+    bare.sessions.attach(server)
+
+    @server.tool()
+    async def late() -> None:
+        items = current_session().state.items
+        started.set()
+        await may_end.wait()
+        items.append("tea")
+
+    @server.tool()
+    async def hasty() -> None:
+        tasks.append(asyncio.create_task(server.call_tool("late", {})))
+        await started.wait()
+
+    await server.call_tool("hasty", {})
+    may_end.set()
+    with pytest.raises(Exception, match="block has ended"):
+        await tasks[0]
+
+
+@pytest.mark.parametrize("cancel", ["anyio", "asyncio"])
+async def test_a_cancelled_def_tool_rolls_back(bare, cancel):
+    server, started, may_end = bare.server, threading.Event(), threading.Event()
+    bare.sessions.attach(server)
+    scope = anyio.CancelScope()
+
+    @server.tool()
+    def slow() -> None:
+        add("half done")
+        started.set()
+        may_end.wait(30)
+
+    async def call():
+        with scope:
+            await server.call_tool("slow", {})
+
+    task = asyncio.create_task(call())
+    await asyncio.to_thread(started.wait)
+    (scope if cancel == "anyio" else task).cancel()
+    await asyncio.sleep(0)
+    may_end.set()
+    await asyncio.wait([task])
+    assert scope.cancelled_caught or task.cancelled()
+    assert bare.only_session().state == Cart()
 
 
 async def test_a_nested_client_does_not_make_an_anonymous_caller_local(bare, framework):

@@ -1,5 +1,6 @@
 """What only SDK 2 and FastMCP 4 can do."""
 
+import itertools
 from datetime import UTC, datetime
 from importlib import import_module
 from typing import Annotated, Any
@@ -7,18 +8,62 @@ from typing import Annotated, Any
 import fastmcp
 import fastmcp.dependencies
 import pytest
+from mcp import types
 from mcp.server.mcpserver import Resolve
 from pydantic import BaseModel, Field
 from support import shop
-from support.clients import MODERN, connect, stdio
+from support.clients import MODERN, connect, serving, stdio
 
-from sessionkit import Session, SessionStore, StateError
+from sessionkit import Session, SessionStore, StateError, current_session
 
 
 @pytest.mark.parametrize("framework", ["sdk", "fastmcp"])
 async def test_a_round_that_asks_for_input_is_applied_once(framework):
     async with connect(stdio("-m", "support.shop", framework, "stdio"), mode=MODERN) as call:
         assert [await call("add_if_confirmed", item="tea") for _ in range(2)] == [1, 2]
+
+
+@pytest.mark.parametrize("framework", ["sdk", "fastmcp"])
+async def test_an_attached_tool_that_asks_for_input_is_applied_once(framework):
+    server, adapter = shop.new_server(framework)
+    sessions = adapter(SessionStore(), replay=True)
+    sessions.attach(server)
+
+    @server.tool()
+    async def confirm(ctx: adapter.context_type):
+        state = current_session().state
+        state["rounds"] = state.get("rounds", 0) + 1
+        if ctx.input_responses:
+            return state["rounds"]
+        schema = {"type": "object", "properties": {}}
+        question = types.ElicitRequestFormParams(message="Sure?", requestedSchema=schema)
+        return types.InputRequiredResult(inputRequests={"ok": types.ElicitRequest(params=question)})
+
+    app = shop.http_app(framework, server, "stateless")
+    async with serving(app) as url, connect(url, mode=MODERN) as call:
+        metas = [{"callId": each} for each in "aab"]
+        given = {"session_id": sessions.store.create()}
+        assert [await call("confirm", meta, **given) for meta in metas] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("framework", ["sdk", "fastmcp"])
+async def test_what_the_framework_fills_in_does_not_hide_a_repeat(framework):
+    server, adapter = shop.new_server(framework)
+    tickets = itertools.count(1)
+
+    def next_ticket():
+        return next(tickets)
+
+    def resolved(ticket: Annotated[int, Resolve(next_ticket)]) -> int:
+        return ticket
+
+    def dependent(ticket: int = fastmcp.dependencies.Depends(next_ticket)) -> int:
+        return ticket
+
+    sessions = adapter(SessionStore(), replay=True)
+    server.tool(name="take")(sessions.inject(resolved if framework == "sdk" else dependent))
+    async with connect(server, mode=MODERN) as call:
+        assert [await call("take", {"callId": "a"}) for _ in range(2)] == [1, 1]
 
 
 @pytest.mark.parametrize("user", [None, "ann"])

@@ -332,3 +332,6 @@ class BorrowedBlock(Scope[Session[S]], Generic[S]):
 
     async def exit(self, io: Driver, error: BaseException | None) -> None:
         _opened.set(self._earlier)
+        transaction = transaction_of(self._session)
+        if error is None and not transaction.opening.readonly:
+            transaction.check()  # If the lender has left meanwhile, the changes were not stored.

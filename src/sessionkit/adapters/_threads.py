@@ -1,10 +1,12 @@
 """Runs `def` tools in threads, without letting them wait for one another's."""
 
 import asyncio
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any
 
 from .._engine._drivers import Awaiting
@@ -40,13 +42,18 @@ async def run_in_thread(tool: Callable[..., Any], arguments: dict[str, Any]) -> 
     try:
         # In anyio's threads the tool can use `anyio.from_thread`, as it could without us.
         if anyio := sys.modules.get("anyio"):
-            result = await anyio.to_thread.run_sync(work, limiter=anyio.CapacityLimiter(1))
+            result = await anyio.to_thread.run_sync(work, limiter=_no_limit())
         else:
             result = await _in_new_thread(work)
     except asyncio.CancelledError:
         await Awaiting().call(running.acquire)
         raise
     return result
+
+
+@cache
+def _no_limit() -> Any:
+    return sys.modules["anyio"].CapacityLimiter(math.inf)
 
 
 async def _in_new_thread(work: Callable[[], Any]) -> Any:

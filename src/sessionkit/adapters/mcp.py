@@ -99,6 +99,7 @@ class SessionAdapter(BaseAdapter[S]):
                 # SDK 1 would run it on the event loop, and SDK 2 in a pool of 40 threads.
                 tool.fn = _threaded(tool.fn)
                 tool.is_async = True
+            context = _default_context(server) if context is None else context
             run = partial(call_tool, name, context=context, convert_result=convert_result)
             caller, request = self.caller(context), self._request_of(context)
             return await attachment.call(
@@ -114,8 +115,7 @@ class SessionAdapter(BaseAdapter[S]):
 
         async def view(method: Any, arguments: tuple[Any, ...], text: object, context: Any) -> Any:
             run = partial(method, *arguments, *([context] if _IS_SDK_2 else []))
-            if context is None:
-                context = _sdk.Context(mcp_server=server) if _IS_SDK_2 else server.get_context()
+            context = _default_context(server) if context is None else context
             make_error = partial(self._error_in, context)
             return await attachment.view(self.caller(context), text, run, make_error)
 
@@ -187,6 +187,11 @@ def _request_context(ctx: Any) -> Any:
             f"not {type(ctx).__name__}."
         )
     return ctx
+
+
+def _default_context(server: Any) -> Any:
+    """The context of a call that was passed none. SDK 1 can still find its request."""
+    return _sdk.Context(mcp_server=server) if _IS_SDK_2 else server.get_context()
 
 
 def _server_of(ctx: Any) -> Any:
