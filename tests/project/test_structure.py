@@ -44,7 +44,8 @@ def test_imports_point_one_way():
             layer,
             *MAY_IMPORT.get(layer, BASICS),
         }, path
-        assert path.stem in FRAMEWORKS or not FRAMEWORKS & {name[0] for name in found}, path
+        is_a_frameworks = path.stem in FRAMEWORKS or path.parent.name == "_fastmcp"
+        assert is_a_frameworks or not FRAMEWORKS & {name[0] for name in found}, path
 
 
 def test_only_the_public_modules_lack_an_underscore():
