@@ -11,4 +11,4 @@ class TestLMDB(BackendContract):
     def backend(self, tmp_path):
         pytest.importorskip("lmdb")
         example = runpy.run_path(ROOT / "examples" / "lmdb_backend.py")
-        return example["LMDBBackend"](tmp_path / "lmdb", lease=1)
+        return example["LMDBBackend"](tmp_path / "lmdb", lease=2)
