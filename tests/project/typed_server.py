@@ -68,7 +68,7 @@ def write_lines(lines: list[str], path: Path) -> None:
 
 
 lines = store.document("lines", load=read_lines, save=write_lines, suffix=".txt")
-store.document("mixed", load=Path.read_bytes, save=write_lines)  # type: ignore[arg-type]
+store.document("mixed", load=Path.read_bytes, save=write_lines)  # type: ignore[misc]
 
 
 @store.live(keyed=True, max_live=8)

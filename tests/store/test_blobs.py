@@ -26,6 +26,7 @@ from sessionkit import (
     generate_key,
     testing,
 )
+from sessionkit._engine import _pieces
 from sessionkit._engine._head import head_of
 from sessionkit._files import _store_files
 
@@ -102,6 +103,26 @@ def test_blobs_commit_and_roll_back_with_the_block_and_leave_no_pieces(place, st
     assert (held(store), stored_pieces(place)) == ({"a": b"second"}, 2)
     store.delete("s")
     assert (held(store), stored_pieces(place)) == ({}, 0)
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_many_pieces_are_dropped_in_small_writes(place, make, monkeypatch, fails):
+    monkeypatch.setattr(_pieces, "BATCH", 2)
+    backend, dropped = place.backend(), []
+    store, backend_put = make(backend=backend), backend.put
+    put(store, a=content(LARGE), b=content(LARGE))
+
+    def note_drops(namespace, write):
+        dropped.append(len(write.drop))
+        return backend_put(namespace, write)
+
+    monkeypatch.setattr(backend, "put", note_drops)
+    with suppress(ZeroDivisionError), store.open("s") as session:
+        session.blobs.put("a", content(LARGE, 1))
+        if fails:
+            raise ZeroDivisionError
+    assert (max(dropped), stored_pieces(place)) == (2, 7)
+    assert held(store) == {"a": content(LARGE, 0 if fails else 1), "b": content(LARGE)}
 
 
 def test_a_name_is_any_text_and_a_copy_stays_inside_its_directory(make):

@@ -22,6 +22,7 @@ from ._locks import Hold, Lines, busy
 from ._migration import Migration
 from ._namespace import META, Namespace
 from ._old_view import OldView
+from ._pieces import has_more_to_drop
 from ._queries import Queries
 from ._reads import Reads
 from ._records import Draft, Records
@@ -189,11 +190,18 @@ class Engine:
         self._claims.give_up(hold.record_key, hold)
         self._lines.leave(hold)
         self.telemetry.stored(commit.parts)
+        if released.draft.head.pieces and has_more_to_drop(released.draft.head):
+            await self._drop_pieces(io, hold.record_key)
         if commit.delete:
             await self._apply_bounds(io, None, hold.removed)
         elif not hold.is_upkeep and self.cleanup.is_needed(released.draft):
             await self._apply_bounds(io, released.draft, hold.removed)
         return released
+
+    async def _drop_pieces(self, io: Driver, key: str) -> None:
+        with suppress(BackendError):  # The commit has succeeded, and the next block goes on here.
+            while await self.runner.run(io, self.writes.drop_pieces, key, key=key, firm=True):
+                pass
 
     async def withdraw(self, io: Driver, hold: Hold, error: BaseException | None = None) -> None:
         """Let go after an error, from whatever point `acquire` or `release` had reached."""

@@ -18,6 +18,8 @@ from ._head import Head
 from ._records import Draft
 
 NO_MANIFEST = 0
+BATCH = 32  # Pieces to drop in one write, so that the database is never busy for long.
+_UNNEEDED = 0
 
 
 def piece_name(number: int) -> str:
@@ -46,13 +48,21 @@ class FilesChange:
 
 
 @define
+class Run:
+    """Consecutive pieces that have been replaced."""
+
+    first: int
+    stop: int
+    replaced_by: int  # The first manifest without them, or `_UNNEEDED` once nobody reads them.
+
+
+@define
 class Pieces:
     manifest: int = NO_MANIFEST
     stamp: int = 0  # Random for each manifest, since a failover can make a number come twice.
     next_number: int = 1
     first_uncommitted: int = 1
-    # Replaced runs: the first piece, the one after the last, and the manifest that replaced them.
-    replaced: list[list[int]] = Factory(list)
+    replaced: list[Run] = Factory(list)
 
     @classmethod
     def of(cls, head: Head) -> "Pieces":
@@ -60,7 +70,7 @@ class Pieces:
             return cls()
         manifest, stamp, next_number, *rest = map(int, head.pieces.split())
         first_uncommitted = rest[0] if rest else next_number
-        replaced = [rest[start : start + 3] for start in range(1, len(rest), 3)]
+        replaced = [Run(*rest[start : start + 3]) for start in range(1, len(rest), 3)]
         return cls(manifest, stamp, next_number, first_uncommitted, replaced)
 
     def store_in(self, head: Head) -> None:
@@ -68,7 +78,7 @@ class Pieces:
         if self.replaced or self.first_uncommitted < self.next_number:
             numbers.append(self.first_uncommitted)
             for run in self.replaced:
-                numbers += run
+                numbers += run.first, run.stop, run.replaced_by
         head.pieces = " ".join(map(str, numbers)).encode()
 
 
@@ -101,31 +111,52 @@ def commit(draft: Draft, change: FilesChange) -> None:
     replaced.update(change.replaced)
     if pieces.manifest != NO_MANIFEST:
         replaced.add(pieces.manifest)
-    # No reader can know of a piece that came after the old manifest.
-    old = runs_of(sorted(each for each in replaced if each <= pieces.manifest))
-    pieces.replaced += [[run.start, run.stop, number] for run in old]
-    draft.drop += [piece_name(each) for each in replaced if each > pieces.manifest]
+    pieces.replaced += [Run(run.start, run.stop, number) for run in runs_of(sorted(replaced))]
     pieces.manifest = number
     pieces.stamp = change.stamp
     pieces.first_uncommitted = pieces.next_number
     pieces.store_in(draft.head)
 
 
-def drop_unneeded(draft: Draft, *, has_new_writer: bool = False) -> None:
-    """Drop what no reader can ask for, and what a writer left without committing it."""
-    if draft.head.pieces.count(b" ") <= 2:
+def _is_settled(head: Head) -> bool:
+    return head.pieces.count(b" ") <= 2
+
+
+def drop_unneeded(draft: Draft, *, has_new_writer: bool = False, in_batches: bool = False) -> None:
+    """Drop what no reader can ask for, and what a writer left without committing it.
+
+    With `in_batches`, all but the first batch are left for `drop_batch`.
+    """
+    if _is_settled(draft.head):
         return
     pieces = Pieces.of(draft.head)
     being_read = manifests_being_read(draft.head)
-    needed = []
     for run in pieces.replaced:
-        first, stop, replaced_by = run
-        if any(first <= manifest < replaced_by for manifest in being_read):
-            needed.append(run)
-        else:
-            draft.drop += map(piece_name, range(first, stop))
-    pieces.replaced = needed
-    if has_new_writer or WRITER not in names_in(draft.head):
-        draft.drop += map(piece_name, range(pieces.first_uncommitted, pieces.next_number))
+        if not any(run.first <= manifest < run.replaced_by for manifest in being_read):
+            run.replaced_by = _UNNEEDED
+    has_uncommitted = pieces.first_uncommitted < pieces.next_number
+    if has_uncommitted and (has_new_writer or WRITER not in names_in(draft.head)):
+        pieces.replaced.append(Run(pieces.first_uncommitted, pieces.next_number, _UNNEEDED))
         pieces.first_uncommitted = pieces.next_number
+    _drop(draft, pieces, BATCH if in_batches else pieces.next_number)
+
+
+def has_more_to_drop(head: Head) -> bool:
+    if _is_settled(head):
+        return False
+    return any(run.replaced_by == _UNNEEDED for run in Pieces.of(head).replaced)
+
+
+def drop_batch(draft: Draft) -> None:
+    _drop(draft, Pieces.of(draft.head), BATCH)
+
+
+def _drop(draft: Draft, pieces: Pieces, limit: int) -> None:
+    for run in pieces.replaced:
+        if run.replaced_by == _UNNEEDED:
+            dropped = range(run.first, run.stop)[:limit]
+            draft.drop += map(piece_name, dropped)
+            run.first += len(dropped)
+            limit -= len(dropped)
+    pieces.replaced = [run for run in pieces.replaced if run.first < run.stop]
     pieces.store_in(draft.head)

@@ -111,7 +111,7 @@ class Writes:
             claims.want(hold.record_key, name, hold)
             claims.add(head, name)
             if head.pieces:
-                _pieces.drop_unneeded(draft, has_new_writer=name == WRITER)
+                _pieces.drop_unneeded(draft, has_new_writer=name == WRITER, in_batches=True)
             # If a crash of the database loses a block's claim, its commit is refused.
             flush = head.uid == hold.created or hold.title is not None
             active_at = None if hold.is_upkeep else now
@@ -166,7 +166,7 @@ class Writes:
                 continue
             followed = commit.reader and self._follow(head, commit.reader)
             if head.pieces:
-                _pieces.drop_unneeded(draft)
+                _pieces.drop_unneeded(draft, in_batches=True)
             if (yield from records.save(draft, now=None if hold.is_upkeep else self._now())):
                 if followed:
                     claims.give_up(hold.record_key, commit.reader, keep=followed)
@@ -182,6 +182,17 @@ class Writes:
             # The commit is flushed, and is refused if a crash of the database has lost a piece.
             if (yield from self._records.save(draft, flush=False)):
                 return number
+
+    def drop_pieces(self, record_key: str) -> Step[bool]:
+        """Drop a batch of the pieces that a release has left. Return whether there are more."""
+        draft = self._records.guess(record_key)
+        while True:
+            if _pieces.has_more_to_drop(draft.head):
+                _pieces.drop_batch(draft)
+                if (yield from self._records.save(draft, flush=False)):
+                    return _pieces.has_more_to_drop(draft.head)
+            elif not (yield from self._records.refresh(draft)):
+                return False
 
     def drop_unwanted(self, record_key: str) -> Step[None]:
         """Drop this store's claims that nobody wants any more.
