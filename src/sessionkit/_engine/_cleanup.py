@@ -60,24 +60,24 @@ class Cleanup:
 
     def is_needed(self, written: Draft) -> bool:
         """Whether a write must be followed by a look at the bounds. Most need none."""
-        rules, sizes, head = self._namespace.rules, written.sizes, written.head
+        rules = self._namespace.rules
+        next_expiry = self._next_expiry[written.shard]
+        if not written.head.claims and (deadline := rules.deadline(written.head)) < next_expiry:
+            next_expiry = self._next_expiry[written.shard] = deadline
+        if written.saved_at > next_expiry or not written.sizes:
+            return True
         if (
-            not head.claims
-            and (deadline := rules.deadline(head)) < self._next_expiry[written.shard]
+            written.key[0] != "/"
+            and written.sizes[f"{SESSIONS}/{written.key[:32]}"] > rules.max_owned
         ):
-            self._next_expiry[written.shard] = deadline
-        return (
-            written.saved_at > self._next_expiry[written.shard]
-            or not sizes
-            or sizes[SESSIONS] > rules.max_sessions
-            or (written.key[0] != "/" and bool(self.caps_passed(written)))
-        )
+            return True
+        return written.sizes[SESSIONS] > rules.max_sessions
 
     def is_expiry_due(self, shard: str) -> bool:
         return self._now() > self._next_expiry[shard]
 
     def caps_passed(self, written: Draft) -> list[tuple[str | None, int, int]]:
-        """The owner's tag or `None` for everybody, the cap and the size, for each that it passed."""
+        """For each cap that it passed: the owner's tag or `None` for all, the cap and the size."""
         rules = self._namespace.rules
         caps: list[tuple[str | None, int]] = [(None, rules.max_sessions)]
         if tag := written.key.partition("/")[0]:

@@ -72,7 +72,7 @@ def _creation(old: OldSession, head: Head, parts: dict[str, bytes]) -> Write:
     groups = (IDLE, group_of(IDLE, owner_tag(head.key[0]))) if old.owner else (IDLE,)
     version = f"old{head.last_active:x}n{head.next_turn:x}"
     record = Record(key, version, head.encode(), groups, head.last_active, old.sequence)
-    return Write(key, None, record, parts, counters=counted(None, record), flush=False)
+    return Write(key, None, record, parts, counters=counted(key, None, record), flush=False)
 
 
 def outline_of(old: OldSession) -> Write:
@@ -124,7 +124,7 @@ def _endings(page: Iterable[OldEnding]) -> Iterator[Write]:
             record = Record(
                 key, f"old{old.sequence:x}", head.encode(), (ENDED,), None, old.sequence
             )
-            yield Write(key, None, record, counters=counted(None, record), flush=False)
+            yield Write(key, None, record, counters=counted(key, None, record), flush=False)
 
 
 def _within_budget(page: Sequence[OldSession]) -> Sequence[OldSession]:

@@ -94,7 +94,8 @@ class Records:
         """A draft from what is stored now, with these parts in `found`."""
         shard = self._namespace.shard_of(key)
         record, found = yield "get", (shard, key, parts)
-        self._remember(key, record)
+        if self._backend.blocks:
+            self._remember(key, record)
         draft = Draft(shard, key, record, True)
         draft.found = found
         return draft
@@ -129,23 +130,46 @@ class Records:
         A step that does not have the turn of this record's key must save `as_upkeep`.
         The parts are encrypted `for_uid`, by default for the head's own.
         """
-        writer = self._name + ("u" if as_upkeep else "w" if this_thread.is_worker else "t")
+        writer = self._name + ("u" if as_upkeep else this_thread.kind)
+        is_reserving = False
         if draft.head.reserved_until:
             self._respect_reservation(draft, writer)
         elif draft.conflicts >= _CONFLICTS_TO_RESERVE and draft.parts:
-            # A large write would never fit between the quick ones of another process.
-            draft.start_from(draft.record)
-            length = min(draft.conflicts * _RESERVED_PER_CONFLICT, _LONGEST_RESERVATION)
-            draft.head.reserved_until = time.time_ns() // 1000 + length
-            yield from self._put(draft, self._write(draft, writer, None, (), None, False))
-            draft.start_from(draft.record)
+            is_reserving = True
+            _make_reservation(draft)
+            now, read, totals, flush = None, (), None, False
+        write = self._write(draft, writer, now, for_uid)
+        write.read = read
+        write.flush = flush
+        if totals:
+            write.counters = {**write.counters, **totals}
+        try:
+            outcome: Outcome = yield "put", (draft.shard, write)
+        except BackendError:
+            self._cache.pop(draft.key, None)
+            raise
+        if self._backend.blocks:
+            self._remember(draft.key, outcome.record)
+        draft.record = outcome.record
+        if is_reserving:
+            draft.start_from(outcome.record)
             return False
-        write = self._write(draft, writer, now, read, totals, flush, for_uid)
-        return (yield from self._put(draft, write))
+        if outcome.applied:
+            draft.found = outcome.parts
+            draft.sizes = outcome.counters
+            return True
+        if _has_arrived(write, outcome):
+            draft.found = None
+            return True
+        draft.conflicts += draft.is_current
+        draft.start_from(outcome.record)
+        return False
 
     def remove(self, draft: Draft) -> Step[bool]:
         """Remove the record of a session that has ended, and so forget the reason."""
-        write = Write(draft.key, draft.record, None, counters=counted(draft.record, None))
+        write = Write(
+            draft.key, draft.record, None, counters=counted(draft.key, draft.record, None)
+        )
         outcome: Outcome = yield "put", (draft.shard, write)
         self._cache.pop(draft.key, None)
         return outcome.applied
@@ -158,64 +182,33 @@ class Records:
             raise Busy("Other processes keep this session busy. Nothing was changed. Try again.")
         draft.head.reserved_until = 0
 
-    def _write(
-        self,
-        draft: Draft,
-        writer: str,
-        now: int | None,
-        read: Sequence[str],
-        totals: Mapping[str, int] | None,
-        flush: bool,
-        for_uid: bytes | None = None,
-    ) -> Write:
+    def _write(self, draft: Draft, writer: str, now: int | None, for_uid: bytes | None) -> Write:
         key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
-        if old is not None and not old.version.startswith(writer):
-            others = [each for each in _versions(old) if not each.startswith(writer)]
-            head.earlier_versions = " ".join(others[:_WRITERS_KEPT]).encode()
+        sequence = 0
+        if old is not None:
+            sequence = old.sequence
+            if not old.version.startswith(writer):
+                others = [each for each in _versions(old) if not each.startswith(writer)]
+                head.earlier_versions = " ".join(others[:_WRITERS_KEPT]).encode()
         if now is not None:
+            sequence = 0
             draft.saved_at = now
-            if now > head.last_active and not head.ending:
+            if now > head.last_active:
                 head.last_active = now
-        if head.ending:
-            groups: tuple[str, ...] = (ENDED, PREPARED) if head.uid else (ENDED,)
-            index_time = None
-        else:
-            group, index_time = self._namespace.rules.index_entry(head)
-            groups = (group,) if key[0] == "/" else (group, group_of(group, key[:32]))
-        version = f"{writer}{next(self._numbers):x}"
-        sequence = old.sequence if old is not None and now is None else 0
+        group, index_time = self._namespace.rules.index_entry(head)
+        groups: tuple[str, ...] = (group,)
+        if head.ending and head.uid:
+            groups += (PREPARED,)
+        elif key[0] != "/" and not head.ending:
+            groups += (group_of(group, key[:32]),)
+        version = f"{writer}{next(self._numbers)}"
         new = Record(key, version, head.encode(), groups, index_time, sequence)
         if self.cipher.is_on:
             seal, uid = self.cipher.seal, for_uid or head.uid
             parts = {name: seal(content, key, uid, name) for name, content in parts.items()}
-        counters = counted(old, new)
-        if totals:
-            counters |= totals
-        return Write(key, old, new, parts, draft.drop, draft.drop_all, read, counters, flush)
-
-    def _put(self, draft: Draft, write: Write) -> Step[bool]:
-        try:
-            outcome: Outcome = yield "put", (draft.shard, write)
-        except BackendError:
-            self._cache.pop(draft.key, None)
-            raise
-        self._remember(draft.key, outcome.record)
-        if outcome.applied:
-            draft.record = outcome.record
-            draft.found = outcome.parts
-            draft.sizes = outcome.counters
-            return True
-        if _has_arrived(write, outcome):
-            draft.record = outcome.record
-            draft.found = None
-            return True
-        draft.conflicts += draft.is_current
-        draft.start_from(outcome.record)
-        return False
+        return Write(key, old, new, parts, draft.drop, draft.drop_all, (), counted(key, old, new))
 
     def _remember(self, key: str, record: Record | None) -> None:
-        if not self._backend.blocks:
-            return
         cache = self._cache
         cache.pop(key, None)
         if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD:
@@ -224,19 +217,23 @@ class Records:
                 cache.popitem(last=False)
 
 
-def counted(old: Record | None, new: Record | None) -> dict[str, int]:
+def _make_reservation(draft: Draft) -> None:
+    """Ask other writers to wait first: a large write would never fit between their quick ones."""
+    draft.start_from(draft.record)
+    length = min(draft.conflicts * _RESERVED_PER_CONFLICT, _LONGEST_RESERVATION)
+    draft.head.reserved_until = time.time_ns() // 1000 + length
+
+
+def counted(key: str, old: Record | None, new: Record | None) -> dict[str, int]:
     """The counters that a write changes, and those that tell whether the store is over a cap."""
-    record = new or old
-    assert record is not None
-    key = record.key
-    was_ended = old is not None and ENDED in old.groups
-    is_ended = new is not None and ENDED in new.groups
-    change = (new is not None and not is_ended) - (old is not None and not was_ended)
-    counters = {SESSIONS: change}
-    if change or key[0] != "/":
-        counters[group_of(SESSIONS, key.partition("/")[0])] = change
-    if was_ended != is_ended:
-        counters[ENDED] = is_ended - was_ended
+    before = old and (ENDED if ENDED in old.groups else SESSIONS)
+    after = new and (ENDED if ENDED in new.groups else SESSIONS)
+    if before == after and key[0] == "/":
+        return {SESSIONS: 0}
+    change = (after == SESSIONS) - (before == SESSIONS)
+    counters = {SESSIONS: change, group_of(SESSIONS, key.partition("/")[0]): change}
+    if ENDED in (before, after):
+        counters[ENDED] = (after == ENDED) - (before == ENDED)
     return counters
 
 

@@ -71,10 +71,17 @@ class Runner:
     def drive(self, step: Step[T]) -> T:
         """Run a step in this thread."""
         try:
-            call = next(step)
+            name, arguments = next(step)
             while True:
-                answer = self._answer(call)
-                call = step.throw(answer) if isinstance(answer, Exception) else step.send(answer)
+                try:
+                    if name == TOGETHER:
+                        answer = self._answers(*arguments)
+                    else:
+                        answer = getattr(self.backend, name)(*arguments)
+                except Exception as error:
+                    answer = self._mend([(name, arguments)], [error])[0]
+                failed = isinstance(answer, Exception)
+                name, arguments = step.throw(answer) if failed else step.send(answer)
         except StopIteration as finished:
             result: T = finished.value
             return result
@@ -110,20 +117,12 @@ class Runner:
             raise BackendError(self._failure)
         return (yield from step)
 
-    def _answer(self, call: Call) -> Any:
-        """The result of a call, or its error as a value."""
-        name, arguments = call
-        if name == TOGETHER:
-            return self._answers(arguments[0])
-        try:
-            return getattr(self.backend, name)(*arguments)
-        except Exception as error:
-            return self._mend([call], [error])[0]
-
     def _answers(self, calls: Sequence[Call]) -> list[Any]:
+        """The result of each call, or its error as a value."""
         answers = self._send(calls)
-        if any(isinstance(answer, Exception) for answer in answers):
-            return self._mend(calls, answers)
+        for answer in answers:
+            if isinstance(answer, Exception):
+                return self._mend(calls, answers)
         return answers
 
     def _send(self, calls: Sequence[Call]) -> list[Any]:

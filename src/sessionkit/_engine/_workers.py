@@ -16,14 +16,14 @@ _LARGEST_BATCH = 256
 
 
 class _Thread(threading.local):
-    is_worker = False
+    kind = "t"  # "w" in a worker. Each kind takes turns on a key, but not with the other.
 
 
 this_thread = _Thread()
 
 
 class Job(Running):
-    """A step for a worker. It brings `perform` along, so that idle threads keep no backend alive."""
+    """A step for a worker. It brings `perform`, so that idle threads keep no backend alive."""
 
     __slots__ = ("done", "key", "perform")
 
@@ -81,7 +81,7 @@ class Workers:
         self._is_waking = True
 
     def _serve(self) -> None:
-        this_thread.is_worker = True
+        this_thread.kind = "w"
         self._work()
         while self._wake_ups.get():
             self._work()
