@@ -7,6 +7,8 @@ from support.processes import ROOT
 def test_the_demo_prints_what_the_readme_shows(children):
     output = children.command(sys.executable, ROOT / "examples" / "demo.py").finish()
     assert "100 items in the cart" in output
+    assert "reads ['Dear Ann', 'Get well soon']" in output
+    assert "first result, 1, and the cart is still ['tea']" in output
     assert f"```text\n{output}```" in (ROOT / "README.md").read_text()
 
 

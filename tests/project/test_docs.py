@@ -6,20 +6,23 @@ import os
 import re
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 import termios
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
 from support.clients import MODERN, connect, stdio
 from support.processes import ROOT, sessionkit
-from support.waiting import until
+from support.waiting import free_port, until
 
 from sessionkit.status import Status, StatusBoard
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 STATUS_PAGE = ROOT / "docs" / "status.md"
 
 
@@ -43,6 +46,7 @@ def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
         import types
 
         module = sys.modules["page"] = types.ModuleType("page")
+        module.__file__ = "page.py"
         if coroutine := eval(
             compile(source, "page", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT), vars(module)
         ):
@@ -54,14 +58,30 @@ def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
         assert (code, bool(output), errors) == (0, True, "")
 
 
+def prose(page):
+    return re.sub(r"(?ms)^ *```.*?^ *```", "", page.read_text())
+
+
+def anchors(page):
+    """What GitHub makes of the page's headings."""
+    headings = re.findall(r"(?m)^#+ (.*)", prose(page))
+    return {re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings}
+
+
+def links(page):
+    for path, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", prose(page)):
+        yield (page.parent / (path or page.name)).resolve(), anchor
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(
-        r"\]\(([^)#]*)#?([^)]*)\)", re.sub(r"(?s)```.*?```", "", page.read_text())
-    ):
-        target = page.parent / (path or page.name)
+    for target, anchor in links(page):
         assert target.exists()
-        assert not anchor or f"# {anchor.replace('-', ' ')}\n" in target.read_text().lower()
+        assert not anchor or anchor in anchors(target)
+
+
+def test_the_readme_leads_to_every_page():
+    assert {target for target, _ in links(PAGES[0])} >= {page.resolve() for page in PAGES[1:]}
 
 
 async def test_the_readme_server_keeps_a_cart(tmp_path):
@@ -69,6 +89,43 @@ async def test_the_readme_server_keeps_a_cart(tmp_path):
     async with connect(stdio(tmp_path / "shop.py"), mode=MODERN) as call:
         assert [await call("add", item="tea"), await call("add", item="jam")] == [1, 2]
         assert await call("add", item="tea", session_id=await call.create()) == 1
+
+
+def patched(source, *diffs):
+    for diff in diffs:
+        lines = diff.splitlines(keepends=True)
+        before = "".join(line[1:] for line in lines if line[0] != "+")
+        after = "".join(line[1:] for line in lines if line[0] != "-")
+        assert source.count(before) == 1
+        source = source.replace(before, after)
+    return source
+
+
+async def test_the_tutorial_from_a_global_variable_to_sqlite(tmp_path):
+    with_global, attached, _ = blocks(TUTORIAL, "python")
+    on_sqlite = patched(attached, *blocks(TUTORIAL, "diff")[:2])
+    # The last server is a restart, and the only one that finds an earlier cart.
+    for source, cart in [(with_global, "tea"), (on_sqlite, "tea"), (on_sqlite, "tea, tea")]:
+        (tmp_path / "shop.py").write_text(source)
+        async with connect(stdio("shop.py", cwd=tmp_path), mode=MODERN) as call:
+            await call("add", item="tea")
+            assert await call("view") == cart
+    code, output, _ = sessionkit(*shlex.split(blocks(TUTORIAL, "sh")[0])[1:], cwd=tmp_path)
+    assert code == 0 and "@project" in output
+
+
+def test_the_tutorial_with_two_workers(children, tmp_path):
+    _, attached, client = blocks(TUTORIAL, "python")
+    (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")))
+    ports = {}
+    for command in blocks(TUTORIAL, "sh")[1].splitlines():
+        _, script, shown = command.split()
+        ports[shown] = free_port()
+        children.command(sys.executable, script, str(ports[shown]))
+    for port in ports.values():
+        until(partial(socket.create_connection, ("127.0.0.1", port)), ignoring=OSError).close()
+    client = re.sub("|".join(ports), lambda shown: str(ports[shown[0]]), client)
+    assert children.command(sys.executable, "-c", client).finish() == "tea, jam\n"
 
 
 def test_the_status_line_for_claude_code(tmp_path):
