@@ -143,7 +143,7 @@ def test_the_status_line_for_claude_code(tmp_path):
 
 @pytest.fixture
 def on_terminal(children):
-    """Start a program on a terminal of its own. Return it, and a function that gives all that it has shown."""
+    """Start a program on a terminal of its own, and return a function that gives all it shows."""
     near, far = os.openpty()
     os.set_blocking(near, False)
     termios.tcsetwinsize(far, (24, 200))
