@@ -3,6 +3,7 @@ import inspect
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
@@ -12,48 +13,58 @@ from support.processes import ROOT
 SOURCE = ROOT / "src"
 PUBLIC = ["", ".adapters", ".adapters.fastmcp", ".adapters.mcp", ".backends", ".status", ".testing"]
 
-BASICS = {"_arguments", "_config", "_errors", "_values", "_version", "_system"}
-MAY_IMPORT = {
-    "_system": set(),
-    "status": {"_arguments", "_system"},
-    "backends": BASICS,
-    "_state": BASICS,
-    "_store": BASICS | {"_state", "backends"},
-    "adapters": BASICS | {"_store", "backends", "status"},
-    "_cli": BASICS | {"_state", "_store", "backends", "status"},
-    "__init__": BASICS | {"_store"},
-    "__main__": {"_cli"},
-}
+# Each may import those before it.
+LAYERS = [
+    *("_version", "_system", "_arguments", "_errors", "_config", "_values", "status"),
+    *("backends", "_engine", "_state", "_live", "_files", "_store", "adapters", "__init__"),
+    *("_contract", "testing", "_cli", "__main__"),
+]
 FRAMEWORKS = {"mcp", "fastmcp", "starlette", "anyio"}
 
 
+def module_name(path):
+    return ".".join(path.relative_to(SOURCE).with_suffix("").parts)
+
+
+MODULES = {module_name(path): path for path in SOURCE.glob("sessionkit/**/*.py")}
+
+
 def imports(path):
-    package = ".".join(path.relative_to(SOURCE).parts[:-1])
-    for node in ast.walk(ast.parse(path.read_text())):
+    """The modules that a file imports, those for type checkers and inside functions included."""
+    package = module_name(path).rpartition(".")[0]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             module = resolve_name("." * node.level + (node.module or ""), package)
-            yield from (f"{module}.{alias.name}".split(".") for alias in node.names)
+            for alias in node.names:
+                named = [f"{module}.{alias.name}", f"{module}.{alias.name}.__init__"]
+                named += [module, f"{module}.__init__"]
+                yield next((each for each in named if each in MODULES), module)
 
 
 def test_imports_point_one_way():
-    for path in SOURCE.glob("sessionkit/**/*.py"):
-        layer, found = path.relative_to(SOURCE).with_suffix("").parts[1], list(imports(path))
-        assert {name[1] for name in found if name[0] == "sessionkit"} <= {
-            layer,
-            *MAY_IMPORT.get(layer, BASICS),
-        }, path
+    for name, path in MODULES.items():
+        below = LAYERS[: LAYERS.index(name.split(".")[1]) + 1]
+        found = [each.split(".") for each in imports(path)]
+        assert {each[1] for each in found if each[0] == "sessionkit"} <= set(below), name
         is_a_frameworks = path.stem in FRAMEWORKS or path.parent.name == "_fastmcp"
-        assert is_a_frameworks or not FRAMEWORKS & {name[0] for name in found}, path
+        assert is_a_frameworks or not FRAMEWORKS & {each[0] for each in found}, name
+
+
+def test_no_imports_form_a_circle():
+    order = TopologicalSorter({name: set(imports(path)) for name, path in MODULES.items()})
+    assert set(order.static_order()) >= set(MODULES)
+
+
+def test_few_lines_reach_into_another_objects_private_members():
+    sources = [path.read_text(encoding="utf-8") for path in MODULES.values()]
+    assert sum(source.count("SLF001") for source in sources) <= 20
 
 
 def test_only_the_public_modules_lack_an_underscore():
-    modules = (
-        ".".join(path.relative_to(SOURCE).with_suffix("").parts)
-        for path in SOURCE.glob("sessionkit/**/*.py")
-    )
-    public = {name for each in modules if "._" not in (name := each.removesuffix(".__init__"))}
+    names = (each.removesuffix(".__init__") for each in MODULES)
+    public = {name for name in names if "._" not in name}
     assert public == {f"sessionkit{each}" for each in PUBLIC}
 
 
@@ -67,7 +78,13 @@ from sessionkit.backends import *
 print(*sys.modules)
 """
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    assert "attrs" in loaded and not loaded & {*FRAMEWORKS, "redis", "psycopg", "pydantic"}
+    assert "attrs" in loaded and not loaded & {
+        *FRAMEWORKS,
+        "redis",
+        "psycopg",
+        "pydantic",
+        "cryptography",
+    }
 
 
 def signature(function):

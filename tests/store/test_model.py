@@ -173,6 +173,21 @@ def test_the_store_behaves_like_the_model(stores, place):
             self.model.written(key)
 
         @rule(key=keys)
+        def fork(self, key):
+            view = self.store.for_owner(key[0])
+            if (source := self.model.find(key, False)) is None:
+                with pytest.raises(SessionNotFound):
+                    view.fork(key[1])
+                return
+            forked = (key[0], view.fork(key[1]))
+            copy = self.model.find(forked, True)
+            copy.turns, copy.n = source.turns.copy(), source.n
+            copy.ttl, copy.born = source.ttl, source.born
+            source.pins += 1
+            self.model.written(forked)
+            source.pins -= 1
+
+        @rule(key=keys)
         def pin(self, key):
             stack = ExitStack()
             stack.enter_context(self.store.for_owner(key[0]).open(key[1], readonly=True))
