@@ -15,7 +15,7 @@ from itertools import count
 
 import pytest
 from support.places import SQLitePlace
-from support.processes import ROOT, durable, on, sessionkit
+from support.processes import ROOT, on, sessionkit
 
 from sessionkit import (
     BackendError,
@@ -31,6 +31,8 @@ from sessionkit.backends import Backend
 
 RELEASE = "f41c2f9"
 NOW = 1_767_225_600  # Where the manual clock starts.
+
+with_format_1 = on("sqlite", "redis")
 
 
 @pytest.fixture(scope="session")
@@ -176,7 +178,7 @@ def test_a_namespace_may_be_spread_over_shards_as_it_is_migrated(old, place, mak
     place.namespaces.clear()  # The place knows of one shard only.
 
 
-@durable
+@with_format_1
 def test_the_commands_that_only_look_migrate_nothing(old, place, make):
     filled(old, 3, ttl=0)
     before = dump(place)
@@ -191,7 +193,7 @@ def test_the_commands_that_only_look_migrate_nothing(old, place, make):
     migrate(make())
 
 
-@durable
+@with_format_1
 def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, clock):
     filled(old, 3, max_sessions=5000, ttl=0)
     clock.advance(10**7)
@@ -201,7 +203,7 @@ def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, c
             assert (store.config.max_sessions, store.session_count()) == (5000, 9)
 
 
-@durable
+@with_format_1
 def test_the_characters_of_a_history_are_still_counted(old, make):
     def record(store):
         for number in range(5):
@@ -213,7 +215,7 @@ def test_the_characters_of_a_history_are_still_counted(old, make):
     assert [turn.number for turn in store.history("s")] == [3, 4, 5]
 
 
-@durable
+@with_format_1
 def test_workspaces_stay_and_a_sweep_migrates_nothing(old, place, make):
     def upload(store):
         with store.open("s") as session:
@@ -229,7 +231,7 @@ def test_workspaces_stay_and_a_sweep_migrates_nothing(old, place, make):
         assert (str(session.workspace), session.file("a.txt").read_text()) == (path, "kept")
 
 
-@durable
+@with_format_1
 def test_only_a_session_that_holds_nothing_is_blank(old, make):
     def begin(store):
         with store.open("read", readonly=True):
@@ -256,7 +258,7 @@ def keep_writing(store):
         print(error)
 
 
-@durable
+@with_format_1
 def test_a_running_old_worker_is_refused_and_loses_nothing(old, make):
     worker = old(keep_writing, max_turns_per_session=0)
     assert worker.hear() == "0"
@@ -273,7 +275,7 @@ def test_a_running_old_worker_is_refused_and_loses_nothing(old, make):
     assert sorted(stored) == list(range(100 + len(acknowledged)))
 
 
-@durable
+@with_format_1
 def test_reads_follow_what_an_old_worker_writes(old, make):
     def obey(store):
         import sys
@@ -300,7 +302,7 @@ def test_reads_follow_what_an_old_worker_writes(old, make):
     assert everything(store) == expected
 
 
-@durable
+@with_format_1
 def test_a_block_that_an_old_worker_has_open_fails_and_holds_nobody_up(old, make):
     def hold(store):
         from sessionkit import BackendError
@@ -323,7 +325,7 @@ def test_a_block_that_an_old_worker_has_open_fails_and_holds_nobody_up(old, make
     assert store.snapshot("s").state == {"by": "new"}
 
 
-@durable
+@with_format_1
 def test_an_old_worker_cannot_begin_a_namespace_that_is_in_format_2(old, place, make):
     old(record_once, namespace="other").finish()
     make().record("s", "q", "a")
@@ -354,7 +356,7 @@ def test_old_servers_go_on_working_in_the_other_namespaces_of_a_file(old, place,
     assert len(make(namespace="other").history("s")) == 3
 
 
-@durable
+@with_format_1
 def test_a_migration_goes_on_from_wherever_it_was_stopped(old, place, make):
     """Each store fails at a later call than the one before it."""
     expected = filled(old, 10)
@@ -401,7 +403,7 @@ def increment_or_die(store, die_after):
         session.state["n"] = session.state.get("n", 0) + 1
 
 
-@durable
+@with_format_1
 def test_workers_that_start_together_and_are_killed_migrate_once(old, place, make, children):
     sessions, totals = filled(old, 50)
     options = f"clock=lambda: {NOW}"
@@ -422,7 +424,7 @@ def test_workers_that_start_together_and_are_killed_migrate_once(old, place, mak
     assert leftovers(place) == []
 
 
-@durable
+@with_format_1
 async def test_many_async_callers_share_a_migration_that_runs_off_the_loop(old, make, monkeypatch):
     sessions, _ = filled(old)
     threads, copy_of = [], _migration.copy_of
@@ -439,7 +441,7 @@ async def test_many_async_callers_share_a_migration_that_runs_off_the_loop(old, 
     assert len(await store.aio.history("new")) == 20
 
 
-@durable
+@with_format_1
 def test_with_keys_what_is_migrated_is_encrypted(old, place, make):
     expected = filled(old)
     store = make(encryption_keys=[generate_key()])
@@ -475,7 +477,7 @@ REDIS_DAMAGE = [
 ]
 
 
-@durable
+@with_format_1
 @pytest.mark.parametrize("kind", range(5))
 def test_a_damaged_session_stays_damaged_and_harms_no_other(old, place, make, kind):
     def write(store):
