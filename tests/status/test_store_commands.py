@@ -1,15 +1,19 @@
 import json
+import os
 import sqlite3
+import subprocess
 import time
 from contextlib import closing
 
 import pytest
-from support.processes import on, sessionkit
+from support.contents import add_workspace, files_of, fill, snapshots
+from support.processes import COMMAND, on, sessionkit
 from support.waiting import free_port
 
+from sessionkit import SessionStore, __version__, generate_key
 from sessionkit._cli import main
 
-everywhere = on("sqlite", "redis", "cluster", "postgres")
+everywhere = on("sqlite", "redis", "cluster", "shards", "postgres")
 
 
 @pytest.fixture
@@ -129,3 +133,78 @@ def test_a_wrong_url_gives_one_line_and_creates_nothing(tmp_path, url, cause):
         False,
     )
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@everywhere
+def test_export_erase_and_restore(server, run, tmp_path):
+    before, path = snapshots(server), str(tmp_path / "all.zip")
+    assert run("export", path) == "Exported 2 sessions.\n"
+    assert "--owner" in run("erase", code=2)
+    assert run("erase", "--owner", "ann") == "Erased 1 session.\n"
+    assert "another owner" in run("restore", path, "--owner", "ann", code=1)
+    assert run("restore", path, "--json") == {"restored": 1}
+    assert run("restore", path, "--overwrite", "--json") == {"restored": 2}
+    assert snapshots(server) == before
+
+
+@on("sqlite")
+def test_restore_makes_a_new_store_with_the_archives_bounds(server, make, run, clock, tmp_path):
+    old_root, new_root, path = (str(tmp_path / name) for name in ("old", "new", "all.zip"))
+    store = make(ttl=3 * 86400, workspace_root=old_root, migrations=[dict])
+    add_workspace(store, "files", "tea")
+    run("export", path, "--workspace-root", old_root)
+    url = f"sqlite:///{tmp_path}/new.db"
+    assert "No such file" in run("restore", "typo.zip", "--backend", url, code=1)
+    assert not (tmp_path / "new.db").exists()
+    assert "3 sessions" in run("restore", path, "--backend", url, "--workspace-root", new_root)
+    with SessionStore(backend=url, workspace_root=new_root, clock=clock, migrations=[dict]) as new:
+        assert snapshots(new) == snapshots(store)
+        assert files_of(new, "files") == files_of(store, "files")
+
+
+@on("sqlite")
+def test_keys_come_from_the_environment(server, make, run, monkeypatch):
+    old, new = generate_key(), generate_key()
+    assert "SESSIONKIT_KEYS" in run("rekey", code=1)
+    monkeypatch.setenv("SESSIONKIT_KEYS", old)
+    run("prune")
+    make(ttl=3 * 86400).record("keyless", "Are servers without keys locked out?", "No.")
+    assert run("rekey") == "Rewrote 3 sessions.\n"
+    monkeypatch.setenv("SESSIONKIT_KEYS", f'["{new}", "{old}"]\r\n')
+    assert run("rekey", "--json") == {"rekeyed": 3}
+    monkeypatch.setenv("SESSIONKIT_KEYS", f"{new},hunter2")
+    refusal = run("show", "old", code=1)
+    assert "Entry 2 of SESSIONKIT_KEYS" in refusal and "hunter2" not in refusal
+    monkeypatch.setenv("SESSIONKIT_KEYS", new)
+    assert "Because." in run("show", "old")
+    monkeypatch.delenv("SESSIONKIT_KEYS")
+    assert "SESSIONKIT_KEYS" in run("show", "old", code=1)
+    assert (len(run("list", "--json")), run("delete", "old")) == (3, "Deleted 1 session.\n")
+
+
+@on("postgres")
+def test_a_postgres_schema_can_be_named(make, place, run):
+    with make(backend=place.backend(schema="Other one"), clock=time.time) as store:
+        fill(store, "a", "tea")
+    assert "no namespace" in run("list", code=1)
+    assert len(run("list", "--schema", "Other one", "--json")) == 1
+
+
+@on("sqlite")
+def test_the_backend_comes_from_the_environment_and_a_terminal_shows_progress(
+    server, place, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.delenv("SESSIONKIT_BACKEND", raising=False)
+    assert main(["list"]) == 2 and "SESSIONKIT_BACKEND" in capsys.readouterr().err
+    monkeypatch.setenv("SESSIONKIT_BACKEND", place.url)
+    near, far = os.openpty()
+    with open(near, "rb", buffering=0) as terminal, open(far, "wb") as errors:
+        output = subprocess.check_output([*COMMAND, "export", tmp_path / "all.zip"], stderr=errors)
+        assert (output, terminal.read(24)) == (
+            b"Exported 2 sessions.\n",
+            b"\rexport: 2 of 2 sessions",
+        )
+
+
+def test_the_version():
+    assert sessionkit("--version") == (0, f"sessionkit {__version__}\n", "")

@@ -32,11 +32,11 @@ class _RawCodec(Codec):
 
 def open_store(options: Namespace) -> SessionStore[Any]:
     """Open the namespace with the bounds that its server recorded, so that ours evict nothing."""
+    # This comes first, so that a mistyped file name creates no database.
+    for_new_namespace = archived_config(options.file) if options.command == "restore" else None
     backend = _backend(options)
-    config, is_encrypted = _recorded(backend, options.namespace)
-    if config is None and options.command == "restore":
-        config = archived_config(options.file)
-    if config is None:
+    recorded, is_encrypted = _recorded(backend, options.namespace)
+    if (config := recorded or for_new_namespace) is None:
         raise CommandError(
             f"{backend.location} has no namespace {options.namespace!r}. Check --namespace."
         )

@@ -24,6 +24,9 @@ from ._archive import Location
 T = TypeVar("T")
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LINE_BREAK = re.compile(
+    "[\x85\u2028\u2029]"
+)  # JSON allows these, but editors break lines at them.
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
@@ -71,7 +74,7 @@ def encode(line: Line) -> bytes:
         "workspace": [_file_json(file) for file in line.workspace],
         "directories": line.directories,
     }
-    text = dumps(fields)
+    text = _LINE_BREAK.sub(lambda found: f"\\u{ord(found[0]):04x}", dumps(fields))
     try:
         return text.encode()
     except UnicodeEncodeError:

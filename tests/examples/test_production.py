@@ -1,0 +1,167 @@
+"""The example as it is deployed: uvicorn's workers, PostgreSQL, and a provider of signed tokens."""
+
+import asyncio
+import itertools
+import json
+import signal
+import sys
+import time
+import urllib.error
+import urllib.request
+from types import SimpleNamespace
+
+import pytest
+from support.processes import ROOT
+from support.proxy import Proxy
+from support.waiting import free_port, until
+
+from sessionkit import SessionConfig, SessionStore, generate_key
+from sessionkit._engine._head import head_of
+
+jwt = pytest.importorskip("jwt")
+pytest.importorskip("mcp.server.mcpserver")
+
+ISSUER = "https://sign-in.example"
+
+
+@pytest.fixture
+def site(children, postgres_server, tmp_path):
+    from cryptography.hazmat.primitives.asymmetric import ec
+
+    signing_key = ec.generate_private_key(ec.SECP256R1())
+    public = jwt.algorithms.ECAlgorithm.to_jwk(signing_key.public_key(), as_dict=True)
+    (tmp_path / "jwks.json").write_text(json.dumps({"keys": [public | {"kid": "1"}]}))
+    port, provider_port, key = free_port(), free_port(), generate_key()
+    url, log = f"http://127.0.0.1:{port}", tmp_path / "log"
+    database = f"{postgres_server.url}?schema=production"
+
+    def token(user, **claims):
+        claims = {
+            "sub": user,
+            "iss": ISSUER,
+            "aud": f"{url}/mcp",
+            "exp": time.time() + 600,
+        } | claims
+        return jwt.encode(claims, signing_key, "ES256", headers={"kid": "1"})
+
+    with Proxy(postgres_server.port) as proxy, log.open("w") as output:
+        provider = ("http.server", str(provider_port), "--bind", "127.0.0.1")
+        children.command(sys.executable, "-m", *provider, stderr=output)
+        server = children.command(
+            *(sys.executable, "-m", "uvicorn", "app:app", "--port", str(port), "--workers", "2"),
+            *("--app-dir", ROOT / "examples" / "production", "--no-access-log"),
+            *("--timeout-worker-healthcheck", "120"),
+            env={
+                "SESSIONKIT_BACKEND": database.replace(str(postgres_server.port), str(proxy.port)),
+                "SESSIONKIT_KEYS": key,
+                "NOTES_URL": f"{url}/mcp",
+                "NOTES_ISSUER": ISSUER,
+                "NOTES_JWKS_URL": f"http://127.0.0.1:{provider_port}/jwks.json",
+                "COLUMNS": "200",
+            },
+            stderr=output,
+        )
+        config = SessionConfig(ttl=0)
+        with SessionStore(
+            config, backend=database, namespace="notes", encryption_keys=[key]
+        ) as own:
+            try:
+                yield SimpleNamespace(
+                    url=url,
+                    token=token,
+                    server=server,
+                    log=log,
+                    store=own,
+                    proxy=proxy,
+                    database_port=postgres_server.port,
+                )
+            finally:
+                server.terminate()
+                server.wait()
+
+
+def request(url, body=None, **headers):
+    """Return the status and the text. Each request has a connection of its own."""
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with opener.open(urllib.request.Request(url, body, headers), timeout=60) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as error:
+        with error:
+            return error.code, error.read().decode()
+
+
+def post(site, token, tool, **arguments):
+    params = {"name": tool, "arguments": arguments}
+    body = json.dumps({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params})
+    headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
+    return request(f"{site.url}/mcp", body.encode(), Authorization=f"Bearer {token}", **headers)
+
+
+async def call(site, user, tool, **arguments):
+    status, text = await asyncio.to_thread(post, site, site.token(user), tool, **arguments)
+    result = json.loads(text)["result"]
+    assert (status, result.get("isError", False)) == (200, False), text
+    return result["structuredContent"]["result"]
+
+
+async def logged(site, text, times):
+    async with asyncio.timeout(150):
+        while site.log.read_text().count(text) < times:
+            assert site.server.poll() is None, site.log.read_text()
+            await asyncio.sleep(0.05)
+
+
+async def test_a_rolling_restart_and_a_shutdown_lose_nothing(site):
+    await logged(site, "Application startup complete", 2)
+    assert request(f"{site.url}/health") == (200, "ok")
+    site.proxy.switch(free_port())
+    site.proxy.hang_up()
+    assert request(f"{site.url}/health")[0] == 503
+    site.proxy.switch(site.database_port)
+    for token in ("nonsense", site.token("ann", aud="another"), site.token("ann", exp=1)):
+        assert post(site, token, "add_note", text="refused")[0] == 401
+
+    added = {"ann": [], "bob": []}
+    numbers = itertools.count()
+    stop = asyncio.Event()
+
+    async def work(user):
+        while not stop.is_set():
+            note = f"note {next(numbers)}"
+            await call(site, user, "add_note", text=note)
+            added[user].append(note)
+            assert await call(site, user, "search", phrase=note) == [note]
+            await asyncio.sleep(0.02)
+
+    async with asyncio.TaskGroup() as callers:
+        for user in [*added, *added]:
+            callers.create_task(work(user))
+        await logged(site, "Built the index", 10)
+        site.server.send_signal(signal.SIGHUP)
+        await logged(site, "Finished server process", 2)
+        stop.set()
+
+    ann = site.store.for_owner(f"{ISSUER}|ann")
+    async with ann.open("@user:me", create=False):  # The last call has to wait for this block.
+        last = asyncio.create_task(call(site, "ann", "add_note", text="last"))
+        await asyncio.to_thread(until, lambda: _waiters(site.store))
+        site.server.terminate()
+        await logged(site, "Waiting for connections to close", 1)
+        await logged(site, "Shutting down", 4)
+    assert await last == len(added["ann"]) + 1
+    added["ann"].append("last")
+    await asyncio.to_thread(site.server.wait)
+
+    for user, notes in added.items():
+        stored = site.store.for_owner(f"{ISSUER}|{user}").snapshot("@user:me").state["notes"]
+        assert sorted(stored) == sorted(notes)
+    log = site.log.read_text()
+    assert log.count("Built the index") == log.count("Closed the index")
+    assert "Traceback" not in log
+
+
+def _waiters(store):
+    engine = store._shared.engine
+    records = engine.backend.walk("notes", "", 100)
+    return [each for each in records if len(head_of(each).claims.split()) > 1]
