@@ -50,6 +50,8 @@ def needs_a_database_server(item):
 def applies_here(item):
     if item.get_closest_marker("linux"):
         return sys.platform == "linux"
+    if item.get_closest_marker("windows"):
+        return sys.platform == "win32"
     # The database servers are started, paused and stopped by signals.
     if item.get_closest_marker("posix") or needs_a_database_server(item):
         return os.name == "posix"

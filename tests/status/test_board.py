@@ -355,6 +355,23 @@ def test_on_windows_a_console_scripts_own_program_is_a_launcher(monkeypatch, scr
     assert _processes.host().pid == 2
 
 
+def test_on_windows_a_later_process_with_a_dead_parents_pid_is_no_ancestor(monkeypatch):
+    started = {1: 20, 2: 10, 3: 30}
+    table = {pid: _processes.Process(pid, pid + 1, at) for pid, at in started.items()}
+    monkeypatch.setattr(_processes, "find", table.get)
+    monkeypatch.setattr(_processes, "sys", SimpleNamespace(platform="win32"))
+    assert [each.pid for each in _processes.ancestors(1)] == [2]
+
+
+@pytest.mark.windows
+async def test_a_project_is_found_in_whatever_case_its_server_was_started(
+    board, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(str(tmp_path).swapcase())
+    await Shop(SessionStore(), status=board)("add", LOCAL)
+    assert board.for_dir(tmp_path).counters == {"tool_calls": 1}
+
+
 def test_on_macos_a_process_is_the_same_after_the_clock_was_set(monkeypatch):
     started = _processes.find(os.getpid()).started
     monkeypatch.setattr(_processes, "sys", SimpleNamespace(platform="darwin"))

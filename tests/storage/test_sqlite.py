@@ -87,6 +87,12 @@ def test_every_way_to_name_a_database(tmp_path, monkeypatch, private_home):
     assert (private_home / "shop" / "sessions.db").is_file()
 
 
+@pytest.mark.windows
+def test_a_database_may_have_an_extended_length_path(tmp_path):
+    with SessionStore(backend=Path(rf"\\?\{tmp_path}\a.db")) as store:
+        assert store.record("s", "q", "a") == (0, 1)
+
+
 @pytest.mark.posix
 def test_refused_wal_mode_is_a_clear_error(tmp_path):
     # SQLite's dot-file locking has no shared memory, like a network file system.

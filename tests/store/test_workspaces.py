@@ -50,6 +50,22 @@ def test_a_name_that_leaves_the_workspace_is_refused(make, tmp_path, name):
             session.file(name)
 
 
+@pytest.mark.windows
+@pytest.mark.parametrize(
+    "name", ["NUL", "com1.txt", "aux/a.csv", "a.csv:hidden", "why?.csv", "D:a"]
+)
+def test_a_name_that_windows_reserves_is_refused(make, name):
+    with make().open("s") as session, pytest.raises(SessionError, match="plain name"):
+        session.file(name)
+
+
+@pytest.mark.parametrize("name", ["console.txt", "com10", "null/a.csv", ".env", "my report.tar.gz"])
+def test_a_name_that_only_resembles_a_reserved_one_is_taken(make, name):
+    with make().open("s") as session:
+        session.file(name).write_text("1")
+        assert (session.workspace / name).read_text() == "1"
+
+
 def test_a_workspace_survives_clear_and_rollback_but_is_not_inherited(stores):
     store = stores()
     workspace = upload(store)

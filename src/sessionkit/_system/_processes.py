@@ -69,13 +69,13 @@ def ancestors(pid: int) -> list[Process]:
     """The parent first, then its parent, and so on."""
     found: dict[int, Process] = {}
     process = find(pid)
-    while (
-        process
-        and process.parent
-        and process.parent not in found
-        and (process := find(process.parent))
-    ):
-        found[process.pid] = process
+    while process and process.parent and process.parent not in found:
+        parent = find(process.parent)
+        # On Windows an orphan keeps its parent's pid, which may have passed to a later process.
+        if parent is None or (sys.platform == "win32" and parent.started > process.started):
+            break
+        found[parent.pid] = parent
+        process = parent
     return list(found.values())
 
 

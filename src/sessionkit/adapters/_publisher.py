@@ -73,7 +73,7 @@ class Publisher:
     def _own_window(self) -> _Window:
         root = None
         with suppress(OSError):  # The directory has been removed.
-            root = os.getcwd()
+            root = os.path.realpath(os.getcwd())  # Windows keeps the case that it was typed in.
         host = _processes.host()
         return _Window(root, host.pid, host.started) if host else _Window(root)
 

@@ -18,7 +18,7 @@ from typing import TypeVar
 from ..._errors import BackendError
 from ..._system._forking import ForkWatch
 from .._interface import Full
-from ._file import busy, pragma, translate, use_wal
+from ._file import busy, pragma, translate, uri, use_wal
 
 A = TypeVar("A")
 T = TypeVar("T")
@@ -166,7 +166,7 @@ class Connection:
                 f"The connection to {self._path} is closed. Create a new SessionStore."
             )
         connection = sqlite3.connect(
-            f"{self._path.as_uri()}?mode=rw",
+            uri(self._path, "rw"),
             uri=True,
             timeout=timeout,
             isolation_level=None,

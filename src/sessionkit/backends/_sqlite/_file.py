@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from ..._errors import BackendError
 from ..._system._files import remove_file, write_atomically
@@ -45,6 +46,11 @@ def _refusal(path: Path, problem: str) -> BackendError:
     )
 
 
+def uri(path: Path, mode: str) -> str:
+    # `Path.as_uri` turns the start of some Windows paths into a host, which SQLite refuses.
+    return f"file:{quote(os.fsencode(path), safe='')}?mode={mode}"
+
+
 def pragma(connection: sqlite3.Connection, text: str) -> Any:
     return connection.execute(f"PRAGMA {text}").fetchone()[0]
 
@@ -70,7 +76,7 @@ def prepare(path: Path, roster: Roster) -> None:
             if _is_missing(path):
                 _create(path, roster.directory / "new.db")
     # Read-only, because closing any other connection would merge a stranger's WAL into their file.
-    with closing(sqlite3.connect(f"{path.as_uri()}?mode=ro", uri=True, timeout=10)) as connection:
+    with closing(sqlite3.connect(uri(path, "ro"), uri=True, timeout=10)) as connection:
         if pragma(connection, "application_id") != _APPLICATION_ID:
             raise _refusal(path, "is another program's database")
         # A file that began in format 1 stays marked so, for the sake of its other namespaces.
