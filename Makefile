@@ -9,9 +9,10 @@ demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
 
 test: $(VENV)/ready
-	$(VENV)/bin/python $(PYTEST)
+	$(VENV)/bin/python $(PYTEST) --ignore tests/frameworks/test_other_clients.py
 
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
+# The agent libraries of test_other_clients.py are here too.
 test-older: $(VENV)-older/ready
 	$(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
 
@@ -37,13 +38,13 @@ chaos: $(VENV)/ready
 	PYTHONPATH=tests $(VENV)/bin/python -m chaos $(ARGS)
 
 EXTRAS = redis,postgres,encryption
-# Every requirement in [project], with == in place of >=. The frameworks' have an upper bound too.
-LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[binary\])?>=([0-9.]+)".*/\1==\3/p' pyproject.toml)
+# The requirements in [project], but for the frameworks, with == in place of >=.
+LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[binary\])?>=([0-9.]+)[";].*/\1==\3/p' pyproject.toml)
 
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group newer --group neighbours --group lint
 $(VENV)-older/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group older
-$(VENV)-lowest/ready: PACKAGES = -e '.[$(EXTRAS)]' --group test --group neighbours $(LOWEST)
+$(VENV)-lowest/ready: PACKAGES = -e '.[$(EXTRAS),mcp]' --group test --group neighbours $(LOWEST)
 $(VENV)-bench/ready: PACKAGES = -e '.[$(EXTRAS),mcp]' --group bench
 
 %/ready: pyproject.toml

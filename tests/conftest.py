@@ -1,4 +1,7 @@
-"""`make` builds stores on each backend, and `stores` in each mode too. Afterwards the invariants are checked."""
+"""`make` builds stores on each backend, and `stores` in each mode too.
+
+Afterwards the invariants are checked.
+"""
 
 import asyncio
 import inspect

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import shutil
+import os
 import stat
 import threading
 import tracemalloc
@@ -61,13 +62,17 @@ def archive(source, tmp_path):
 
 
 @everywhere
-def test_a_store_that_went_through_each_backend_is_equal(stores, source, archive, clock, tmp_path):
-    store = stores(encryption_keys=[generate_key()])
+@pytest.mark.parametrize("keys", [None, pytest.param([generate_key()], marks=pytest.mark.no_wine)])
+def test_a_store_that_went_through_each_backend_is_equal(
+    stores, source, archive, clock, tmp_path, keys
+):
+    store = stores(encryption_keys=keys)
     clock.advance(5)
     assert store.restore(archive) == 6
     assert store.export(str(tmp_path / "again.zip")) == 6
     assert snapshots(store) == snapshots(source)
-    assert stat.S_IMODE((tmp_path / "again.zip").stat().st_mode) == 0o600
+    if os.name == "posix":
+        assert stat.S_IMODE((tmp_path / "again.zip").stat().st_mode) == 0o600
     with SessionStore(clock=clock) as last:
         assert last.restore(tmp_path / "again.zip") == 6
         assert everything(last) == everything(store) == everything(source)
@@ -94,6 +99,7 @@ def test_an_owners_view_exports_and_restores_only_their_own(store, source, archi
     assert snapshots(store) == snapshots(source.for_owner("ann"))
 
 
+@pytest.mark.no_wine
 def test_sessions_that_exist_are_kept_unless_overwritten(stores, source, archive, clock):
     ended = []
     store = stores(on_end=ended.append, encryption_keys=[generate_key()])
@@ -222,6 +228,7 @@ def test_a_failed_export_keeps_the_earlier_file(make, place, tmp_path):
     assert [each.read_text() for each in path.parent.iterdir()] == ["earlier"]
 
 
+@pytest.mark.no_wine
 def test_links_in_a_workspace_are_not_followed(source, tmp_path, caplog):
     (tmp_path / "private").mkdir()
     (tmp_path / "private" / "key").write_text("secret")

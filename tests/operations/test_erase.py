@@ -95,6 +95,7 @@ def test_erase_removes_the_records_of_project_sessions(make):
 
 
 @on("sqlite")
+@pytest.mark.no_wine
 async def test_erase_removes_status_files(make, private_home):
     pytest.importorskip("mcp.server.mcpserver")
     from mcp.server.mcpserver import MCPServer

@@ -10,7 +10,11 @@ from support.waiting import until
 from sessionkit import BackendError, Reason, SessionNotFound, generate_key
 
 
-@pytest.mark.parametrize("keys", [None, [generate_key()]], ids=["plain", "encrypted"])
+@pytest.mark.parametrize(
+    "keys",
+    [None, pytest.param([generate_key()], marks=pytest.mark.no_wine)],
+    ids=["plain", "encrypted"],
+)
 def test_a_fork_has_the_last_commit_and_goes_its_own_way(stores, clock, keys):
     store = stores(max_turns_per_session=1, encryption_keys=keys)
     ann = store.for_owner("ann")

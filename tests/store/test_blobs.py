@@ -260,6 +260,7 @@ def test_damage_is_reported_and_the_session_can_be_deleted(place, make, piece):
         session.delete()
 
 
+@pytest.mark.no_wine
 def test_blobs_are_encrypted_with_their_names(place, make):
     keys = [generate_key()]
     put(make(encryption_keys=keys), secret=b"secret")
@@ -360,17 +361,18 @@ def test_a_live_object_is_rebuilt_in_every_worker_when_the_content_changes(make)
 
 
 @in_memory
-def test_a_copy_is_private_read_only_and_made_again_if_it_is_disturbed(make):
+def test_a_copy_is_private_read_only_and_made_again_if_it_is_disturbed(make, tmp_path):
     store = make()
     put(store, a=b"content")
     path = path_of(store, "a")
-    assert [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)] == [0o400, 0o700]
+    modes = [stat.S_IMODE(each.stat().st_mode) for each in (path, path.parent)]
+    assert modes == ([0o400, 0o700] if os.name == "posix" else [0o444, 0o777])
     assert path_of(store, "a") == path
     path.chmod(0o600)
     path.write_bytes(b"changed by a tool")
     with store.open("s") as session:
         assert session.blobs.path("a").read_bytes() == b"content"
-        session.blobs.path("a").unlink()
+        session.blobs.path("a").replace(tmp_path / "moved")
         assert session.blobs.path("a").read_bytes() == b"content"
 
 
@@ -437,6 +439,7 @@ def test_copies_are_bounded_but_one_that_a_live_object_has_stays(
 
 
 @durable
+@pytest.mark.posix
 def test_a_forked_child_leaves_its_parents_copies_alone(place, children):
     def server(store):
         import os
