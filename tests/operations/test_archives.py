@@ -1,7 +1,7 @@
 import asyncio
 import json
-import shutil
 import os
+import shutil
 import stat
 import threading
 import tracemalloc
@@ -399,6 +399,15 @@ def test_a_bad_archive_is_refused_before_anything_is_written(make, place, archiv
         make(backend=spy).restore(archive)
     assert complaint in str(caught.value)
     assert "put" not in spy.calls and not list(archive.parent.rglob("*.csv"))
+
+
+@pytest.mark.windows
+@on("memory")
+@pytest.mark.parametrize("name", ["NUL", "12:30.log", "why?/a.csv"])
+def test_a_file_name_that_windows_reserves_is_refused(make, archive, name):
+    with_a_file_named(name)(archive)
+    with pytest.raises(SessionError, match="Windows cannot have a file named"):
+        make().restore(archive)
 
 
 @pytest.mark.parametrize(

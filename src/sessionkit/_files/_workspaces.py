@@ -8,10 +8,8 @@ the process keeps locked, so that the next one can tell what a killed process le
 """
 
 import os
-import re
 import shutil
 import stat
-import sys
 import threading
 import weakref
 from contextlib import suppress
@@ -21,6 +19,7 @@ from .. import _arguments
 from .._errors import BackendError, SessionError
 from .._system._files import (
     AnyPath,
+    is_reserved,
     list_directory,
     make_private_directory,
     remove_file,
@@ -31,19 +30,10 @@ from .._system._presence import Presence, Roster
 from ..backends._interface import Backend
 
 _KEY_SUFFIX = ".key"
-# Devices, and characters that no name may have. A colon would name a hidden stream of another file.
-# `ntpath.isreserved` knows these only from Python 3.13.
-_RESERVED_BY_WINDOWS = re.compile(
-    r'(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)|[:*?"<>|\x00-\x1f]|[. ]$'
-)
 
 
 class _BadFileName(SessionError, ValueError):
     """A SessionError, because file names come from the model, which must be told."""
-
-
-def _is_reserved_by_windows(relative: Path) -> bool:
-    return any(map(_RESERVED_BY_WINDOWS.search, relative.parts))
 
 
 def file_in(workspace: Path, name: AnyPath) -> Path:
@@ -51,11 +41,8 @@ def file_in(workspace: Path, name: AnyPath) -> Path:
     with suppress(ValueError, OSError, RuntimeError):  # NUL, an overlong part, a loop of links.
         path = (workspace / relative).resolve()
         is_inside = workspace in path.parents and ".." not in PureWindowsPath(relative).parts
-        is_reserved = sys.platform == "win32" and _is_reserved_by_windows(
-            path.relative_to(workspace)
-        )
         fits = all(len(os.fsencode(part)) <= 255 for part in path.parts)
-        if is_inside and fits and not is_reserved:
+        if is_inside and fits and not any(map(is_reserved, path.relative_to(workspace).parts)):
             make_private_directory(path.parent)
             return path
     raise _BadFileName(

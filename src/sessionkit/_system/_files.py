@@ -4,10 +4,17 @@
 from __future__ import annotations
 
 import os
+import re
 import sys
 import time
 
 AnyPath = str | os.PathLike[str]
+
+# Devices, and characters that no name may have. A colon would name a hidden stream of another file.
+# `ntpath.isreserved` knows these only from Python 3.13.
+_RESERVED_BY_WINDOWS = (
+    r'(?i)^(con|prn|aux|nul|conin\$|conout\$|(com|lpt)[1-9¹²³]) *(\.|$)|[:*?"<>|\x00-\x1f]|[. ]$'
+)
 
 
 def state_directory(app: str) -> str:
@@ -30,6 +37,11 @@ def plain_name(argument: str, name: object) -> str:
     if not name.strip(". ") or any(character in name for character in "/\\:\0"):
         raise ValueError(f"{argument} must be a plain name such as 'shop', not {name!r}.")
     return name
+
+
+def is_reserved(name: str) -> bool:
+    """Whether this system would take the name for something other than a file of that name."""
+    return sys.platform == "win32" and bool(re.search(_RESERVED_BY_WINDOWS, name))
 
 
 def path_from_json(stored: object) -> str | None:

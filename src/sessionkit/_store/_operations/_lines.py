@@ -17,6 +17,7 @@ from ..._engine._rules import HUGE
 from ..._files._manifest import LONGEST_NAME
 from ..._state._codec import unpack
 from ..._state._json import dumps, parse
+from ..._system._files import is_reserved
 from ..._values import moment
 from .._ids import checked_id
 from ._archive import Location
@@ -220,7 +221,9 @@ def _check_workspace(line: Line) -> None:
         parts = [os.fsencode(part) for part in path.parts]
         is_possible = parts and all(len(part) <= 255 and b"\0" not in part for part in parts)
         if path.anchor or b".." in parts or not is_possible:
-            raise ValueError(f"{str(path)[:80]!r} is not a name inside a workspace")
+            raise ValueError(f"{path.as_posix()[:80]!r} is not a name inside a workspace")
+        if any(map(is_reserved, path.parts)):
+            raise ValueError(f"Windows cannot have a file named {path.as_posix()[:80]!r}")
         directories.update(path.parents)
     if len(set(files) - directories) < len(files):
         raise ValueError("workspace has a name twice")
