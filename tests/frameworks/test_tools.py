@@ -1,6 +1,7 @@
 """The same tools on each framework, transport and protocol version that this environment has."""
 
 import asyncio
+import functools
 import itertools
 import time
 from contextlib import suppress
@@ -176,6 +177,31 @@ async def test_reversed_decorators_are_named(framework):
         sessions.inject(server.tool()(without))
         await server.call_tool("without", {})
     assert "Put @sessions.inject below" in f"{caught.value} {caught.value.__cause__}"
+
+
+@pytest.mark.parametrize("framework", HIGH_LEVEL)
+async def test_a_decorator_may_stand_between_the_frameworks_and_inject(framework):
+    server, adapter = shop.new_server(framework)
+    sessions = adapter(SessionStore(state=Cart))
+    sessions.attach(server)
+
+    def logged(tool):
+        @functools.wraps(tool)
+        async def wrapper(*args, **kwargs):
+            return await tool(*args, **kwargs)
+
+        return wrapper
+
+    @server.tool()
+    @logged
+    @sessions.inject
+    def add(item: str, session: Session[Cart]) -> int:
+        session.state.items.append(item)
+        return len(session.state.items)
+
+    async with connect(server) as call:
+        handle = sessions.store.create(Cart(["jam"]))
+        assert await call("add", item="tea", session_id=handle) == 2
 
 
 @pytest.mark.parametrize(("framework", "other"), [HIGH_LEVEL, HIGH_LEVEL[::-1]])

@@ -45,7 +45,7 @@ def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
         is_named = any(fnmatchcase(tool.name, pattern) for pattern in patterns)
         return is_named or any(test(tool) for test in tests)
 
-    return is_chosen
+    return is_chosen if patterns or tests else lambda tool: False
 
 
 class Attachment:
@@ -93,7 +93,8 @@ class Attachment:
         mode = self._reading if self._only_reads(tool) else self._writing
         call = ToolCall(self._setup, mode, caller, given, make_error)
         call.refusal = clash
-        call.expect_repeats(Called(tool.name, own, results, request))
+        if self._setup.call_id is not None:
+            call.expect_repeats(Called(tool.name, own, results, request))
         return await call.run(lambda _: run(own))
 
     async def view(

@@ -69,7 +69,6 @@ class ProjectSessions:
     """This process's session for each owner. A store's adapters share it: they are one server."""
 
     def __init__(self, shared: Shared) -> None:
-        self._shared = shared
         self._engine = shared.engine
         self._start_afresh()
         forks.add(self._start_afresh)
@@ -90,8 +89,6 @@ class ProjectSessions:
         if owner in self._taken:
             return self._taken[owner]
         if self._engine.backend.durable:
-            if not self._shared.has_written:
-                await self._shared.begin_writing(io)
             return await io.call(self._take_once, owner)
         return self._taken.setdefault(owner, _session_id(_new_name()))
 
@@ -123,9 +120,7 @@ class ProjectSessions:
             ]
             found = max(candidates, default=None)
             name = found.path.stem if found else _new_name()
-            # `erase` tells by the origin which records are its store's.
-            fields = mine._asdict() | {"origin": self._engine.namespace.origin}
-            write_atomically(roster.directory / f"{name}.json", json.dumps(fields).encode())
+            write_atomically(roster.directory / f"{name}.json", json.dumps(mine._asdict()).encode())
             if found and found.path.parent != roster.directory:
                 remove_file(found.path)
             self._presences.append(roster.join(name))
