@@ -1,23 +1,26 @@
 """Starts the workers, makes one fault after another, and then checks the store."""
 
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import threading
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from itertools import count
 from random import Random
 
-from support.processes import ROOT
 from support.waiting import until
 
 from chaos import workload
 from chaos.checker import check
 from chaos.databases import DATABASES, LEASE, backend_at
+from chaos.worker import main
+
+# Importing would take most of the run's time, since workers start so often.
+_PROCESSES = multiprocessing.get_context("forkserver")
+_PROCESSES.set_forkserver_preload(["chaos.worker", "psycopg", "redis"])
 
 
 @dataclass
@@ -33,23 +36,26 @@ class Worker:
         self.journal = journal
         self.waking = None
         journal.touch()
-        command = [sys.executable, "-m", "chaos.worker", mode, journal, url, *planted]
-        environment = os.environ | {
-            "PYTHONPATH": str(ROOT / "tests"),
-            "XDG_STATE_HOME": str(journal.parent / "state"),
-        }
-        with journal.with_suffix(".log").open("w") as log:
-            self.process = subprocess.Popen(command, env=environment, stderr=log)
+        self.process = _PROCESSES.Process(target=main, args=(mode, journal, url, planted))
+        self.process.start()
 
     def is_working(self):
         """Whether it has made a call, and is not paused."""
-        assert self.process.poll() is None, self.journal.with_suffix(".log").read_text()
+        log = self.journal.with_suffix(".log")
+        assert self.process.is_alive(), f"{self.process}, {log}: {log.read_text()}"
         return self.journal.stat().st_size > 0 and not (self.waking and self.waking.is_alive())
 
+    def send(self, number):
+        if self.process.is_alive():
+            with suppress(ProcessLookupError):
+                os.kill(self.process.pid, number)
+
     def end(self, number):
-        self.process.send_signal(number)
-        self.process.send_signal(signal.SIGCONT)
-        return self.process.wait(timeout=60)
+        """Return the exit code, or `None` if it hangs."""
+        self.send(number)
+        self.send(signal.SIGCONT)
+        self.process.join(60)
+        return self.process.exitcode
 
 
 class Workers(ExitStack):
@@ -61,7 +67,7 @@ class Workers(ExitStack):
         self.faults = {self.kill: 2, self.restart: 1, self.pause: 3, self.cancellation: 6}
         self._journals = (directory / f"w{seed}-{number}.journal" for number in count())
         self._url = url
-        self._planted = ["planted"] if planted else []
+        self._planted = planted
         self._workers = [self._start(mode) for mode in ("sync", "async") * 2]
 
     def kill(self, random):
@@ -76,13 +82,13 @@ class Workers(ExitStack):
 
     def pause(self, random):
         worker = self._pick(random)
-        worker.process.send_signal(signal.SIGSTOP)
+        worker.send(signal.SIGSTOP)
         seconds = random.uniform(0, 2 * LEASE)
-        worker.waking = threading.Timer(seconds, worker.process.send_signal, [signal.SIGCONT])
+        worker.waking = threading.Timer(seconds, worker.send, [signal.SIGCONT])
         worker.waking.start()
 
     def cancellation(self, random):
-        self._pick(random).process.send_signal(signal.SIGUSR1)
+        self._pick(random).send(signal.SIGUSR1)
 
     def wait_for_writes(self, number):
         """Wait for that many more commits. A store that makes no progress fails the run."""
@@ -110,7 +116,7 @@ class Workers(ExitStack):
         return until(lambda: next(filter(Worker.is_working, order), None))
 
     def _stop(self, worker):
-        if code := worker.end(signal.SIGTERM):
+        if (code := worker.end(signal.SIGTERM)) != 0:
             self.problems.append(f"crashed: {worker.journal.stem} ended with {code}")
 
     def _replace(self, worker):

@@ -7,6 +7,8 @@ from chaos.checker import check
 from chaos.run import run
 from sessionkit.backends import MemoryBackend
 
+pytestmark = pytest.mark.posix
+
 
 def test_a_run_finds_a_backend_that_forgets_writes(tmp_path):
     report = run("sqlite", 1, 0, tmp_path, planted=True)

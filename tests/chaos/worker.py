@@ -5,6 +5,7 @@ thread's, with `KeyboardInterrupt`. SIGTERM makes it finish its calls and close 
 """
 
 import asyncio
+import faulthandler
 import json
 import os
 import signal
@@ -14,7 +15,6 @@ import time
 import traceback
 from contextlib import contextmanager
 from itertools import count
-from pathlib import Path
 from random import Random
 
 from chaos import workload
@@ -179,9 +179,12 @@ def forget_turns(backend):
     backend.run_together = lambda calls: Backend.run_together(backend, calls)
 
 
-if __name__ == "__main__":
-    mode, journal, url, *planted = sys.argv[1:]
+def main(mode, journal, url, planted):
+    os.environ["XDG_STATE_HOME"] = str(journal.parent / "state")
+    with journal.with_suffix(".log").open("w") as log:
+        os.dup2(log.fileno(), sys.stderr.fileno())
+    faulthandler.enable()
     backend = backend_at(url)
     if planted:
         forget_turns(backend)
-    {"sync": SyncWorker, "async": AsyncWorker}[mode](Path(journal), backend).run()
+    {"sync": SyncWorker, "async": AsyncWorker}[mode](journal, backend).run()
