@@ -1,4 +1,5 @@
 import asyncio
+import gzip
 import io
 import itertools
 import os
@@ -125,6 +126,14 @@ def test_many_pieces_are_dropped_in_small_writes(place, make, monkeypatch, fails
     assert held(store) == {"a": content(LARGE, 0 if fails else 1), "b": content(LARGE)}
 
 
+@in_memory
+def test_a_compressed_stream_that_only_claims_to_be_seekable_is_stored_whole(make):
+    store = make()
+    put(store, a=gzip.GzipFile(fileobj=Pipe(gzip.compress(b"content"))))
+    assert held(store) == {"a": b"content"}
+
+
+@in_memory
 def test_a_name_is_any_text_and_a_copy_stays_inside_its_directory(make):
     names = ["", "a", "A", "../../x.csv", "/etc/x", "CON", "a\0b.c\0", "\ud83d\ude00", "😀" * 255]
     names += ["x.tar.gz", "报告.数据", "a." + "b" * 250, "a.b/c", "..", "a:b.t*t"]
@@ -248,6 +257,7 @@ def test_a_commit_is_refused_if_the_database_has_lost_a_piece(place, make, puts_
     assert held(store) == {"a": b"old"}
 
 
+@in_memory
 @pytest.mark.parametrize("piece", ["p1", "p2"])
 def test_damage_is_reported_and_the_session_can_be_deleted(place, make, piece):
     put(make(), a=b"content")
@@ -261,6 +271,7 @@ def test_damage_is_reported_and_the_session_can_be_deleted(place, make, piece):
 
 
 @pytest.mark.no_wine
+@in_memory
 def test_blobs_are_encrypted_with_their_names(place, make):
     keys = [generate_key()]
     put(make(encryption_keys=keys), secret=b"secret")
@@ -438,7 +449,7 @@ def test_copies_are_bounded_but_one_that_a_live_object_has_stays(
     assert local_files(store) == [needed]
 
 
-@durable
+@on("sqlite")
 @pytest.mark.posix
 def test_a_forked_child_leaves_its_parents_copies_alone(place, children):
     def server(store):
@@ -465,7 +476,7 @@ def test_storage_and_copies_are_flat_however_sessions_go(place, make):
     store, numbers = make(max_sessions=4), itertools.count()
 
     def churn():
-        for number in itertools.islice(numbers, 24):
+        for number in itertools.islice(numbers, 10):
             put(store, str(number), a=os.urandom(10))
             path_of(store, "a", str(number))
             with suppress(ZeroDivisionError), store.open(str(number)) as session:

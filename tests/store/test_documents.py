@@ -7,6 +7,7 @@ import random
 import sys
 import threading
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -294,6 +295,18 @@ def test_the_file_that_load_was_given_stays_as_long_as_its_value(make):
     assert path.read_text() == "[1]"
     store.delete("s")
     assert not path.exists()
+
+
+@in_memory
+def test_a_value_that_is_no_longer_kept_is_freed_at_once(make):
+    store = make()
+    model = store.document("model", load=set, save=lambda value, path: path.touch(), max_live=1)
+    with store.open("a") as session:
+        model.set(session, set())
+        value = weakref.ref(model.get(session))
+    with store.open("b") as other:
+        model.set(other, set())
+    assert value() is None
 
 
 @in_memory

@@ -7,7 +7,7 @@ import math
 import os
 from collections.abc import AsyncIterable, AsyncIterator
 from contextlib import suppress
-from io import FileIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -54,14 +54,15 @@ class Unsaved(Protocol):
 
 
 def _remaining_size(file: Any) -> int:
-    """How much there is left to read, or 0 if the file cannot tell."""
-    with suppress(AttributeError, OSError):
-        if file.seekable():
-            start = file.tell()
-            file.seek(0, os.SEEK_END)
-            size: int = file.tell() - start
-            file.seek(start)
-            return size
+    """How much there is left to read, or 0 if that is not known."""
+    # Other files may claim to be seekable and then read to their end for good, as gzip's do.
+    if not isinstance(getattr(file, "raw", file), FileIO | BytesIO):
+        return 0
+    with suppress(OSError):  # A pipe.
+        start: int = file.tell()
+        end: int = file.seek(0, os.SEEK_END)
+        file.seek(start)
+        return end - start
     return 0
 
 
@@ -172,7 +173,8 @@ class BlockFiles:
         """For a writer that has ended: save its documents, and return what its commit changes."""
         new = await self.manifest(io)
         with self.lock:  # Whoever gets it next finds that the block has ended.
-            unsaved = self.unsaved.copy()
+            unsaved = self.unsaved
+            self.unsaved = {}
         for name in unsaved:  # All first, so that one may grow by what another shrinks.
             new.documents.pop(name, None)
         for document in unsaved.values():
@@ -185,6 +187,7 @@ class BlockFiles:
         return change
 
     def roll_back(self) -> None:
+        self.unsaved = {}  # A large value should not wait for the collection of this block.
         if self._new is not None and self._new != self._old:
             self.retire_outdated(self._old)
 

@@ -102,7 +102,7 @@ class LiveCache:
                 entry.users.discard(usage)
                 if entry.is_retired:
                     entry.table.retire([entry])  # In case that was interrupted.
-                else:
+                elif entry in entry.table.entries:  # Not in a forked child.
                     entry.table.entries.move_to_end(entry)
             for table in self.tables:
                 if table.builds:

@@ -87,10 +87,8 @@ class Live(Generic[SessionT, P, V, R]):
 
         A keyed live object takes the value's arguments.
         """
-        block = self._block_of(session, self._name)
         with self._cache.lock:
-            usage = block.live_usage()
-            key = self._key(usage, session, args, kwargs)
+            usage, key = self._usage_and_key(session, args, kwargs)
             for entry in self._table.candidates(usage, key, self._cache.now()):
                 entry.use(usage)
                 return entry.value
@@ -127,10 +125,8 @@ class Live(Generic[SessionT, P, V, R]):
 
         A keyed live object takes the value's arguments.
         """
-        block = self._block_of(session, self._name)
         with self._cache.lock:
-            usage = block.live_usage()
-            key = self._key(usage, session, args, kwargs)
+            usage, key = self._usage_and_key(session, args, kwargs)
             for entry in self._table.candidates(usage, key, self._cache.now()):
                 if entry.is_retired:  # The block's own, beside a newer one.
                     entry.hide()
@@ -138,17 +134,18 @@ class Live(Generic[SessionT, P, V, R]):
             if kept is not None and not kept.is_newer_than(usage):
                 usage.displaced += self._table.retire([kept])
 
-    def _key(
-        self, usage: Usage, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> object:
+    def _usage_and_key(
+        self, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> tuple[Usage, object]:
+        usage = self._block_of(session, self._name).live_usage()
         if self._is_keyed:
-            return self._source(usage, session, args, kwargs)
+            return usage, self._source(usage, session, args, kwargs)
         if args or kwargs:
             raise TypeError(
                 f"The live object {self._name} has one value for each session, so peek and drop "
                 "take only the session. For several values, use @store.live(keyed=True)."
             )
-        return None
+        return usage, None
 
     def _source(
         self, usage: Usage, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
