@@ -22,6 +22,7 @@ test-lowest: $(VENV)-lowest/ready
 		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py
 
 # Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
+# Its tests run in workers even on one core: Wine's first process has no parent, and some need one.
 test-windows: $(VENV)-windows/ready
 	.ci/under-wine $(VENV)-windows $(PYTEST) -m 'not no_wine' @.ci/windows-tests.txt
 

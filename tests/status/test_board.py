@@ -246,14 +246,18 @@ def test_the_last_value_lands_at_exit(children, directory):
 
 def test_many_writers_leave_valid_json_and_no_temporary_files(children, directory):
     def write(directory):
+        import os
         from concurrent.futures import ThreadPoolExecutor
+        from contextlib import suppress
 
         from sessionkit.status import Status, StatusBoard
 
         board = StatusBoard("shop", directory=directory)
 
         def write_and_read(size):
-            board.write(Status(session_id="a", project_root="/p", counters={"x" * size: 1}))
+            # On Windows, readers that never pause can keep a writer out.
+            with suppress(PermissionError if os.name == "nt" else ()):
+                board.write(Status(session_id="a", project_root="/p", counters={"x" * size: 1}))
             assert board.load() and board.load("a") and board.for_dir("/p")
 
         with ThreadPoolExecutor(4) as pool:

@@ -97,10 +97,10 @@ def test_an_ascii_locale_finds_a_project_with_an_accent(project):
     assert line(stdin=sent, env=env) == line(cwd=project, env=env) == line(cwd=project) != ""
 
 
-@pytest.mark.parametrize("sent", ["", '{"cwd": "%s"}'])
+@pytest.mark.parametrize("sent", ["", '{"cwd": %s}'])
 def test_a_pipe_that_stays_open_does_not_hang_it(project, children, sent):
     child = children.command(*COMMAND, "status", "shop", cwd=project.parent if sent else project)
-    child.tell(sent and sent % project)
+    child.tell(sent and sent % json.dumps(str(project)))
     assert child.hear().startswith("shop:")
     assert child.wait() == 0
 

@@ -231,6 +231,7 @@ class TestRedis:
         assert redis_settings(backend)["class"] == "SSLConnection"
 
     @pytest.mark.parametrize("scheme", ["unix", "redis+unix", "redis+socket"])
+    @pytest.mark.posix
     def test_every_way_to_name_a_socket(self, here, scheme):
         settings = redis_settings(open_backend(f"{scheme}://{here}/r.sock?db=3"))
         assert (settings["path"], settings["db"]) == (f"{here}/r.sock", 3)

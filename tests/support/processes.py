@@ -84,4 +84,7 @@ def sessionkit(*arguments, stdin=b"", **options):
     done = subprocess.run(
         [*COMMAND, *map(str, arguments)], input=stdin, capture_output=True, timeout=60, **options
     )
-    return done.returncode, done.stdout.decode(), done.stderr.decode()
+    output, errors = (
+        each.decode().replace(os.linesep, "\n") for each in (done.stdout, done.stderr)
+    )
+    return done.returncode, output, errors

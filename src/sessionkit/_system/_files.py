@@ -97,11 +97,11 @@ def write_atomically(path: AnyPath, content: bytes, modified: float | None = Non
             file.write(content)
         if modified is not None:
             os.utime(temporary, (modified, modified))
-        for pause in (0.005, 0.02, 0.05, 0.2):
+        for _ in range(50):  # Often, to meet a gap between readers.
             try:
                 return os.replace(temporary, path)
             except PermissionError:  # Windows refuses while a reader has the file open.
-                time.sleep(pause)
+                time.sleep(0.005)
         os.replace(temporary, path)
     except BaseException:
         remove_file(temporary)

@@ -300,10 +300,11 @@ def _file_named_by(value: Any) -> str:
         _check_sqlite_options(name[query.end() :])
         name = name[: query.start()]
     if words == ["file"] or name.startswith("file:"):
-        uri = urlsplit(f"file:{name.removeprefix('file:')}")
+        # A Windows drive is no host, however many slashes are before it.
+        uri = urlsplit(re.sub(r"^(file:)?(/{1,3}(?=[A-Za-z]:[/\\]))?", "file:", name))
         if uri.netloc not in ("", "localhost"):
             raise ValueError("A file: URL must have no host. Write file:///absolute.db.")
-        return re.sub("^/(?=[A-Za-z]:/)", "", unquote(uri.path))  # Windows: file:///C:/a.db
+        return re.sub("^/(?=[A-Za-z]:/)", "", unquote(uri.path))  # Windows: file:///C%3A/a.db
     if hasattr(value, "render_as_string"):
         return str(value.database or "")
     if hasattr(value, "scheme"):  # URL objects percent-encode what they were given.
