@@ -64,7 +64,8 @@ async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, repl
         until(lambda: sentinels.discover_slaves("main"))
         stop_writes_until_caught_up(primary, replica)
         primary.kill()
-        until(lambda: replica.replication("role") == "master")
+        # Sentinel closes the connections of the replica that it promotes.
+        until(lambda: replica.replication("role") == "master", ignoring=redis.ConnectionError)
 
     with Sentinel(tmp_path / "sentinel", primary) as sentinel:
         sentinels = redis.Sentinel([("127.0.0.1", sentinel.port)])
