@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support import postgres_servers, redis_servers
 
-from . import files, load, scaling, workload
+from . import files, load, operations, scaling, workload
 
 PACKAGES = (
     *("cattrs", "redis", "psycopg", "mcp"),
@@ -87,6 +87,7 @@ TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
     *(files.large_blob, files.unused_blobs, files.documents),
+    operations.overheads,
 ]
 
 

@@ -12,7 +12,7 @@ from sessionkit import SessionError, SessionStore, StateError, generate_key
 from sessionkit._engine._head import head_of
 from sessionkit._store._session import transaction_of
 
-pytest.importorskip("cryptography")
+pytestmark = pytest.mark.no_wine
 
 OLD, NEW = generate_key(), generate_key()
 

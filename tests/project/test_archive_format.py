@@ -4,6 +4,7 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
+import pytest
 from support.contents import files_of, snapshots
 
 from sessionkit import Change, Snapshot, Turn
@@ -12,6 +13,7 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 ODD = "é\0\ud83d\ude00😀"
 
 
+@pytest.mark.posix
 def test_the_sample_archive_restores(make):
     store = make()
     assert store.restore(Path(__file__).with_name("archive1.zip")) == 2

@@ -11,10 +11,12 @@ from uuid import UUID
 
 import pytest
 from attrs import Factory, define
+from support.contents import snapshots
+from support.dumps import raw_database
 from support.processes import on
 from support.toy import ToyAdapter, signed_in
 
-from sessionkit import Change, SessionNotFound, Stats, Turn
+from sessionkit import Change, SessionNotFound, SessionStore, Stats, Turn
 from sessionkit.adapters import Caller, by_conversation, by_transport, by_user
 from sessionkit.status import Status, StatusBoard
 
@@ -81,6 +83,26 @@ def test_a_store_of_format_1_opens_whole_and_takes_writes(make, place):
     assert store.for_owner("ann").record(ODD, "q3", "a") == (1, 2)
     store.record("new", "q", "a")
     assert [each.session_id for each in store.list_sessions()] == ["new", ODD]
+
+
+@on("sqlite", "redis")
+def test_a_store_of_format_1_is_exported_as_it_is(make, place, clock, tmp_path):
+    load_sample(place)
+    store = make(state=Everything, migrations=[dict])
+    assert store.export(tmp_path / "all.zip") == 2
+    assert place.records() == []  # Nothing was migrated.
+    with SessionStore(state=Everything, migrations=[dict], clock=clock) as other:
+        other.restore(tmp_path / "all.zip")
+        assert snapshots(other) == snapshots(store)
+
+
+@pytest.mark.posix
+@on("sqlite", "redis")
+def test_erasing_an_owner_reaches_what_format_1_stored(make, place):
+    load_sample(place)
+    assert b"cost" in raw_database(place)
+    assert make().for_owner("ann").erase() == 1
+    assert [word for word in (b"cost", "😀".encode()) if word in raw_database(place)] == []
 
 
 @pytest.mark.posix

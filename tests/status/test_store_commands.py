@@ -163,6 +163,7 @@ def test_restore_makes_a_new_store_with_the_archives_bounds(server, make, run, c
 
 
 @on("sqlite")
+@pytest.mark.no_wine
 def test_keys_come_from_the_environment(server, make, run, monkeypatch):
     old, new = generate_key(), generate_key()
     assert "SESSIONKIT_KEYS" in run("rekey", code=1)
@@ -191,6 +192,7 @@ def test_a_postgres_schema_can_be_named(make, place, run):
 
 
 @on("sqlite")
+@pytest.mark.posix
 def test_the_backend_comes_from_the_environment_and_a_terminal_shows_progress(
     server, place, tmp_path, monkeypatch, capsys
 ):

@@ -152,7 +152,10 @@ class _Fields:
 
 def decode(text: bytes) -> Line:
     """Raises `ValueError` or another error whose message says what is wrong."""
-    fields = _Fields(json.loads(text))
+    try:
+        fields = _Fields(json.loads(text))
+    except json.JSONDecodeError as error:  # Its own message counts lines from this one.
+        raise ValueError(f"it is not JSON ({error.msg}, at character {error.pos + 1})") from None
     line = Line(
         _copy_from(fields),
         fields.files("blobs"),
