@@ -93,6 +93,7 @@ def test_a_store_of_format_1_is_exported_as_it_is(make, place, clock, tmp_path):
     assert place.records() == []  # Nothing was migrated.
     with SessionStore(state=Everything, migrations=[dict], clock=clock) as other:
         other.restore(tmp_path / "all.zip")
+        assert store.restore(tmp_path / "all.zip") == 0  # This migrates, and finds them there.
         assert snapshots(other) == snapshots(store)
 
 
