@@ -21,6 +21,11 @@ from support.processes import Children
 from sessionkit import SessionConfig, SessionStore
 from sessionkit.testing import ManualClock
 
+SYSTEMS = {
+    "posix": os.name == "posix",
+    "linux": sys.platform == "linux",
+    "windows": os.name == "nt",
+}
 NO_SKIPS = bool(os.environ.get("SESSIONKIT_NO_SKIPS"))
 
 settings.register_profile(
@@ -51,14 +56,10 @@ def needs_a_database_server(item):
 
 
 def applies_here(item):
-    if item.get_closest_marker("linux"):
-        return sys.platform == "linux"
-    if item.get_closest_marker("windows"):
-        return sys.platform == "win32"
-    # The database servers are started, paused and stopped by signals.
-    if item.get_closest_marker("posix") or needs_a_database_server(item):
-        return os.name == "posix"
-    return True
+    needs = {marker.name for marker in item.iter_markers()}
+    if needs_a_database_server(item):  # They are started, paused and stopped by signals.
+        needs.add("posix")
+    return all(is_here for system, is_here in SYSTEMS.items() if system in needs)
 
 
 def pytest_collection_modifyitems(config, items):
