@@ -116,7 +116,12 @@ class Workers(ExitStack):
         return until(lambda: next(filter(Worker.is_working, order), None))
 
     def _stop(self, worker):
-        if (code := worker.end(signal.SIGTERM)) != 0:
+        code = worker.end(signal.SIGTERM)
+        if code is None:
+            worker.end(signal.SIGABRT)
+            stacks = worker.journal.with_suffix(".log").read_text()
+            self.problems.append(f"hung: {worker.journal.stem} did not stop\n{stacks}")
+        elif code:
             self.problems.append(f"crashed: {worker.journal.stem} ended with {code}")
 
     def _replace(self, worker):

@@ -183,7 +183,7 @@ def main(mode, journal, url, planted):
     os.environ["XDG_STATE_HOME"] = str(journal.parent / "state")
     with journal.with_suffix(".log").open("w") as log:
         os.dup2(log.fileno(), sys.stderr.fileno())
-    faulthandler.enable()
+    faulthandler.enable()  # SIGABRT then logs every thread's stack.
     backend = backend_at(url)
     if planted:
         forget_turns(backend)
