@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support import postgres_servers, redis_servers
 
-from . import files, load, operations, scaling, workload
+from . import files, load, operations, scaling, state, workload
 
 PACKAGES = (
     *("cattrs", "redis", "psycopg", "mcp"),
@@ -54,7 +54,8 @@ class Bench(ExitStack):
         return (
             f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, "
             f"Python {platform.python_version()}, SQLite {sqlite3.sqlite_version}, "
-            f"Redis {self.redis.client.info()['redis_version']}, PostgreSQL {postgres.split()[0]};\n"
+            f"Redis {self.redis.client.info()['redis_version']}, "
+            f"PostgreSQL {postgres.split()[0]};\n"
             + ", ".join(f"{name} {version(name)}" for name in PACKAGES)
         )
 
@@ -87,7 +88,7 @@ TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
     *(files.large_blob, files.unused_blobs, files.documents),
-    operations.overheads,
+    *(operations.overheads, state.large_state),
 ]
 
 

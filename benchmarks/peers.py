@@ -1,6 +1,6 @@
 """sessionkit beside each peer, on the same work.
 
-Each measurement returns the peer's time, ours, and then that of version 1.0.0 if it can do the work.
+Each measurement returns the peer's time, ours, and that of version 1.0.0 if it can do the work.
 """
 
 import asyncio
@@ -228,12 +228,13 @@ def comparisons(bench):
     on_postgres = (new, bench.postgres.url, partial(PostgreSQLStore, url=bench.postgres.url))
     on_disk = (both, folder(), partial(DiskStore, directory=folder()))
     by_hand, agents, python = "TTLCache by hand", "Agents SQLiteSession", "Python importing json"
+    postgres = "PostgreSQLStore"
     return [
         ("update, 64 callers, SQLite", "DiskStore", 0.85, update_beside, *on_disk, 64, 2000),
         ("update, 64 callers, Redis", "RedisStore", 0.85, update_beside, *on_redis, 64, 2000),
-        ("update, 64 callers, PostgreSQL", "PostgreSQLStore", 0.85, update_beside, *on_postgres, 64, 2000),
+        ("update, 64 callers, PostgreSQL", postgres, 0.85, update_beside, *on_postgres, 64, 2000),
         ("update, one caller, Redis", "RedisStore", 1.15, update_beside, *on_redis, 1, 500),
-        ("update, one caller, PostgreSQL", "PostgreSQLStore", 1.15, update_beside, *on_postgres, 1, 300),
+        ("update, one caller, PostgreSQL", postgres, 1.15, update_beside, *on_postgres, 1, 300),
         ("update, memory", "MemoryStore", 0.6, update_beside, both, None, MemoryStore, 1, 2000),
         ("update, SQLite, sync", "diskcache", 1.5, sqlite_update, both, folder()),
         ("record, SQLite", agents, 0.5, sqlite_record, both, folder(), False),
@@ -244,7 +245,7 @@ def comparisons(bench):
         ("tool call with inject", "a global variable", 1.25, tool_call, both, "inject"),
         ("tool call with attach", "a global variable", 1.25, tool_call, new, "attach"),
         ("sessionkit status", python, 2, status_command, both, folder(), 0),
-        ("sessionkit status, 10,000 old files", python, None, status_command, both, folder(), 10_000),
+        ("status, 10,000 old files", python, None, status_command, both, folder(), 10_000),
     ]  # fmt: skip
 
 

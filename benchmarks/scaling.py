@@ -63,7 +63,7 @@ def _new_ids():
 
 
 async def growth(bench):
-    """The cost at ten times the sessions and turns, or ten times the state, over the cost before."""
+    """The cost at ten times the sessions and turns, or the state, over the cost before."""
     ratios = {}
     for name, backend in bench.backends().items():
         few, many = session_ids(300), session_ids(3000)

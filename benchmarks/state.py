@@ -12,13 +12,6 @@ from sessionkit import SessionStore, StateError
 
 NOON = datetime(2026, 1, 1, 12)
 ROWS = 75_000  # Just under the default bound of 4 MiB.
-HEADER = [
-    "state",
-    "save",
-    "load",
-    "refuse a bad last value",
-    "longest hold of the loop in an update",
-]
 
 
 @dataclass
@@ -104,17 +97,17 @@ async def _longest_hold(kind: str) -> tuple[float, float]:
         return longest, last - began
 
 
-def rows() -> list[list[str]]:
-    """A row under `HEADER` for each kind of state. Times are at a tenth of the bound, and at it."""
-    table = []
+async def large_state(bench):
+    """Times are at a tenth of the bound, and at it."""
+    yield (
+        "state",
+        "save",
+        "load",
+        "refuse a bad last value",
+        "longest hold of the loop",
+    )
     for kind in KINDS:
         pairs = zip(_costs(kind, ROWS // 10), _costs(kind, ROWS), strict=True)
         cells = [f"{small * 1000:.0f} and {large * 1000:.0f} ms" for small, large in pairs]
-        hold, whole = asyncio.run(_longest_hold(kind))
-        table.append([kind, *cells, f"{hold * 1000:.0f} of {whole * 1000:.0f} ms"])
-    return table
-
-
-if __name__ == "__main__":
-    for row in (HEADER, *rows()):
-        print(" | ".join(row))
+        hold, whole = await _longest_hold(kind)
+        yield kind, *cells, f"{hold * 1000:.0f} of {whole * 1000:.0f} ms"

@@ -1,4 +1,4 @@
-"""Answers questions from a few facts. A follow-up sees the recent turns of the session that the caller names."""
+"""Answers questions from a few facts. A follow-up sees the recent turns of the named session."""
 
 import re
 
@@ -20,7 +20,7 @@ sessions.install(server)
 
 
 def answer(question: str, earlier: list[Turn]) -> str:
-    """Fill in what the question leaves out from earlier ones. A real server would put them in a model's prompt."""
+    """Fill in what a question leaves out from earlier ones, as a prompt to a model would."""
     texts = [question, *(turn.question for turn in reversed(earlier))]
     words = [word for text in texts for word in re.findall(r"\w+", text.lower())]
     country = next((word for word in words if word in FACTS), None)

@@ -76,7 +76,7 @@ class Snapshot(SessionInfo, Generic[S]):
     _state_json: str = field(default="null", alias="_state_json", repr=False, eq=False)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return JSON values only: times in ISO 8601, and the state in the form in which it is stored."""
+        """Return JSON values only: times in ISO 8601, and the state in its stored form."""
         return {**json_ready(self, "state", "_state_json"), "state": json.loads(self._state_json)}
 
 

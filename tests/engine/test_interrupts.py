@@ -1,4 +1,4 @@
-"""A KeyboardInterrupt at any point leaves a block committed or rolled back, and its session free."""
+"""A KeyboardInterrupt anywhere leaves a block committed or rolled back, and its session free."""
 
 import gc
 import itertools

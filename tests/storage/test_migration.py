@@ -2,11 +2,9 @@
 
 import ast
 import asyncio
-import io
 import json
 import subprocess
 import sys
-import tarfile
 import textwrap
 import threading
 from functools import partial
@@ -14,8 +12,9 @@ from inspect import getsource
 from itertools import count
 
 import pytest
+from support import released
 from support.places import SQLitePlace
-from support.processes import ROOT, on, sessionkit
+from support.processes import on, sessionkit
 
 from sessionkit import (
     BackendError,
@@ -29,7 +28,6 @@ from sessionkit._engine import _migration, _old_view
 from sessionkit._store._store import shared_by
 from sessionkit.backends import Backend
 
-RELEASE = "f41c2f9"
 NOW = 1_767_225_600  # Where the manual clock starts.
 
 with_format_1 = on("sqlite", "redis")
@@ -37,14 +35,7 @@ with_format_1 = on("sqlite", "redis")
 
 @pytest.fixture(scope="session")
 def old_source(tmp_path_factory):
-    try:
-        archive = subprocess.check_output(["git", "archive", RELEASE, "src"], cwd=ROOT)
-    except (OSError, subprocess.CalledProcessError):
-        pytest.skip("needs git and the project's history: `git fetch --unshallow`")
-    directory = tmp_path_factory.mktemp("1.0.0")
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(directory, filter="data")
-    return directory / "src"
+    return released.extract(tmp_path_factory.mktemp("1.0.0")) or pytest.skip(released.MISSING)
 
 
 @pytest.fixture

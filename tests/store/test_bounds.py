@@ -55,7 +55,8 @@ def test_a_block_marks_its_session_at_entry_and_at_exit(store, readonly):
 
 
 def test_bounds_of_zero_keep_everything(stores, clock):
-    bounds = "max_sessions max_turns_per_session ttl max_sessions_per_owner max_changes max_history_chars max_state_bytes"
+    bounds = "max_sessions max_turns_per_session ttl max_sessions_per_owner max_changes"
+    bounds += " max_history_chars max_state_bytes"
     store = stores(**dict.fromkeys(bounds.split(), 0)).for_owner("o")
     write(store, map(str, range(105)))
     with store.open("0") as session:

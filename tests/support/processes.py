@@ -71,7 +71,8 @@ class Children(ExitStack):
         prelude = (
             "from sessionkit import *\nfrom sessionkit.backends import *\n"
             f"config = SessionConfig(**{bounds!r})\n"
-            f"store = SessionStore(config, backend={backend}, namespace={place.namespace!r}, {options})"
+            f"where = dict(backend={backend}, namespace={place.namespace!r})\n"
+            f"store = SessionStore(config, **where, {options})"
         )
         return self.run(function, *arguments, prelude=prelude)
 

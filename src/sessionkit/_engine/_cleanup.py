@@ -4,7 +4,8 @@ Each step removes one small batch, and says whether there may be more to do.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 from attrs import define
 
@@ -156,14 +157,13 @@ class Cleanup:
         """
         shard, limit = written.shard, min(size - cap, BATCH)
         free = (group_of(IDLE, tag), group_of(TIMED, tag))
-        (abandoned, _), earliest, oldest, recent_owners = yield from together(
-            [
-                self._abandoned(shard, tag, None),
-                self._earliest(shard, tag, limit),
-                call("scan", shard, free, "oldest", None, limit),
-                self._recent_owners(shard, tag),
-            ]
-        )
+        looks: list[Step[Any]] = [
+            self._abandoned(shard, tag, None),
+            self._earliest(shard, tag, limit),
+            call("scan", shard, free, "oldest", None, limit),
+            self._recent_owners(shard, tag),
+        ]
+        (abandoned, _), earliest, oldest, recent_owners = yield from together(looks)
         if abandoned:
             yield from together(map(self._save_in_place, abandoned))
             return size
@@ -173,17 +173,17 @@ class Cleanup:
             return 0
         counter = group_of(SESSIONS, tag)
         counters = [counter, *(group_of(SESSIONS, owner) for owner in recent_owners)]
-        sizes = yield "counters", (shard, counters)
+        sizes: Mapping[str, int] = yield "counters", (shard, counters)
         size = sizes[counter]
         for owner in recent_owners:
-            if (
-                yield from self._evict_for(shard, owner, sizes[group_of(SESSIONS, owner)], removed)
-            ):
+            owned = sizes[group_of(SESSIONS, owner)]
+            if (yield from self._evict_for(shard, owner, owned, removed)):
                 return size
         # Leaving out the written one must not move the next one up: another writer may evict it.
         victims = [each for each in candidates[: max(size - cap, 0)] if each.key != written.key]
         yield from self._end_all(victims, Reason.EXPIRED if expired else Reason.EVICTED, removed)
-        return min((each.sizes.get(counter, size) for each in victims), default=0)
+        left: int = min((each.sizes.get(counter, size) for each in victims), default=0)
+        return left
 
     def _recent_owners(self, shard: str, tag: str | None) -> Step[set[str]]:
         """The owners who may be above their own cap just now, if the cap is everybody's."""

@@ -164,7 +164,7 @@ class Engine:
                 return taken
             if is_last:
                 raise busy(hold)
-            # The delay grows with the wait, so a hand-over is never late by more than a tenth of it.
+            # The delay grows with the wait, so a hand-over is late by at most a tenth of it.
             delay = min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
             await io.wait(io.signal(), delay)
             self.check_open()

@@ -72,6 +72,7 @@ class Runner:
         """Run a step in this thread."""
         try:
             name, arguments = next(step)
+            answer: Any
             while True:
                 try:
                     if name == TOGETHER:
@@ -80,8 +81,10 @@ class Runner:
                         answer = getattr(self.backend, name)(*arguments)
                 except Exception as error:
                     answer = self._mend([(name, arguments)], [error])[0]
-                failed = isinstance(answer, Exception)
-                name, arguments = step.throw(answer) if failed else step.send(answer)
+                if isinstance(answer, Exception):
+                    name, arguments = step.throw(answer)
+                else:
+                    name, arguments = step.send(answer)
         except StopIteration as finished:
             result: T = finished.value
             return result

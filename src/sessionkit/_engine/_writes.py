@@ -1,4 +1,4 @@
-"""The steps that change one session. Each edits a draft and saves it, until nobody else was first."""
+"""The steps that change one session. Each edits a draft, until saving it meets no conflict."""
 
 from collections.abc import Callable, Mapping, Sequence
 

@@ -1,4 +1,4 @@
-"""A store's calls, written once as coroutines. `SessionStore` runs them with the blocking driver."""
+"""A store's calls, written once as coroutines. `SessionStore` runs them without a loop."""
 
 from collections.abc import AsyncIterator, Callable
 from contextlib import suppress

@@ -35,8 +35,6 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
     await io.call(shared.files.local.erase, engine.namespace.origin, tag)
     engine.forget_caches()
     shared.files.forget_manifests()
-    await io.call(shared.files.local.erase, engine.namespace.origin, tag)
-    shared.files.forget_manifests()
     owner_tag.cache_clear()
     await io.call(engine.backend.scrub, engine.namespace.shard_of(f"{tag}/"))
     return count
