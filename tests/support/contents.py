@@ -1,6 +1,6 @@
 """Sessions that hold something of every kind, and a way to compare all of it."""
 
-import os
+import stat
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -45,7 +45,7 @@ def files_of(store, session_id, owner=None):
         blobs = {name: session.blobs.read(name) for name in session.blobs.sizes()}
         workspace = {
             path.relative_to(session.workspace).as_posix(): (
-                path.is_file() and (path.read_bytes(), os.access(path, os.X_OK))
+                path.is_file() and (path.read_bytes(), bool(path.stat().st_mode & stat.S_IXUSR))
             )
             for path in session.workspace.rglob("*")
         }

@@ -2,6 +2,7 @@
 
 import pickle
 import subprocess
+import sys
 
 from support import postgres_servers
 from support.places import MemoryPlace, PostgresPlace, SQLitePlace
@@ -13,7 +14,8 @@ def raw_database(place):
     if isinstance(place, SQLitePlace):
         # In another process: closing a file here would drop this one's SQLite locks on it.
         files = [path for path in place.path.parent.glob(f"{place.path.name}*") if path.is_file()]
-        return subprocess.check_output(["cat", *files])
+        cat = "import sys; sys.stdout.buffer.writelines(open(f, 'rb').read() for f in sys.argv[1:])"
+        return subprocess.check_output([sys.executable, "-c", cat, *files])
     if isinstance(place, PostgresPlace):
         dump = [postgres_servers.PROGRAMS / "pg_dump", "--data-only", place.url]
         escaped = "SET bytea_output = 'escape'"
