@@ -108,7 +108,31 @@ ODD_SQLITE_NAMES = [
     ("a.db # the sessions", "comment"),
     ("my%20dir/a.db", "%20"),
     ("sqlite:///a.db", "scheme"),
+    ("<path>/a.db", "placeholder"),
+    ("{name}.db", "placeholder"),
+    (" a.db", "space"),
 ]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("sqlite:a.db", "scheme"),
+        ("jdbc:sqlite:a.db", "scheme"),
+        ("DATABASE_URL=sqlite:///a.db", "scheme"),
+        ("<sqlite:///a.db>", "scheme"),
+        (r"sqlite:///C:\data\a.db", "Windows"),
+        ("C:/data/a.db", "Windows"),
+        (r"a.db\n", "suffix"),
+    ],
+)
+@pytest.mark.posix
+def test_a_url_with_a_slip_in_it_is_not_taken_for_a_path(text, cause):
+    assert cause in refusal(SQLiteBackend, text)
+
+
+def test_a_jdbc_url_names_its_schema():
+    assert postgres_url("jdbc:postgresql://h/d?currentSchema=s") == ("postgresql://h/d", "s")
 
 
 @pytest.mark.parametrize(("name", "cause"), ODD_SQLITE_NAMES)

@@ -78,7 +78,11 @@ _ODD_IN_PATHS = {
 _ODD_IN_TEXT = _ODD_IN_PATHS | {
     _VARIABLE.pattern: _UNEXPANDED,
     r"^[\"'][^\"']*$|^[^\"']*\.\w+[\"']$|^[\"'].*[\"']$": "a stray quote. Remove it",
-    r"\.(db|sqlite3?)\s*[#;&,]": "a comment or other text after the file's suffix. Remove it",
+    r"(?i)\bsqlite3?(\+\w+)?:": "a URL's scheme in it. Write sqlite:///a.db and nothing else",
+    r"^<.*>|^\{\w+\}\.": "a placeholder. Put the real name there",
+    r"^[A-Za-z]:(\\|$)": "a Windows drive, and this is not Windows. Use a path of this system",
+    r"^\s": "a space in front of a name. Remove it",
+    r"\.(db|sqlite3?)\s*[#;&,\\]": "a comment or other text after the file's suffix. Remove it",
     "%20": "%20, which is not decoded. Write a space",
 }
 
@@ -245,9 +249,9 @@ def postgres_url(url: Url) -> tuple[str, str | None]:
             options.append(("sslmode", modes.get(value.lower(), value)))
         elif name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
             hosts = f"{hosts},{value}".lstrip(",")
-        elif name == "schema" and value != "public":  # Prisma adds schema=public to every URL.
-            schema = value
-        elif name not in (*_POSTGRES_TUNING, "schema"):
+        elif name in ("schema", "currentSchema"):  # As Prisma and JDBC spell it.
+            schema = None if value == "public" else value  # Prisma adds that to every URL.
+        elif name not in _POSTGRES_TUNING:
             options.append((name, value))
     query = f"?{urlencode(options, quote_via=quote)}" if options else ""
     address = f"{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}"
