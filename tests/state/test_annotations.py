@@ -5,12 +5,14 @@ import collections.abc
 import dataclasses
 import enum
 import math
+import numbers
+import os
 import typing
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime, time, timedelta, timezone
+from datetime import date, datetime, time, timedelta, timezone, tzinfo
 from functools import partial
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path, PurePath, PureWindowsPath
 from types import MappingProxyType
 from typing import Any, Final, Generic, Literal, NotRequired, Self, TypeVar, Union
@@ -133,7 +135,16 @@ class Coloured:
     colour = attrs.field(converter=states.Colour)
 
 
+@dataclasses.dataclass
+class Row:
+    text: str | None = None
+    count: int | None = None
+    share: float | None = None
+    is_done: bool | None = None
+
+
 KEPT = [
+    (list[Row], [Row(), Row("a", 1, 0.5, True), Row("", True, math.inf, False)]),
     (datetime, datetime(2026, 3, 29, 2, 30, tzinfo=PARIS)),  # The clocks skip it.
     (datetime, datetime(2026, 10, 25, 2, 30, tzinfo=PARIS, fold=1)),
     (time, time(9, tzinfo=PARIS)),
@@ -144,6 +155,12 @@ KEPT = [
     (complex, 1 + 2j),
     (bytearray, bytearray(b"\xff")),
     (IPv4Address, IPv4Address("10.0.0.1")),
+    (IPv4Interface, IPv4Interface("10.0.0.1/8")),
+    (str | os.PathLike[str], Path("a")),
+    (list[numbers.Number], [1, 1.5, True, 2j]),
+    (typing.SupportsFloat, 1.5),
+    (list[tzinfo], [PARIS, timezone(timedelta(0)), timezone(timedelta(hours=-3.5), "NST")]),
+    (dict[str, any], {"a": date.min}),
     (PurePath, Path("a")),
     (PureWindowsPath, PureWindowsPath("C:/a")),
     (Sequence[str], ["a"]),
@@ -205,6 +222,8 @@ def test_each_spelling_and_container_is_kept(style, hint, value):
     ("hint", "value", "message"),
     [
         (str, None, "value: expected str, found NoneType"),
+        (str, states.Colour.RED, r"value: expected str, found Colour.*store its \.value"),
+        (Any, states.Colour.RED, r"value: this Colour .* Store its \.value, or name its class"),
         (Literal["a"], "b", r"value: expected Literal\['a'\]"),
         (int | str, 1.5, r"value: expected int \| str, found float"),
         (Circle | Link, Circle("1"), r"value\.radius: expected int, found str"),
@@ -235,6 +254,43 @@ def test_a_fields_default_allows_none_and_any_factory():
     back = round_trip(State, State())
     assert back.name is None
     assert back.ids["a"] != back.ids["b"]
+
+
+def test_pydantic_too_allows_none_where_that_is_the_default():
+    import pydantic
+
+    @pydantic.dataclasses.dataclass
+    class Address:
+        city: str = None
+
+    class User(pydantic.BaseModel):
+        name: str = None
+        tags: list[str] = pydantic.Field(None, alias="Tags")
+        friends: list["User"] = []
+
+    for state in (Address(), Address("Oslo"), User(), User(name="a", friends=[User(Tags=["b"])])):
+        assert round_trip(type(state), state) == state
+
+
+def test_a_generic_model_may_be_built_without_its_arguments():
+    import pydantic
+
+    class Page(pydantic.BaseModel, Generic[T]):
+        items: list[T]
+
+    cls = make_class("dataclass", {"page": Page[date]})
+    assert round_trip(cls, cls(Page(items=[date.min]))).page.items == [date.min]
+
+
+def test_a_field_that_has_no_value_yet_stays_without_one():
+    @dataclasses.dataclass
+    class State:
+        result: str = dataclasses.field(init=False)
+
+    state = round_trip(State, State())
+    assert not hasattr(state, "result")
+    state.result = "done"
+    assert round_trip(State, state).result == "done"
 
 
 def test_stored_data_cannot_choose_a_class_that_the_annotation_does_not_allow(tmp_path):

@@ -105,7 +105,7 @@ class Forms:
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint
         arguments = get_args(hint)
-        if hint is Any or origin is object or origin is Hashable:
+        if hint is Any or hint is any or origin is object or origin is Hashable:
             return self.anything
         if hint is None:
             return NONE
@@ -226,6 +226,8 @@ class Forms:
             return Adapted(cls.__name__, hint)
         if wrapped := self._subtype(cls, scope):
             return wrapped
+        if allowed := _scalars_under(cls):
+            return union_of(allowed)
         subclasses = Subclasses(cls, self.of)
         if scope.is_in_model:
             return Family(Adapted(_name(hint), hint), subclasses)
@@ -257,28 +259,24 @@ class Forms:
                     variables[variable] = self.of(argument, so_far)
         return Scope(cls.__module__, tuple(variables.items()), is_in_model)
 
-    def _field(self, title: str, hint: Any, default: Callable[[], Any], scope: Scope) -> Form:
+    def _field(self, title: str, hint: Any, field: Any, scope: Scope) -> Form:
         form = self.of(hint, scope)
         # Making a default can have side effects, so only a mapping's is looked at.
         if "dict[" in form.name.lower() or "Mapping[" in form.name:
-            self._factories.learn(title, default())
-        return form
+            self._factories.learn(title, _shapes.default_of(field))
+        return union_of([form, NONE]) if field.default is None else form
 
     def _record_fields(self, cls: type, scope: Scope) -> dict[str, Form]:
-        forms = {}
-        for field in _shapes.record_fields(cls):
-            title = f"{cls.__name__}.{field.name}"
-            form = self._field(title, field.type or Any, _shapes.default_maker(field), scope)
-            forms[field.name] = union_of([form, NONE]) if field.default is None else form
-        return forms
+        return {
+            field.name: self._field(f"{cls.__name__}.{field.name}", field.type or Any, field, scope)
+            for field in _shapes.record_fields(cls)
+        }
 
     def _model_field(self, cls: Any, name: str, scope: Scope) -> Form:
         field = cls.model_fields.get(name)
         if field is None:  # One of the extras that the model allows.
             return self.anything
-        hint = field.rebuild_annotation()
-        form = self._field(f"{cls.__name__}.{name}", hint, _shapes.default_maker(field), scope)
-        return union_of([form, NONE]) if field.default is None else form
+        return self._field(f"{cls.__name__}.{name}", field.rebuild_annotation(), field, scope)
 
     def _typed_keys(self, cls: type, scope: Scope) -> tuple[dict[str, Form], set[str]]:
         required = _shapes.required_keys(cls)
@@ -296,6 +294,13 @@ class Forms:
             if default is None:
                 forms[name] = union_of([forms[name], NONE])
         return list(forms.values())
+
+
+def _scalars_under(cls: type) -> list[Form]:
+    """The forms that an abstract class such as `PathLike`, `Real` or `tzinfo` allows."""
+    if cls.__module__ not in ("datetime", "numbers", "os", "typing"):
+        return []
+    return [form for kind, form in SCALARS.items() if issubclass(kind, cls)]
 
 
 def _literal(values: tuple[Any, ...]) -> Form:

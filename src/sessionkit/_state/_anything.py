@@ -7,7 +7,7 @@ from typing import Any
 from . import _mappings, _sequences
 from ._compare import plain
 from ._factories import Factories
-from ._form import CONVERT_IT, Form, Misfit, Note, Walk, type_name
+from ._form import CONVERT_IT, Form, Misfit, Note, Walk, plain_twin, type_name
 from ._json import quote
 from ._scalars import JSON_SCALARS, SCALARS
 
@@ -42,7 +42,7 @@ class Anything(Form):
             return self.mapping.write(value, walk)
         if (converted := plain(value)) is not value:
             return self.write(converted, walk)
-        raise Misfit(f"this {type_name(value)} cannot be stored without an annotation", CONVERT_IT)
+        raise self.misfit(value)
 
     def read(self, stored: Any, note: Note) -> Any:
         if not note:
@@ -55,3 +55,12 @@ class Anything(Form):
         if type(stored) is dict:
             return self.mapping.read_entries(stored, note)
         return self.items.read(stored, note) if type(stored) is list else stored
+
+    def misfit(self, value: object) -> Misfit:
+        cause = f"this {type_name(value)} cannot be stored"
+        twin = plain_twin(value)
+        if type(value).__module__.startswith(("numpy", "pandas")):  # No annotation would help.
+            instead = twin or "None or a value of Python's own"
+            return Misfit(cause, f"Store {instead}, or keep it out of the state with @store.live.")
+        remedy = f"Store {twin}, or name its class in an annotation of the state class."
+        return Misfit(f"{cause} without an annotation", remedy if twin else CONVERT_IT)

@@ -26,9 +26,10 @@ from ._form import (
     notes_inside,
     path_of,
 )
-from ._json import LARGE, dumps, dumps_if_plain, dumps_with_pauses, parse
+from ._json import LARGE, dumps, dumps_if_plain, dumps_with_pauses, parse, pause
 from ._migrations import Migration as Migration
 from ._migrations import migrate
+from ._shapes import default_of
 
 T = TypeVar("T")
 
@@ -113,7 +114,7 @@ class Codec:
         if not self._required:
             return share_a_part(self._class(), self._class())
         fields = _shapes.record_fields(self._class) if _shapes.is_record(self._class) else ()
-        return any(share_a_part(make(), make()) for make in map(_shapes.default_maker, fields))
+        return any(share_a_part(default_of(field), default_of(field)) for field in fields)
 
     def is_another_class(self, hint: Any) -> bool:
         """Whether `Session[hint]` is wrong for this store."""
@@ -220,8 +221,10 @@ class Codec:
         return self._form.write(state, walk), walk.note, walk.is_deep
 
     def _envelope(self, content: bytes, note: Note) -> bytes:
-        write = dumps_with_pauses if is_large(content) else dumps
-        types = b',"types":' + _to_bytes(write(note)) if note else b""
+        types = b""
+        if note:
+            write = dumps_with_pauses if is_large(content) else dumps
+            types = b',"types":' + _to_bytes(write(note))
         return b'{"version":%d,"state":%b%b}' % (len(self._migrations), content, types)
 
     def _load(self, stored: bytes) -> tuple[Any, Foreign]:
@@ -301,6 +304,8 @@ def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
 
 
 def _to_bytes(text: str) -> bytes:
+    if len(text) > 8 * LARGE:  # Joining it has taken a while, and so will copying it.
+        pause()
     return text.encode("utf-8", "surrogatepass")
 
 

@@ -25,7 +25,7 @@ def plain(value: Any) -> Any:
         converted = value.to_pytimedelta()
     elif hasattr(value, "to_pydatetime") and hasattr(value, "nanosecond"):
         converted = value.to_pydatetime(warn=False) if value == value else value  # Not NaT.
-    elif getattr(value, "shape", None) == ():
+    elif getattr(value, "shape", None) == () and hasattr(value, "item"):
         converted = value.item()
         if value.dtype.kind in "mM" and type(converted) is int:  # A time in nanoseconds.
             rounded = value.astype(f"{value.dtype.kind}8[us]")

@@ -1,9 +1,11 @@
 """What all forms have in common: their interface, the progress of one save, and their errors."""
 
 from abc import ABC, abstractmethod
+from enum import Enum
 from typing import Any
 
-from ._json import LARGE
+from ._json import LARGE, pause
+from ._shapes import is_record
 
 Note = dict[str, Any] | None
 """What a value's JSON leaves open. The notes of its parts are under "in", by key or position."""
@@ -54,13 +56,26 @@ def type_name(value: object) -> str:
     return f"{package}.{kind.__name__}" if package in ("numpy", "pandas") else kind.__name__
 
 
+def plain_twin(value: object) -> str | None:
+    """How an author gets plain data from an object, in words."""
+    if isinstance(value, Enum):
+        return "its .value"
+    if is_record(type(value)):
+        return "its asdict()"
+    for method in ("model_dump", "_asdict", "to_dict", "tolist"):
+        if hasattr(type(value), method):
+            return f"its {method}()"
+    return None
+
+
 class Walk:
     """The progress of one save. It stops at once when the state is circular or too large."""
 
-    __slots__ = ("inside", "is_deep", "limit", "note", "size")
+    __slots__ = ("inside", "is_deep", "limit", "next_stop", "note", "size")
 
     def __init__(self, limit: float) -> None:
         self.limit = limit
+        self.next_stop: float = LARGE  # The size beyond which containers call `stop_at`.
         self.size = 0  # Characters so far. Containers keep it up to date.
         self.note: Note = None  # Of the value that was written last, until its container takes it.
         self.inside: set[int] = set()  # The ids of the containers that are being written.
@@ -78,6 +93,13 @@ class Walk:
         self.inside.add(id(container))
         if len(self.inside) > 50:
             self.is_deep = True
+
+    def stop_at(self, size: int) -> None:
+        """Refuse a size that is over the limit, and otherwise let other threads have a turn."""
+        if size > self.limit:
+            raise TooLarge
+        self.next_stop = min(self.limit, size + 8 * LARGE)
+        pause()
 
     def reserve(self, characters: float) -> None:
         """Count text before it is made, so that a huge value is refused without being copied."""
@@ -125,8 +147,8 @@ class Form(ABC):
 
     def misfit(self, value: object) -> Misfit:
         cause = f"expected {self.name:.200}, found {type_name(value)}"
-        if hasattr(value, "model_dump"):
-            return Misfit(cause, f"{CHANGE_IT} Where a dict is wanted, store its model_dump().")
+        if call := plain_twin(value):
+            return Misfit(cause, f"{CHANGE_IT} Where plain data is wanted, store {call}.")
         return Misfit(cause)
 
 

@@ -1,7 +1,10 @@
 """The JSON dialect of stored state."""
 
 import json
+import re
+from contextlib import suppress
 from json.encoder import encode_basestring
+from time import sleep
 from typing import Any
 
 LARGE = 32 * 1024
@@ -14,12 +17,15 @@ dumps = json.JSONEncoder(
 ).encode
 
 _parse_at_once = json.JSONDecoder().decode
-# The parser is C code, and lets another thread run only when it calls a Python function.
-_parse_with_pauses = json.JSONDecoder(
-    object_hook=lambda members: members,
-    parse_int=lambda digits: int(digits),
-    parse_float=lambda digits: float(digits),
-).decode
+_parse_value = json.JSONDecoder().raw_decode
+_PIECE = 2 * LARGE
+_CLOSING = {"[": "]", "{": "}"}
+_AROUND_A_COMMA = re.compile(r'["\]}]*,["\[{]*')
+
+
+def pause() -> None:
+    """Let a waiting thread, such as an event loop's, run now and not only after Python's 5 ms."""
+    sleep(0)
 
 
 def dumps_if_plain(value: Any) -> str | None:
@@ -67,4 +73,62 @@ def dumps_with_pauses(value: Any, depth: int = 12) -> str:
 
 def parse(text: str) -> Any:
     """Return the value of JSON text, without holding up other threads for long."""
-    return _parse_at_once(text) if len(text) < 8 * LARGE else _parse_with_pauses(text)
+    if len(text) > 4 * _PIECE:
+        # Text that is damaged, or has spaces between its values, is left to the usual parser.
+        with suppress(ValueError, IndexError):
+            value, end = _parse_in_pieces(text, 0)
+            if end == len(text):
+                return value
+    return _parse_at_once(text)
+
+
+def _parse_in_pieces(text: str, at: int) -> tuple[Any, int]:
+    """Return the value that begins at `at`, and its end. No thread runs while the parser does."""
+    opening = text[at]
+    if opening not in _CLOSING or text[at + 1] == _CLOSING[opening]:
+        return _parse_value(text, at)
+    whole: Any = [] if opening == "[" else {}
+    add = whole.extend if opening == "[" else whole.update
+    while True:  # `at` is the bracket or the comma before a member.
+        pause()
+        members, length = _leading_members(opening, text, at)
+        if members:
+            add(members)
+            at += 1 + length
+        elif opening == "[":  # The next member is larger than a piece.
+            item, at = _parse_in_pieces(text, at + 1)
+            whole.append(item)
+        else:
+            key, at = _parse_value(text, at + 1)
+            if type(key) is not str or text[at] != ":":
+                raise ValueError("expected a key")
+            whole[key], at = _parse_in_pieces(text, at + 1)
+        if text[at] == _CLOSING[opening]:
+            return whole, at + 1
+        if text[at] != ",":
+            raise ValueError("expected a comma")
+
+
+def _leading_members(opening: str, text: str, at: int) -> tuple[Any, int]:
+    """Return the whole members in the piece of text that follows `at`, and their length."""
+    piece = text[at + 1 : at + _PIECE]
+
+    def up_to(cut: int) -> tuple[Any, int]:
+        members, end = _parse_value(opening + piece[:cut] + _CLOSING[opening])
+        return members, end - 2
+
+    # Members tend to be alike, so the marks around one comma, such as ]},{" suggest a later one.
+    # A cut in the wrong place leaves a string or a bracket open, and does not parse.
+    if marks := _AROUND_A_COMMA.search(text, at - 3, at + 4):
+        with suppress(ValueError):
+            return up_to(piece.rindex(marks[0], _PIECE // 2) + marks[0].index(","))
+    cut = 0
+    with suppress(ValueError, IndexError):
+        end = _parse_value(piece)[1]
+        while piece[end] in ",:":
+            if piece[end] == ",":
+                cut = end
+            end = _parse_value(piece, end + 1)[1]
+        if piece[end] == _CLOSING[opening]:
+            cut = end
+    return up_to(cut)

@@ -9,7 +9,7 @@ from typing import Any
 
 from ._compare import same
 from ._factories import Factories
-from ._form import Form, Misfit, Note, TooLarge, Walk, notes_inside, path_of
+from ._form import Form, Misfit, Note, Walk, notes_inside, path_of
 from ._json import parse, quote
 from ._scalars import TEXT
 from ._sequences import read_items, write_items
@@ -60,8 +60,8 @@ class Entries(Form):
                     form = by_key.get(name, self.value)
                 text = f"{quote(name)}:{form.write(item, walk)}"
                 size += len(text) + 1
-                if size > walk.limit:
-                    raise TooLarge
+                if size > walk.next_stop:
+                    walk.stop_at(size)
                 walk.size = size
                 if walk.note:
                     notes[name] = walk.take_note()

@@ -67,11 +67,16 @@ class Model(Form):
         self.form_of = form_of
         self.is_root = any(base.__name__ == "RootModel" for base in cls.__mro__)
         self._subclasses = subclasses
+        self._generic = cls.__pydantic_generic_metadata__["origin"]  # Page(...) fits Page[int].
 
     @cached_property
     def keys_by_name(self) -> dict[str, str]:
         fields = self.kind.model_fields
         return {name: fields[name].serialization_alias or name for name in field_hints(self.kind)}
+
+    @cached_property
+    def _none_by_default(self) -> set[str]:
+        return {name for name, field in self.kind.model_fields.items() if field.default is None}
 
     @cached_property
     def with_serializers(self) -> set[str]:
@@ -89,7 +94,7 @@ class Model(Form):
         return set(self.keys_by_name.values())
 
     def write(self, value: Any, walk: Walk) -> str:
-        if type(value) is not self.kind:
+        if type(value) is not self.kind and type(value) is not self._generic:
             return self._subclasses.write(value, walk)
         walk.enter(value)
         try:
@@ -127,7 +132,11 @@ class Model(Form):
         """Validate a model, and then put back the very values that pydantic has made copies of."""
         if not own:
             return validate(dumped, self.kind)
-        given = own["root"] if self.is_root else dumped | own
+        if self.is_root:
+            given = own["root"]
+        else:  # With `name: str = None`, pydantic takes None as the default, and not as input.
+            unset = {name for name in own.keys() & self._none_by_default if own[name] is None}
+            given = dumped | {name: value for name, value in own.items() if name not in unset}
         model = self.kind.model_validate(given, strict=False, by_name=True)
         for name, value in own.items():
             holder = vars(model) if name in self.keys_by_name else model.model_extra

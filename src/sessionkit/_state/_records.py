@@ -7,7 +7,14 @@ from typing import Any, NamedTuple
 from ._compare import same
 from ._form import FATAL, Form, Misfit, Note, Walk, describe, notes_inside, path_of
 from ._json import parse, quote
-from ._shapes import has_default, init_name, is_frozen, record_fields, runs_no_code
+from ._shapes import (
+    has_default,
+    has_pydantic_schema,
+    init_name,
+    is_frozen,
+    record_fields,
+    runs_no_code,
+)
 from ._subclasses import Subclasses
 
 
@@ -32,6 +39,9 @@ class Record(Form):
         self._find_forms = find_forms  # Called on first use: a class may contain its own kind.
         self._subclasses = subclasses
         self._runs_code = not runs_no_code(cls)
+        # With `name: str = None`, pydantic takes None as the default, and not as an argument.
+        validated = record_fields(cls) if has_pydantic_schema(cls) else ()
+        self._none_by_default = [field.name for field in validated if field.default is None]
 
     @cached_property
     def fields(self) -> list[Field]:
@@ -64,7 +74,9 @@ class Record(Form):
         size = walk.size
         walk.enter(value)
         try:
-            for name, label, form, _, _ in chosen:
+            for name, label, form, argument, _ in chosen:
+                if not (argument or hasattr(value, name)):  # It has not been given a value yet.
+                    continue
                 texts.append(label + form.write(getattr(value, name), walk))
                 if walk.note:
                     notes[name] = walk.take_note()
@@ -106,6 +118,9 @@ class Record(Form):
         except Exception as error:
             path_of(error).append(f".{name}")
             raise
+        for argument in self._none_by_default:
+            if argument in arguments and arguments[argument] is None:
+                del arguments[argument]
         record = self.kind(**arguments)
         for name, item in assignments.items():
             object.__setattr__(record, name, item)

@@ -231,6 +231,8 @@ _SPELLED_AS_TEXT = (
     ZoneInfo,
     ipaddress.IPv4Address,
     ipaddress.IPv6Address,
+    ipaddress.IPv4Interface,
+    ipaddress.IPv6Interface,
     ipaddress.IPv4Network,
     ipaddress.IPv6Network,
 )
@@ -250,6 +252,7 @@ SCALARS: dict[Any, Form] = {
         Clock(time),
         Scalar(date, date.isoformat, date.fromisoformat),
         Scalar(timedelta, lambda t: [t.days, t.seconds, t.microseconds], lambda t: timedelta(*t)),
+        Scalar(timezone, _zones.offset_to_json, _zones.offset_from_json),
         Scalar(range, lambda r: [r.start, r.stop, r.step], lambda bounds: range(*bounds)),
         *(Scalar(kind, str, kind) for kind in _SPELLED_AS_TEXT),
     )

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from itertools import count, repeat
 from typing import Any
 
-from ._form import Form, Misfit, Note, TooLarge, Walk, notes_inside, path_of
+from ._form import Form, Misfit, Note, Walk, notes_inside, path_of
 
 _KINDS = (list, tuple, set, frozenset, deque)
 KINDS: dict[str, type] = {kind.__name__: kind for kind in _KINDS}
@@ -32,8 +32,8 @@ def write_items(items: Any, writers: Iterable[Callable[[Any, Walk], str]], walk:
         for item, write in zip(items, writers):  # noqa: B905 (a keyword makes it much slower)
             text = write(item, walk)
             size += len(text) + 1
-            if size > walk.limit:
-                raise TooLarge
+            if size > walk.next_stop:
+                walk.stop_at(size)
             walk.size = size
             if walk.note:
                 notes[str(len(texts))] = walk.take_note()

@@ -91,17 +91,13 @@ def has_default(field: Any) -> bool:
     return field.default is not attrs.NOTHING
 
 
-def default_maker(field: Any) -> Callable[[], Any]:
-    """A function for the default of any kind of field. It gives `None` if that needs arguments."""
+def default_of(field: Any) -> Any:
+    """Make the default of any kind of field. It is `None` if that needs arguments."""
     factory = getattr(field, "default_factory", None) or getattr(field.default, "factory", None)
-
-    def make() -> Any:
-        try:
-            return factory() if callable(factory) else field.default
-        except TypeError:
-            return None
-
-    return make
+    try:
+        return factory() if callable(factory) else field.default
+    except TypeError:
+        return None
 
 
 def required_names(cls: Any) -> list[str]:

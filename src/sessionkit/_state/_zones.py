@@ -1,8 +1,8 @@
 """Dates with times, and their zones, as text."""
 
 import re
-from datetime import datetime, time, timezone, tzinfo
-from typing import TypeVar
+from datetime import datetime, time, timedelta, timezone, tzinfo
+from typing import Any, TypeVar
 from zoneinfo import ZoneInfo
 
 Moment = TypeVar("Moment", datetime, time)
@@ -25,6 +25,16 @@ def offset_name(zone: tzinfo | None) -> str | None:
         return None
     name = zone.tzname(None)
     return None if name == timezone(zone.utcoffset(None)).tzname(None) else name
+
+
+def offset_to_json(zone: timezone) -> list[object]:
+    return [zone.utcoffset(None).total_seconds(), offset_name(zone)]
+
+
+def offset_from_json(stored: list[Any]) -> timezone:
+    seconds, name = stored
+    offset = timedelta(seconds=seconds)
+    return timezone(offset, name) if name else timezone(offset)
 
 
 def to_text(moment: datetime | time) -> str:
