@@ -110,6 +110,7 @@ class Claims:
         Heads that were read together can share the answers in `asked`.
         """
         kept = []
+        names_held = set()
         asked = {} if asked is None else asked
         for claim in head.claims.split():
             holder, _, name = claim.partition(b":")
@@ -118,9 +119,12 @@ class Claims:
             elif holder in asked:
                 counts = asked[holder]
             else:
-                counts = asked[holder] = yield from self._is_alive(holder, trust)
+                # Behind a living claim with the same name, it matters little whether this one is.
+                own_trust = TRUST_AS_A_RULE if name in names_held else trust
+                counts = asked[holder] = yield from self._is_alive(holder, own_trust)
             if counts:
                 kept.append(claim)
+                names_held.add(name)
         head.claims = b" ".join(kept)
 
     def _is_alive(self, holder: bytes, trust: float) -> Step[bool]:

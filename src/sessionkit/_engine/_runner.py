@@ -65,7 +65,8 @@ class Runner:
                 busy_since = busy_since or monotonic()
                 if (waited := monotonic() - busy_since) > BUSY_PATIENCE:
                     raise
-            pause = random.uniform(0, min(0.0005 + waited / 2, 0.01))
+            # Long enough for the other process to get some work done, without a turn each time.
+            pause = random.uniform(0.0005, min(0.0015 + waited / 10, 0.01))
             await (io.outlast if firm else io.wait)(io.signal(), pause)
 
     def drive(self, step: Step[T]) -> T:

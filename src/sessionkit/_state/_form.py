@@ -137,6 +137,14 @@ class Form(ABC):
     kind: type | None = None
     """The class of the values that `read` returns when there is no note."""
 
+    def write_usual(self, values: Any) -> list[str] | None:
+        """The JSON of several values at once, if none of them needs a closer look."""
+        return None
+
+    def read_usual(self, stored: Any) -> list[Any] | None:
+        """Several values without notes at once, if none of them needs a closer look."""
+        return None
+
     @abstractmethod
     def write(self, value: Any, walk: Walk) -> str:
         """Return the value's JSON, and leave its note in `walk`. Raises `Misfit`."""

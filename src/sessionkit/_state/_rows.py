@@ -23,22 +23,41 @@ _USUAL: list[tuple[type, str, str]] = [
 _WORDS = {True: "true", False: "false", None: "null"}
 
 _SOURCE = """
+def write_usual(values):
+    texts = []
+    try:
+        for value in values:
+            if type(value) is not cls:
+                return None
+            {get_attributes}
+            if not ({are_usual}):
+                return None
+            texts.append(f'{json}')
+    except (AttributeError, ValueError):
+        return None
+    return texts
+
+def read_usual(rows):
+    values = []
+    try:
+        for stored in rows:
+            if type(stored) is not dict:
+                return None
+            {get_items}
+            if not ({are_usual}):
+                return None
+            values.append(cls({arguments}))
+    except KeyError:
+        return None
+    return values
+
 def write(value, walk):
-    if type(value) is cls:
-        {get_attributes}
-        if {are_usual}:
-            return f'{json}'
-    return general.write(value, walk)
+    texts = write_usual((value,))
+    return texts[0] if texts else general.write(value, walk)
 
 def read(stored, note):
-    if note is None and type(stored) is dict:
-        try:
-            {get_items}
-        except KeyError:
-            return general.read(stored, note)
-        if {are_usual}:
-            return cls({arguments})
-    return general.read(stored, note)
+    values = None if note else read_usual((stored,))
+    return values[0] if values else general.read(stored, note)
 """
 
 
@@ -78,5 +97,6 @@ def with_shortcut(general: Record) -> Form:
     names = {"cls": general.kind, "general": general, "quote": quote, "words": _WORDS}
     exec(source, names)
     shortcut = copy(general)
-    vars(shortcut).update(write=names["write"], read=names["read"])
+    for method in ("write", "read", "write_usual", "read_usual"):
+        setattr(shortcut, method, names[method])
     return shortcut

@@ -7,6 +7,7 @@ from typing import Any
 
 from ._form import Form, Misfit, Note, Walk, notes_inside, path_of
 
+_FEW = 200  # Items that are written before anybody looks at their size.
 _KINDS = (list, tuple, set, frozenset, deque)
 KINDS: dict[str, type] = {kind.__name__: kind for kind in _KINDS}
 
@@ -76,7 +77,11 @@ class Items(Form):
         kind = type(value)
         if kind not in self.allowed and not (kind is range and self._allows_range):
             raise self.misfit(value)
-        text = write_items(value, self.writers, walk)
+        if len(value) <= _FEW and (texts := self.item.write_usual(value)):
+            text = f"[{','.join(texts)}]"
+            walk.reserve(len(text))
+        else:
+            text = write_items(value, self.writers, walk)
         if kind is not self.kind and kind is not range:
             walk.add_note("type", kind.__name__)
         if kind is range:
@@ -88,7 +93,9 @@ class Items(Form):
     def read(self, stored: Any, note: Note) -> Any:
         if type(stored) not in _KINDS:  # A migration may give a set.
             raise self.misfit(stored)
-        items = read_items(stored, self.item.read, note)
+        items = None if note else self.item.read_usual(stored)
+        if items is None:
+            items = read_items(stored, self.item.read, note)
         if note and "range" in note and self._allows_range:
             numbers = range(*note["range"])
             if list(numbers[: len(items) + 1]) == items:  # Unless a migration has changed them.
