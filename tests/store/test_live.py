@@ -408,9 +408,11 @@ def test_a_block_on_the_same_commit_replaces_it_also_after_a_rollback(store):
 @pytest.mark.parametrize("turns", range(6))
 async def test_a_cancellation_never_interrupts_the_code_after_yield(make, turns):
     store, events, go = make(), [], asyncio.Event()
+    building = asyncio.Event()
 
     @store.live
     async def browser(session):
+        building.set()
         await go.wait()
         events.append("opened")
         yield
@@ -423,8 +425,7 @@ async def test_a_cancellation_never_interrupts_the_code_after_yield(make, turns)
             await browser(session)
 
     task = asyncio.create_task(call())
-    for _ in range(5):
-        await asyncio.sleep(0)
+    await building.wait()
     go.set()
     for _ in range(turns):
         await asyncio.sleep(0)
