@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import sys
 
@@ -21,6 +22,10 @@ def _run(argv: list[str]) -> str:
 
 
 def main(argv: list[str] | None = None) -> int:
+    # Windows gives a pipe the legacy code page, but the hosts that read it expect UTF-8.
+    is_legacy = sys.platform == "win32" and "PYTHONIOENCODING" not in os.environ
+    if is_legacy and isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         if output := _run(sys.argv[1:] if argv is None else argv):
             encoding = sys.stdout.encoding or "utf-8"

@@ -53,7 +53,7 @@ def _upwards(directory: AnyPath) -> Iterator[str]:
             yield path
 
 
-def _read(path: str) -> Status | None:
+def _read(path: str, tries: int = 50) -> Status | None:
     try:
         found = os.stat(path)
         # Opening a pipe would hang.
@@ -61,6 +61,11 @@ def _read(path: str) -> Status | None:
             return None
         with open(path, "rb") as file:
             return from_json(file.read())
+    except PermissionError:
+        if os.name != "nt" or tries == 1:
+            return None
+        time.sleep(0.005)  # Windows refuses while a writer replaces the file.
+        return _read(path, tries - 1)
     except OSError:
         return None
 
