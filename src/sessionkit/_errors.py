@@ -1,5 +1,6 @@
 """What can go wrong, split by what the caller should do next."""
 
+from datetime import timedelta
 from enum import StrEnum
 from typing import TypeVar
 
@@ -63,7 +64,7 @@ def shorten(session_id: str) -> str:
     return repr(session_id if len(session_id) <= 12 else session_id[:10] + "...")
 
 
-FATES = {
+_FATES = {
     Reason.EXPIRED: "has expired: it was idle for too long",
     Reason.EVICTED: "was evicted to make room for newer ones",
     Reason.DELETED: "was deleted",
@@ -71,9 +72,16 @@ FATES = {
 }
 
 
-def not_found(session_id: str, reason: Reason) -> SessionNotFound:
+def fate(reason: Reason, max_age: timedelta) -> str:
+    """What became of a session, as the rest of a sentence."""
+    if reason is Reason.EXPIRED and max_age:
+        return f"{_FATES[reason]}, or reached its greatest age"
+    return _FATES[reason]
+
+
+def not_found(session_id: str, reason: Reason, max_age: timedelta) -> SessionNotFound:
     return SessionNotFound(
-        f"Session {shorten(session_id)} {FATES[reason]}. Start a new session.", reason
+        f"Session {shorten(session_id)} {fate(reason, max_age)}. Start a new session.", reason
     )
 
 

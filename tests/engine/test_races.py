@@ -6,11 +6,11 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import durable, single_server
+from support.processes import durable, on, single_server
 from support.spy import Spy
 from support.waiting import until
 
-from sessionkit import LimitExceeded
+from sessionkit import LimitExceeded, SessionError, SessionNotFound
 
 
 @durable
@@ -146,3 +146,49 @@ def test_listings_miss_no_session_that_is_being_written(make):
         finally:
             is_done.set()
         writing.result()
+
+
+@on("sqlite")
+async def test_a_cancellation_during_a_page_is_raised_before_its_first_session(make):
+    store = make()
+    store.create()
+    task = asyncio.ensure_future(anext(store.aio.iter_sessions()))
+    await asyncio.sleep(0)
+    task.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await task
+
+
+@on("memory")
+def test_a_waiter_writes_nothing_back_after_an_erase(make, place):
+    holder, eraser, waiter = (make().for_owner("ann") for _ in range(3))
+
+    def wait():
+        with pytest.raises(SessionNotFound), waiter.open("s", create=False):
+            pass
+
+    with ThreadPoolExecutor() as pool:
+        with holder.open("s"):
+            erased = pool.submit(eraser.erase)
+            until(lambda: len(place.claims()) == 2)
+            waited = pool.submit(wait)
+            until(lambda: len(place.claims()) == 3)
+        assert (erased.result(), waited.result()) == (1, None)
+    assert [each.key for each in place.backend().walk(place.namespace, "", 9)] == ["meta"]
+
+
+@on("memory")
+def test_a_store_that_closes_during_its_first_open_holds_nothing(make, place):
+    backend = Spy(place.backend())
+    store, set_alive = make(backend=backend), backend.set_alive
+
+    def close_first(namespace, holder, alive):
+        store.close()
+        set_alive(namespace, holder, alive)
+
+    other = make()
+    backend.set_alive = close_first
+    with pytest.raises(SessionError, match="closed"), store.open("s"):
+        pass
+    with other.open("s", timeout=0) as session:
+        assert session.state == {}

@@ -242,3 +242,15 @@ def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "cryptography.hazmat.primitives.ciphers.aead", None)
     with pytest.raises(ImportError, match="`encryption` extra"):
         SessionStore(encryption_keys=[NEW])
+
+
+@on("memory")
+def test_a_store_with_keys_that_only_removes_leaves_a_namespace_plain(make):
+    make().record("s", "q", "a")
+    with_keys = make(encryption_keys=[NEW])
+    with_keys.delete("missing")
+    with_keys.prune()
+    make().record("s", "q", "a")
+    with_keys.create()
+    with pytest.raises(StateError, match="is encrypted"):
+        make().record("s", "q", "a")

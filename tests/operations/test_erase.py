@@ -96,19 +96,23 @@ def test_erase_removes_the_records_of_project_sessions(make):
 
 @on("sqlite")
 @pytest.mark.no_wine
-async def test_erase_removes_status_files(make, private_home):
+@pytest.mark.parametrize("name", ["plain", "café"])
+async def test_erase_removes_status_files(make, private_home, name):
     pytest.importorskip("mcp.server.mcpserver")
     from mcp.server.mcpserver import MCPServer
     from support.clients import connect
 
+    from sessionkit.adapters import by_name
     from sessionkit.adapters.mcp import SessionAdapter
     from sessionkit.status import StatusBoard
 
     store, server = make(), MCPServer("shop")
-    sessions = SessionAdapter(store, status=StatusBoard("shop"), owner=lambda caller: ANN)
+    sessions = SessionAdapter(
+        store, identify=[by_name], status=StatusBoard("shop"), owner=lambda caller: ANN
+    )
     server.tool(name="tool")(sessions.inject(_count_something))
     async with connect(server) as call:
-        await call("tool", session_id=store.for_owner(ANN).create())
+        await call("tool", session_id=name)
     until(lambda: b"erased_counter" in raw_files(private_home), ignoring=OSError)
     await store.for_owner(ANN).aio.erase()
     assert b"erased_counter" not in raw_files(private_home)

@@ -430,3 +430,48 @@ def test_an_interrupt_at_any_line_leaves_nothing_in_use_or_half_edited(make):
         with store.open("s", timeout=0) as session:
             assert len(model.get(session)) == session.state.get("edits", 0)
     assert interrupt_at > 200
+
+
+@in_memory
+def test_a_live_object_built_from_it_never_shows_an_edit_that_was_rolled_back(make):
+    worker = Worker(make())
+    store, model = worker.store, worker.model
+    view = store.live(lambda session, value: {"of": value})
+    worker.set(["kept"])
+    with store.open("s") as session:
+        view(session, model.get(session))
+    with pytest.raises(KeyError), store.open("s") as session:
+        model.edit(session).append("half")
+        raise KeyError
+    with store.open("s") as session:
+        assert view(session, model.get(session)) == {"of": ["kept"]}
+
+
+@in_memory
+def test_a_template_with_one_sessions_edits_is_not_set_for_another(make):
+    worker, template = Worker(make()), ["blank"]
+    worker.set(template)
+    with worker.store.open("s") as session:
+        worker.model.edit(session).append("secret")
+    with worker.store.open("other") as other:
+        with pytest.raises(StateError, match="deepcopy"):
+            worker.model.set(other, template)
+        assert worker.model.get(other) is None
+        with worker.store.open("s", readonly=True) as session:  # Copying on purpose works.
+            worker.model.set(other, worker.model.get(session))
+    assert not worker.loads
+
+
+@on("memory", "sqlite")
+async def test_a_cancellation_after_the_body_lets_the_commit_complete(make):
+    worker = Worker(make())
+
+    async def edit():
+        async with worker.store.open("s") as session:
+            session.state["n"] = 1
+            await worker.model.aio.set(session, ["new"])
+            asyncio.current_task().cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.create_task(edit())
+    assert (worker.store.snapshot("s").state, worker.get()) == ({"n": 1}, ["new"])

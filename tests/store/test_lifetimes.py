@@ -1,9 +1,11 @@
 """A session's own idle time, `max_age`, and bounds that change under what is stored."""
 
 import math
+from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
+from support.processes import on
 
 from sessionkit import SessionConfig, SessionNotFound, SessionStore, StateError
 
@@ -154,3 +156,29 @@ def test_a_key_is_stable_and_differs_by_owner_id_and_namespace(make, place):
     assert key(second, "a", "bc") == keys[0]
     assert len({*keys, key(elsewhere, "a", "bc")}) == 4
     assert {len(bytes.fromhex(each)) for each in keys} == {16}
+
+
+@on("memory")
+def test_max_age_holds_for_what_a_store_without_a_config_wrote(make, place, clock):
+    server = make(max_age=100)
+    server.record("s", "q", "a")
+    with SessionStore(backend=place.backend(), namespace=place.namespace, clock=clock) as script:
+        script.record("s", "q", "a")
+    clock.advance(200)
+    assert server.session_count() == 0
+    with pytest.raises(SessionNotFound, match="greatest age"), server.open("s", create=False):
+        pass
+
+
+@on("memory")
+def test_eviction_finds_a_dead_holder_behind_many_live_ones(make, clock):
+    store, killed = make(ttl=100, max_sessions=18), make(ttl=100, max_sessions=18)
+    with ExitStack() as stack:
+        for number in range(16):
+            stack.enter_context(store.open(f"held{number}"))
+        killed.open("abandoned").__enter__()
+        killed.close()
+        clock.advance(200)
+        store.record("first", "q", "a")
+        store.record("second", "q", "a")
+        assert store.contains("first") and store.stats().evicted == 0

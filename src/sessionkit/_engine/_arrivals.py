@@ -11,7 +11,7 @@ from attrs import Factory, define
 from .._errors import Reason
 from . import _logs, _pieces, _tallies
 from ._claims import ARRIVING, WRITER, Claims
-from ._head import RESULT_INDEX, RESULT_SLOTS, STATE, Head, Key, new_uid, record_key
+from ._head import FIXED_PARTS, STATE, Head, Key, new_uid, record_key
 from ._locks import Hold
 from ._logs import Entry
 from ._namespace import Namespace
@@ -147,7 +147,7 @@ class Arrival:
             draft.drop_all = True
         elif self._replacing is not None:
             _logs.clear(draft)
-            draft.drop += (STATE, RESULT_INDEX, *RESULT_SLOTS)
+            draft.drop += FIXED_PARTS
             draft.drop += map(_pieces.piece_name, range(1, self._first_piece))
         ended = before if before.ending else before.ended(Reason.DELETED)
         head = draft.head = copy.head(ended, self.uid)

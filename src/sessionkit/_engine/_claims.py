@@ -13,6 +13,7 @@ import os
 import threading
 from time import monotonic
 
+from .._errors import store_closed
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ._head import Head
@@ -50,6 +51,7 @@ class Claims:
     def __init__(self, runner: Runner, namespace: str) -> None:
         self._runner = runner
         self._namespace = namespace
+        self._is_closed = False
         self._lease = runner.backend.lease or math.inf
         # A thread, so that the lease outlasts a blocked event loop.
         self._renewals = Ticker("lease", self._renew, self._lease / 4)
@@ -143,17 +145,25 @@ class Claims:
 
     def announce(self) -> Step[None]:
         """Say that this holder is alive. No claim may be stored before that."""
+        yield from self._say_alive()
+        if self._is_closed:
+            raise store_closed()
+
+    def _say_alive(self) -> Step[None]:
         sent_at = monotonic()
         yield "set_alive", (self._namespace, self._holder, True)
         self._announce_at = sent_at + self._lease / 2
+        if self._is_closed:  # `close` may have come before this arrived.
+            yield "set_alive", (self._namespace, self._holder, False)
 
     def _renew(self) -> bool:
         if self._wanted:
-            self._runner.drive(self.announce())
+            self._runner.drive(self._say_alive())
         return bool(self._wanted)
 
     def close(self) -> None:
         """Free all of this store's claims at once, by no longer being alive."""
+        self._is_closed = True
         self._renewals.stop()
         self._wanted = {}
         if self._announce_at > -math.inf:

@@ -56,7 +56,7 @@ class Cleanup:
         # For each shard, a time before which no session is known to expire.
         self._next_expiry = dict.fromkeys(self._namespace.shards, -math.inf)
         self._held_cursor: dict[str, int | None] = {}
-        self._checked_at = -math.inf
+        self._checked_at = dict.fromkeys(self._namespace.shards, -math.inf)
         self.too_many_endings: dict[str, int] = {}  # How many there are, by shard.
 
     def is_needed(self, written: Draft) -> bool:
@@ -112,23 +112,25 @@ class Cleanup:
         if written.sizes.get(ENDED, 0) > self._namespace.rules.max_endings:
             self.too_many_endings[written.shard] = written.sizes[ENDED]
 
-    def forget_endings(self) -> Step[bool]:
+    def forget_endings(self) -> Step[None]:
         """Remove the oldest endings beyond those that are remembered."""
         try:
             shard, size = self.too_many_endings.popitem()
         except KeyError:
-            return False
-        excess = min(size - self._namespace.rules.max_endings, 16 * BATCH)
-        oldest = yield "scan", (shard, (ENDED,), "oldest", None, excess)
-        yield from together(self._records.remove(draft) for draft in _drafts(shard, oldest))
-        return bool(self.too_many_endings)
+            return
+        most = self._namespace.rules.max_endings
+        oldest = yield "scan", (shard, (ENDED,), "oldest", None, min(size - most, 16 * BATCH))
+        # Read afterwards, as in `evict`: another writer may have removed the excess meanwhile.
+        size = (yield "counters", (shard, (ENDED,)))[ENDED]
+        excess = _drafts(shard, oldest[: max(size - most, 0)])
+        yield from together(map(self._records.remove, excess))
 
     def expire_due(self, shard: str, removed: list[Removed]) -> Step[None]:
         """What a write does about expired sessions, and now and then about dead holders."""
         now = self._now()
         interval = min(self._namespace.rules.ttl, _LOOK_AT_LEAST_EVERY)
-        if abs(now - self._checked_at) >= interval:
-            self._checked_at = now
+        if abs(now - self._checked_at[shard]) >= interval:
+            self._checked_at[shard] = now
             yield from self._namespace.check_again()
             cursor = self._held_cursor.get(shard)
             self._held_cursor[shard] = yield from self.free_abandoned(shard, None, cursor)
@@ -158,12 +160,14 @@ class Cleanup:
         shard, limit = written.shard, min(size - cap, BATCH)
         free = (group_of(IDLE, tag), group_of(TIMED, tag))
         looks: list[Step[Any]] = [
-            self._abandoned(shard, tag, None),
+            self._abandoned(shard, tag, None if tag else self._held_cursor.get(shard)),
             self._earliest(shard, tag, limit),
             call("scan", shard, free, "oldest", None, limit),
             self._recent_owners(shard, tag),
         ]
-        (abandoned, _), earliest, oldest, recent_owners = yield from together(looks)
+        (abandoned, cursor), earliest, oldest, recent_owners = yield from together(looks)
+        if tag is None:
+            self._held_cursor[shard] = cursor
         if abandoned:
             yield from together(map(self._save_in_place, abandoned))
             return size

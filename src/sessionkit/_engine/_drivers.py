@@ -14,7 +14,7 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
@@ -143,6 +143,11 @@ class Driver:
         """Run a function that may block, to its end. An async caller gets it a new thread."""
         return function(*arguments)
 
+    @contextmanager
+    def firmly(self) -> Iterator["Driver"]:
+        """A driver for work that must finish. A cancellation meanwhile is kept for this one."""
+        yield self
+
 
 class Awaiting(Driver):
     blocks = False
@@ -199,6 +204,24 @@ class Awaiting(Driver):
         if errors:
             raise errors.pop()
         return results[0]
+
+    @contextmanager
+    def firmly(self) -> Iterator[Driver]:
+        firm = _Firm()
+        try:
+            yield firm
+        finally:
+            self.cancelled = self.cancelled or firm.cancelled
+
+
+class _Firm(Awaiting):
+    async def wait(self, signal: Signal, timeout: float = math.inf) -> None:
+        await self.outlast(signal, timeout)
+
+    async def pause(self) -> None:
+        soon = LoopSignal()
+        soon.set()
+        await self.outlast(soon)
 
 
 BLOCKING = Driver()

@@ -106,6 +106,12 @@ class Engine:
             await self.runner.run(io, self.namespace.begin_writing, key=META)
             self._old_queries = None
 
+    async def begin_storing(self, io: Driver) -> None:
+        """What follows `begin_writing` where sessions' data is stored, and not only removed."""
+        self.namespace.check_keys()
+        if self.namespace.differs_in_encryption():
+            await self.runner.run(io, self.namespace.note_encrypted, key=META)
+
     async def read(self, io: Driver, step: Callable[..., Step[T]], *arguments: Any) -> T:
         """Run one of the steps of `Reads`, such as `Reads.contents`."""
         queries = await self.for_reading(io)
@@ -115,7 +121,8 @@ class Engine:
         """Commit without taking the lock, creating the session."""
         if self.is_closed or not self.namespace.is_writable:
             await self.begin_writing(io)
-        self.namespace.check_keys()
+        if self.namespace.differs_in_encryption():
+            await self.begin_storing(io)
         name = record_key(key)
         try:
             draft = await self.runner.run(io, self.writes.add, key, name, commit, removed, key=name)
@@ -137,8 +144,8 @@ class Engine:
                 self._lines.check_turn(hold)
             if self.is_closed or not self.namespace.is_writable:
                 await self.begin_writing(io)
-            if not hold.is_upkeep:
-                self.namespace.check_keys()
+            if not hold.is_upkeep and self.namespace.differs_in_encryption():
+                await self.begin_storing(io)
             draft = await self._claim(io, hold, deadline)
             if hold.name != READER:
                 self.telemetry.waited(monotonic() - started)
@@ -183,8 +190,6 @@ class Engine:
                 io, self.writes.release, hold, commit, key=hold.record_key, firm=True
             )
         except BaseException as error:
-            if isinstance(error, SessionNotFound):  # The claim went with it, so write nothing more.
-                hold.is_stored = False
             await self.withdraw(io, hold, error)
             raise
         self._claims.give_up(hold.record_key, hold)
@@ -207,6 +212,8 @@ class Engine:
         """Let go after an error, from whatever point `acquire` or `release` had reached."""
         if hold not in self._lines.holds:
             return
+        if isinstance(error, SessionNotFound):  # The claim went with it, so write nothing more.
+            hold.is_stored = False
         key = hold.record_key
         outage = error if isinstance(error, BackendError) and not isinstance(error, Full) else None
         # Anything else, such as a KeyboardInterrupt, may have come in the middle of a step.
@@ -220,10 +227,10 @@ class Engine:
                 if outage is None:
                     with suppress(SessionError):
                         await self._drop_unwanted(io, key)
-                if self._unreleased:
-                    self._retries.start()
         finally:
             self._lines.leave(hold, outage if not hold.is_stored else None)
+            if self._unreleased:
+                self._retries.start()
         if isinstance(error, Full):
             await self._free_some_room(io, key, hold.removed)
 

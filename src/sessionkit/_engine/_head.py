@@ -26,6 +26,7 @@ SESSIONS = "sessions"  # The counter of the first three. Each owner has "session
 STATE = "state"
 RESULT_INDEX = "results"
 RESULT_SLOTS = tuple(f"result{slot}" for slot in range(32))
+FIXED_PARTS = (STATE, RESULT_INDEX, *RESULT_SLOTS)  # All but turns, changes and pieces.
 
 STORE_TTL = -1  # In `Head.ttl`: the session has no idle time of its own.
 

@@ -182,7 +182,7 @@ class Migration:
 
     def _first_meta(self) -> dict[str, Any]:
         progress = {"sessions": 0, "endings": 0}
-        return self._namespace.new_meta() | {COPIED: progress, "encrypted": self._cipher.is_on}
+        return self._namespace.new_meta() | {COPIED: progress}
 
     def _copy_some(self, record: Record, meta: dict[str, Any]) -> Step[None]:
         summary: Summary | None = yield self._read("summary")

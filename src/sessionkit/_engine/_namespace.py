@@ -59,6 +59,7 @@ class Namespace:
         self.shards = [self.stored_name]
         self.shards += [f"{self.stored_name}#{number}" for number in range(1, backend.shards)]
         self.rules = Rules(config or SessionConfig(), backend.shards)
+        self.filing_rules = self.rules  # While it borrows, those of the recorded bounds.
         self.meta: dict[str, Any] | None = None  # None until it has been found or written.
         self.is_writable = False
         self.is_borrowing = False  # Whether it has no config, and keeps to the recorded bounds.
@@ -108,6 +109,9 @@ class Namespace:
     def is_encrypted(self) -> bool:
         return bool(self.meta and self.meta["encrypted"])
 
+    def differs_in_encryption(self) -> bool:
+        return self.meta is not None and self.meta["encrypted"] != self._encrypts
+
     def check_keys(self) -> None:
         """Refuse to put plain data among encrypted data."""
         if not self._encrypts and self.meta and self.meta["encrypted"]:
@@ -134,6 +138,12 @@ class Namespace:
         """Notice that encryption was switched on, and put back a meta record that was wiped."""
         if (yield from self.look()) is None and self.meta is not None:
             yield from self._replace(None, self.meta)
+
+    def note_encrypted(self) -> Step[None]:
+        while not self.is_encrypted:
+            record = yield from self.look()
+            assert self.meta is not None
+            yield from self._replace(record, self.meta | {"encrypted": True})
 
     def note_refiled(self) -> Step[None]:
         record = yield from self.look()
@@ -171,6 +181,7 @@ class Namespace:
                 ", ".join(differing),
             )
             self.rules = Rules(config_from(looser), len(self.shards))
+            self.filing_rules = Rules(config_from(recorded), len(self.shards))
             self.is_borrowing = True
 
     def new_meta(self) -> dict[str, Any]:
@@ -180,11 +191,11 @@ class Namespace:
             "shards": len(self.shards),
             "bounds": bounds_of(self.rules.config),
             "filing": self.rules.filing,
-            "encrypted": False,
+            "encrypted": self._encrypts,
         }
 
     def _with_own_settings(self, meta: dict[str, Any]) -> dict[str, Any]:
-        meta = meta | {"encrypted": meta["encrypted"] or self._encrypts}
+        meta = meta.copy()
         if not self.is_borrowing:
             meta["bounds"] = bounds_of(self.rules.config)
             if meta["filing"] != self.rules.filing:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from attrs import define
 
-from .._errors import Reason, not_found
+from .._errors import Reason
 from ..backends._interface import Record
 from . import _logs, _pieces, _tallies
 from ._claims import READER, Claims, reader_name
@@ -29,7 +29,7 @@ from ._steps import Step, call, together
 from ._tallies import Tallies
 
 PAGE = 1000  # Records or parts in one call.
-_TOTALS = (Reason.EXPIRED.value, Reason.EVICTED.value, Reason.DELETED.value)
+TOTALS = (Reason.EXPIRED.value, Reason.EVICTED.value, Reason.DELETED.value)
 
 
 @define
@@ -111,7 +111,7 @@ class Reads:
         """Those of the named parts of a held session that exist."""
         draft = yield from self._records.load(hold.record_key, names)
         if reason := draft.head.reason_for(hold.uid):
-            raise not_found(hold.key[1], reason)
+            raise self._namespace.rules.not_found(hold.key[1], reason)
         return self._records.opened_parts(draft)
 
     def piece(self, hold: Hold, manifest: int, number: int, prefix: bytes) -> Step[bytes]:
@@ -119,7 +119,7 @@ class Reads:
         name = _pieces.piece_name(number)
         draft = yield from self._records.load(hold.record_key, (name,))
         if reason := draft.head.reason_for(hold.uid):
-            raise not_found(hold.key[1], reason)
+            raise self._namespace.rules.not_found(hold.key[1], reason)
         content = self._records.opened_parts(draft).get(name)
         if content is not None and content.startswith(prefix):
             return content
@@ -157,8 +157,8 @@ class Reads:
 
     def census(self, shard: str, tag: str | None) -> Step[Census]:
         own = group_of(SESSIONS, tag)
-        counters = yield "counters", (shard, list({SESSIONS, own, *_TOTALS}))
-        stored, totals = counters[own], [counters[name] for name in _TOTALS]
+        counters = yield "counters", (shard, list({SESSIONS, own, *TOTALS}))
+        stored, totals = counters[own], [counters[name] for name in TOTALS]
         if self._namespace.is_misfiled or (tag == "" and stored != counters[SESSIONS]):
             return Census(stored, None, *totals)
         live = yield from self._count_unexpired(shard, tag or None, stored)

@@ -195,7 +195,7 @@ class Records:
             draft.saved_at = now
             if now > head.last_active:
                 head.last_active = now
-        group, index_time = self._namespace.rules.index_entry(head)
+        group, index_time = self._namespace.filing_rules.index_entry(head)
         groups: tuple[str, ...] = (group,)
         if head.ending and head.uid:
             groups += (PREPARED,)

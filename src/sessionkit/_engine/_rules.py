@@ -3,6 +3,7 @@
 from datetime import timedelta
 
 from .._config import SessionConfig
+from .._errors import Reason, SessionNotFound, not_found
 from ._head import ENDED, HELD, IDLE, STORE_TTL, TIMED, Head
 
 # Databases count in 64-bit integers or in doubles. No store gets near this, so a larger bound
@@ -51,6 +52,9 @@ class Rules:
         when_idle = head.last_active + ttl
         when_old = head.aged_from + self.max_age
         return when_idle if when_idle < when_old else when_old
+
+    def not_found(self, session_id: str, reason: Reason) -> SessionNotFound:
+        return not_found(session_id, reason, self.config.max_age)
 
     def index_entry(self, head: Head) -> tuple[str, int | None]:
         """The group and the time under which a record is filed."""

@@ -85,6 +85,7 @@ class Workers:
         self._work()
         while self._wake_ups.get():
             self._work()
+        self._work()  # A job may have come in just as the workers were stopped.
 
     def _work(self) -> None:
         """Make one round trip after another, until nothing is left to do."""

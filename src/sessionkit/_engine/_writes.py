@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from attrs import Factory, define
 
-from .._errors import Reason, SessionError, not_found
+from .._errors import Reason, SessionError
 from . import _logs, _pieces, _tallies
 from ._claims import READER, TRUST_AS_A_RULE, WRITER, Claims, reader_name
 from ._cleanup import Cleanup, Removed
-from ._head import RESULT_INDEX, RESULT_SLOTS, STATE, Head, Key, damaged, new_uid
+from ._head import FIXED_PARTS, STATE, Head, Key, damaged, new_uid
 from ._locks import Hold, lost
 from ._logs import Entry
 from ._namespace import Namespace
@@ -95,7 +95,9 @@ class Writes:
             elif (reason := head.reason_for(hold.uid)) or (head.is_damaged and not hold.is_upkeep):
                 if (yield from records.refresh(draft)):
                     continue
-                raise not_found(hold.key[1], reason) if reason else damaged("record")
+                if reason:
+                    raise self._namespace.rules.not_found(hold.key[1], reason)
+                raise damaged("record")
             elif (head.claims or now > self._namespace.rules.deadline(head)) and (
                 yield from self._expire_if_due(draft, now, trust, hold.removed)
             ):
@@ -215,7 +217,9 @@ class Writes:
             return False
         if (yield from self._records.refresh(draft)):
             return True
-        raise lost(hold) if reason is None else not_found(hold.key[1], reason)
+        if reason is None:
+            raise lost(hold)
+        raise self._namespace.rules.not_found(hold.key[1], reason)
 
     def _expire_if_due(
         self, draft: Draft, now: int, trust: float, removed: list[Removed]
@@ -247,7 +251,7 @@ class Writes:
         head, rules = draft.head, self._namespace.rules
         if commit.clear:
             _logs.clear(draft)
-            draft.drop += (STATE, RESULT_INDEX, *RESULT_SLOTS)
+            draft.drop += FIXED_PARTS
             head.has_state = False
             head.clears += 1
         if commit.parts:

@@ -182,6 +182,7 @@ class AsyncDocument(Generic[SessionT, V]):
                 self._begin_edit(files, entry)
             if entry is not None:
                 entry.source = object()  # What was built from the value is out of date.
+                entry.was_edited = True
             return entry
 
     async def _load_own(self, io: Driver, files: BlockFiles, blob: Blob | None) -> None:
@@ -222,8 +223,15 @@ class AsyncDocument(Generic[SessionT, V]):
                     self._begin_edit(files, lender)
                     return
                 usage.displaced += table.retire([lender])
+            elif lender is not None and lender.was_given and lender.was_edited and not lender.users:
+                raise StateError(
+                    f"{table.title} was not set, because this very object was set before and has "
+                    "another session's or document's edits in it. Pass a new object each time, "
+                    "such as copy.deepcopy(template)."
+                )
             entry = table.new_entry(usage, None, None)
             entry.value = value
+            entry.was_given = True
             self._begin_edit(files, entry, is_borrowed=lender is not None)
             entry.need_copies(usage)
             if lender is None:

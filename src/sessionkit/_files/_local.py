@@ -12,14 +12,20 @@ from pathlib import Path
 
 from .._errors import BackendError
 from .._live._closers import Closer, FunctionCloser
-from .._system._files import list_directory
+from .._system._files import list_directory, remove_file
 from .._system._presence import Presence, Roster
 from ._workspaces import remove_tree
 
 
 def _remove(directory: Path, presence: Presence) -> None:
     """`presence` is passed so that it lasts as long as any of its directories."""
-    remove_tree(directory)
+    # Not `rmtree` as a rule: a KeyboardInterrupt in it can close a descriptor twice, and is lost.
+    for name in list_directory(directory):
+        remove_file(directory / name)
+    try:
+        directory.rmdir()
+    except OSError:
+        remove_tree(directory)
 
 
 class LocalFiles:

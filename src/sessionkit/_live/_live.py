@@ -159,7 +159,8 @@ class Live(Generic[SessionT, P, V, R]):
         for name, value in list(bound.arguments.items())[1:]:
             entry = None if isinstance(value, IMMUTABLE) else used.get(id(value))
             if entry and entry.table.is_versioned:
-                source[name] = entry.source  # A document is edited in place, so its version counts.
+                # It is edited in place, so both the version and which load of it this is count.
+                source[name] = entry.source, entry.serial
             else:
                 source[name] = as_it_is_now(value, seen)
         return source

@@ -53,6 +53,8 @@ class Entry:
     serial: int = 0  # In the order in which values became ready.
     last_used: int = 0
     is_retired: bool = True
+    was_given: bool = False  # For a document: whether the value came from `set`, not from `load`.
+    was_edited: bool = False
     users: set[object] = Factory(set)  # Blocks, and entries that need it.
     needs: list["Entry"] = Factory(list)  # What it may be built from, such as local copies.
 

@@ -197,7 +197,9 @@ class AsyncStore(Generic[S]):
         with self._driver() as io:
             queries = await self._engine.for_reading(io)
             async for page in queries.records(io, self._tag):
-                for _, head in await queries.live(io, page):
+                live = await queries.live(io, page)
+                await io.pause()  # The caller may never come back for a cancellation.
+                for _, head in live:
                     yield SessionInfo(**described(head))
 
     async def prune(self) -> int:

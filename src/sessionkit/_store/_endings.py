@@ -178,9 +178,6 @@ class Endings:
 
     def _sweep(self) -> bool:
         run(self._engine.for_reading(BLOCKING))
-        if self._engine.namespace.is_in_format_1:  # Only a caller's write may lock 1.0.0 out.
-            return True
-        run(self._engine.for_reading(BLOCKING))
         if self._engine.namespace.is_in_format_1:  # Only an author's own write may migrate it.
             return True
         run(self.prune(BLOCKING, None))

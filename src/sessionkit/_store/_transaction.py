@@ -259,7 +259,8 @@ class Transaction:
             prepare = self._reader_commit if self.opening.readonly else self._writer_commit
             commit = await saving(io, prepare)
             if self._files is not None and not (self.is_readonly or self.is_deleted):
-                commit.files = await self._files.prepare_commit(io)
+                with io.firmly() as firm:
+                    commit.files = await self._files.prepare_commit(firm)
         except BaseException as error:
             await self._roll_back(io, error)
             raise

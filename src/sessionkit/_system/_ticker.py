@@ -21,14 +21,16 @@ class Ticker:
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        # Entered directly: a KeyboardInterrupt can fall inside a Condition's own `with` methods.
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
         self._running = self._wanted = self._stopped = False
 
     def start(self) -> None:
         """Make sure that at least one more call comes."""
         if self._wanted and self._running:
             return
-        with self._changed:
+        with self._lock:
             self._wanted = True
             if not (self._running or self._stopped):
                 try:
@@ -39,19 +41,19 @@ class Ticker:
 
     def hurry(self, interval: float) -> None:
         """Shorten the interval, for the wait that is under way too."""
-        with self._changed:
+        with self._lock:
             self.interval = min(self.interval, interval)
             self._changed.notify()
 
     def stop(self) -> None:
-        with self._changed:
+        with self._lock:
             self._stopped = True
             self._changed.notify()
 
     def _run(self) -> None:
         more = True
         while True:
-            with self._changed:
+            with self._lock:
                 self._running = (more or self._wanted) and not self._stopped
                 if not self._running:
                     return

@@ -37,7 +37,8 @@ class Throttle:
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._changed = threading.Condition(threading.Lock())
+        self._lock = threading.Lock()  # Entered directly, for the same reason as in `Ticker`.
+        self._changed = threading.Condition(self._lock)
         self._writing = threading.Lock()  # Keeps an older value from landing after a newer one.
         self._slots: dict[str, _Slot] = {}
         self._due: dict[str, Status] = {}
@@ -47,7 +48,7 @@ class Throttle:
         try:
             now = self._clock()
             status = stamped(status, now)
-            with self._changed:
+            with self._lock:
                 slot = self._slots.setdefault(status.session_id, _Slot())
                 slot.pending = status
                 if (
@@ -78,7 +79,7 @@ class Throttle:
 
     def flush(self, *, everything: bool = False) -> None:
         with self._writing:
-            with self._changed:
+            with self._lock:
                 now = self._clock()
                 for session_id, slot in list(self._slots.items()):
                     if everything or self._is_over(slot, now):
@@ -102,7 +103,7 @@ class Throttle:
     def _run(self) -> None:
         while True:
             self.flush()
-            with self._changed:
+            with self._lock:
                 if not (self._slots or self._due):
                     self._has_thread = False
                     _running.discard(self)

@@ -57,6 +57,7 @@ async def held(
             with suppress(SessionError):  # The session has ended, or the release is tried again.
                 await engine.release(io, hold, Commit())
     finally:
+        await engine.withdraw(io, hold)
         await shared.endings.announce(io, hold.removed)
 
 
@@ -153,7 +154,7 @@ def interrupted() -> SessionBusy:
 async def fork(shared: Shared, io: Driver, key: Key) -> str:
     engine, handle = shared.engine, new_handle()
     await shared.begin_writing(io)
-    engine.namespace.check_keys()
+    await engine.begin_storing(io)
     removed: list[Removed] = []
     async with last_commit(shared, io, key) as source:
 

@@ -8,13 +8,13 @@ from ..._engine._cleanup import BATCH, Removed
 from ..._engine._drivers import Driver
 from ..._engine._engine import Engine
 from ..._engine._head import Key, owner_tag
+from ..._engine._reads import TOTALS
 from ..._engine._records import Draft
 from ..._engine._steps import Step, together
 from ..._errors import Reason, SessionError, SessionNotFound
 from .._projects import ID_PREFIX, erase_records
 from .._shared import Shared
 
-_TOTALS = [Reason.EXPIRED.value, Reason.EVICTED.value, Reason.DELETED.value]
 _UNUSED_KEY = "/#totals"  # No session has it: in their keys, only a digest follows "#".
 
 
@@ -28,8 +28,11 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
     engine, tag = shared.engine, owner_tag(owner)
     count = 0
     async for keys in _pages(shared, io, tag):
-        count += await _remove(shared, io, keys, waits=True)
-        await io.call(_erase_notes, shared, owner, [key.partition("/")[2] for key in keys])
+        removed = await _remove(shared, io, keys, waits=True)
+        count += sum(each.reason is Reason.DELETED for each in removed)
+        session_ids = {key.partition("/")[2] for key in keys}
+        session_ids |= {each.key[1] for each in removed}  # Some keys have only a digest of the id.
+        await io.call(_erase_notes, shared, owner, list(session_ids))
     await io.call(erase_records, engine, owner, ())
     await shared.endings.tidy(io)
     await io.call(shared.files.local.erase, engine.namespace.origin, tag)
@@ -71,19 +74,18 @@ async def _pages(shared: Shared, io: Driver, tag: str | None) -> AsyncIterator[l
         yield [record.key for record in page]
 
 
-async def _remove(shared: Shared, io: Driver, keys: Sequence[str], *, waits: bool) -> int:
-    """Return how many of these were live sessions."""
+async def _remove(shared: Shared, io: Driver, keys: Sequence[str], *, waits: bool) -> list[Removed]:
+    """Return the sessions that this has ended."""
     engine = shared.engine
     removed: list[Removed] = []
     try:
         for key in await engine.runner.run(io, _end_all, engine, keys, waits, removed):
             with suppress(SessionNotFound):
                 await engine.delete(io, key, shared.lock_timeout, removed)
-        count = sum(each.reason is Reason.DELETED for each in removed)
     finally:
-        await shared.endings.announce(io, removed)
+        await shared.endings.announce(io, removed.copy())
     await engine.runner.run(io, _forget_endings, engine, keys)
-    return count
+    return removed
 
 
 def _erase_notes(shared: Shared, owner: str, session_ids: Sequence[str]) -> None:
@@ -122,7 +124,7 @@ def _forget_endings(engine: Engine, keys: Sequence[str]) -> Step[None]:
 
 def _forget_totals(engine: Engine, shard: str) -> Step[None]:
     """Counters change only with a record, so one is written and removed again."""
-    totals = yield "counters", (shard, _TOTALS)
+    totals = yield "counters", (shard, TOTALS)
     draft = Draft(shard, _UNUSED_KEY, None, True)
     undone = {name: -amount for name, amount in totals.items()}
     while not (yield from engine.records.save(draft, totals=undone, as_upkeep=True)):

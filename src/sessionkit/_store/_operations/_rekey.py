@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from ..._engine import _logs, _tallies
 from ..._engine._drivers import Driver
-from ..._engine._head import ENDED, RESULT_INDEX, RESULT_SLOTS, STATE, Head, head_of, owner_tag
+from ..._engine._head import ENDED, FIXED_PARTS, Head, head_of, owner_tag
 from ..._engine._pieces import NO_MANIFEST, manifest_of, piece_name
 from ..._engine._records import Records
 from ..._engine._rules import HUGE
@@ -26,6 +26,7 @@ async def rekey(shared: Shared, scope: str | None, progress: Progress, io: Drive
     if not engine.cipher.is_on:
         raise SessionError("rekey() needs a key to write with. Pass encryption_keys.")
     await shared.begin_writing(io)
+    await engine.begin_storing(io)
     queries = await engine.for_reading(io)
     total = (await queries.census(io, tag)).stored
     done = rewritten = unreadable = 0
@@ -69,7 +70,7 @@ class _Session:
         self._key = key
         self.is_rewritten = False
         self.error: StateError | None = None
-        names = [STATE, RESULT_INDEX, *RESULT_SLOTS]
+        names = list(FIXED_PARTS)
         names += _logs.turn_names(head, HUGE) + _logs.change_names(head)
         starts = range(0, len(names), _ENTRIES_AT_ONCE)
         self.batches = [names[start : start + _ENTRIES_AT_ONCE] for start in reversed(starts)]

@@ -55,6 +55,7 @@ async def restore(
         is_empty = not (await queries.census(io, None)).stored
         await _Check(shared, io, archive, scratch).run(scope, is_empty)
         await shared.begin_writing(io)
+        await engine.begin_storing(io)
         restorer = _Restorer(shared, io, archive, overwrite)
         count = expired = 0
         for done, (_, line) in enumerate(_read_lines(archive, engine.namespace.rules), 1):

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ... import _arguments
 from ..._engine._drivers import Driver
 from ..._engine._head import NO_OWNER, Key
-from ..._errors import FATES, InvalidSessionId, Reason, SessionNotFound
+from ..._errors import InvalidSessionId, Reason, SessionNotFound, fate
 from ..._store._ids import HANDLE, MAX_LENGTH, checked_id
 from ..._store._shared import Shared
 from ..._system._files import digest
@@ -98,6 +98,7 @@ class Resolver:
             )
         plain_function("owner", owner)
         self.noun = noun
+        self._shared = shared
         self._owner = owner
         self._sources = _as_sources(identify)
         self.has_handles = by_handle in self._sources
@@ -156,7 +157,8 @@ class Resolver:
     def missing(self, target: Target, reason: Reason) -> SessionNotFound:
         is_handle = target.source is by_handle
         advice = self._how_to_start() if is_handle else "Call again to start a new one."
-        return SessionNotFound(f"This {self.noun} {FATES[reason]}. {advice}", reason)
+        what_happened = fate(reason, self._shared.config.max_age)
+        return SessionNotFound(f"This {self.noun} {what_happened}. {advice}", reason)
 
     def _understood(self, given: object) -> str:
         """Return the handle or the name in an argument."""
