@@ -231,6 +231,7 @@ def test_data_does_not_open_in_another_namespace(make, place):
 @pytest.mark.parametrize(
     ("keys", "error"),
     [(NEW, TypeError), ([], ValueError), (["hunter2"], ValueError), ([None], TypeError)],
+    ids=["not a list", "empty", "not a key", "not text"],
 )
 def test_wrong_keys_are_refused_without_being_quoted(keys, error):
     with pytest.raises(error, match="encryption_keys") as caught:
