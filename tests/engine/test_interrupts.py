@@ -3,9 +3,13 @@
 import gc
 import itertools
 import sys
+from queue import SimpleQueue
+from threading import Thread
 
 import pytest
 from support.processes import single_server
+
+from sessionkit._system._presence import Roster
 
 
 def interrupt_at(point):
@@ -51,3 +55,24 @@ def test_an_interrupt_at_each_point_of_a_block(make, place):
         gc.enable()
     assert outcomes == {0, 1}
     assert point > 100
+
+
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_an_interrupt_in_a_look_at_another_process_stops_no_other_thread(tmp_path):
+    roster = Roster(tmp_path)
+    presence = roster.join("holder")
+    for point in itertools.count():
+        try:
+            interrupt_at(point)
+            roster.is_present("holder")
+            break
+        except KeyboardInterrupt:
+            pass
+        finally:
+            sys.setprofile(None)
+        answers = SimpleQueue()
+        Thread(target=lambda to=answers: to.put(roster.is_present("holder")), daemon=True).start()
+        assert answers.get(timeout=10)
+    assert point > 5
+    presence.leave()

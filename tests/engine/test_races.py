@@ -192,3 +192,18 @@ def test_a_store_that_closes_during_its_first_open_holds_nothing(make, place):
         pass
     with other.open("s", timeout=0) as session:
         assert session.state == {}
+
+
+@on("sqlite")
+async def test_a_job_that_comes_as_the_workers_stop_is_run(make):
+    store = make()
+    await store.aio.contains("s")
+    workers = store._shared.engine.runner._workers
+    wake_one = workers._wake_one
+
+    def stop_first():
+        workers.stop()
+        wake_one()
+
+    workers._wake_one = stop_first
+    assert not await store.aio.contains("s")

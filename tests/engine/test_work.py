@@ -66,7 +66,9 @@ def test_held_sessions_cost_the_same_however_many(make, spy):
         calls = [store.session_count, lambda: store.record("s", "q", "a"), lambda: update(store)]
         return [work(spy, call) for call in [*calls, store.close]]
 
-    assert cost(400) == cost(40)
+    for many, few in zip(cost(400), cost(40), strict=True):
+        assert many[::2] == few[::2]
+        assert abs(many[1] - few[1]) <= 16  # The last page of held sessions may be short.
 
 
 def test_readers_of_one_session_share_one_claim(make, place):

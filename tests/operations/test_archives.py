@@ -11,6 +11,7 @@ from datetime import timedelta
 
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
+from support.files import stored_pieces
 from support.processes import durable, on
 from support.spy import Spy
 
@@ -440,3 +441,22 @@ def test_an_archive_beyond_the_free_disk_space_is_refused(make, place, archive, 
     with pytest.raises(LimitExceeded, match="10 are free"):
         make().restore(archive)
     assert place.records() == []
+
+
+@on("memory")
+def test_replacing_a_session_drops_only_the_pieces_that_it_still_has(make, place, tmp_path):
+    backend = Spy(place.backend())
+    store, dropped = make(backend=backend), []
+    for number in range(50):
+        with store.open("s") as session:
+            session.blobs.put("note", b"%d" % number)
+    store.export(tmp_path / "all.zip")
+
+    def note_drops(put, namespace, write):
+        dropped.extend(name for name in write.drop if name.startswith("p"))
+        return put(namespace, write)
+
+    backend.spoil = note_drops
+    store.restore(tmp_path / "all.zip", overwrite=True)
+    assert sorted(dropped) == ["p100", "p99"]
+    assert stored_pieces(place) == 2

@@ -475,3 +475,27 @@ async def test_a_cancellation_after_the_body_lets_the_commit_complete(make):
     with pytest.raises(asyncio.CancelledError):
         await asyncio.create_task(edit())
     assert (worker.store.snapshot("s").state, worker.get()) == ({"n": 1}, ["new"])
+
+
+@in_memory
+def test_an_interrupt_while_a_local_file_is_removed_reaches_the_caller(make):
+    worker = Worker(make())
+    worker.set([])
+
+    def interrupted(function):
+        def call(*arguments, **options):
+            function(*arguments, **options)
+            patch.undo()
+            raise KeyboardInterrupt
+
+        return call
+
+    with (
+        pytest.MonkeyPatch.context() as patch,
+        pytest.raises(KeyboardInterrupt),
+        worker.store.open("s") as session,
+    ):
+        worker.model.set(session, ["new"])
+        patch.setattr(os, "close", interrupted(os.close))
+        patch.setattr(os, "rmdir", interrupted(os.rmdir))
+    assert worker.get() == []

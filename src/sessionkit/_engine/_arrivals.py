@@ -4,7 +4,7 @@ It appears with one write. Its pieces of blobs are stored before that, where nob
 record that reads as ended, or uncommitted under the writer's claim on the session that it replaces.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from attrs import Factory, define
 
@@ -95,12 +95,15 @@ class Arrival:
         head = yield from self._save(lambda draft: _pieces.add(draft, content))
         return Pieces.of(head).next_number - 1
 
-    def complete(self, manifest: bytes | None) -> Step[Draft]:
-        """Make the session visible, as the newest in the order, with its own times."""
+    def complete(self, manifest: bytes | None, old_pieces: Collection[int] | None) -> Step[Draft]:
+        """Make the session visible, as the newest in the order, with its own times.
+
+        `old_pieces` are those that the replaced session's manifest names, if that is known.
+        """
         draft = self._records.guess(self.record_key)
         while True:
             yield from self._check_place(draft)
-            self._fill(draft, manifest)
+            self._fill(draft, manifest, old_pieces)
             if (yield from self._records.save(draft, now=self._copy.last_active)):
                 return draft
 
@@ -141,14 +144,27 @@ class Arrival:
         has_its_pieces = Pieces.of(head).first_uncommitted == self._first_piece
         return bool(head.ending) and head.uid == self.uid and has_its_pieces
 
-    def _fill(self, draft: Draft, manifest: bytes | None) -> None:
+    def _earlier_pieces(self, head: Head, in_manifest: Collection[int] | None) -> Collection[int]:
+        assert self._first_piece is not None
+        if in_manifest is None:
+            return range(1, self._first_piece)
+        pieces = Pieces.of(head)
+        earlier = {pieces.manifest, *in_manifest}
+        earlier.update(range(pieces.first_uncommitted, self._first_piece))
+        for run in pieces.replaced:
+            earlier.update(range(run.first, run.stop))
+        return earlier
+
+    def _fill(
+        self, draft: Draft, manifest: bytes | None, old_pieces: Collection[int] | None
+    ) -> None:
         copy, rules, before = self._copy, self._namespace.rules, draft.head
         if self._first_piece is None or manifest is None:
             draft.drop_all = True
         elif self._replacing is not None:
             _logs.clear(draft)
             draft.drop += FIXED_PARTS
-            draft.drop += map(_pieces.piece_name, range(1, self._first_piece))
+            draft.drop += map(_pieces.piece_name, self._earlier_pieces(before, old_pieces))
         ended = before if before.ending else before.ended(Reason.DELETED)
         head = draft.head = copy.head(ended, self.uid)
         if manifest is not None:

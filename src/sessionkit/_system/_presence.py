@@ -1,10 +1,11 @@
 """Proof that a process is alive: a file that it keeps locked, until the system sees it die."""
 
 import os
+import sys
 import weakref
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout, lock_descriptor, unlock_descriptor
 
 from ._files import list_directory, make_private_directory, remove_file
 
@@ -19,6 +20,36 @@ def _leave(lock: BaseFileLock, pid: int) -> None:
     if os.getpid() == pid:
         lock.release()
         remove_file(lock.lock_file)
+
+
+if sys.platform == "win32":  # There an open file cannot be removed, and nothing forks.
+
+    def _is_locked(path: Path) -> bool:
+        if not path.exists():
+            return False
+        lock = _lock(path)
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            return True
+        _leave(lock, os.getpid())
+        return False
+
+else:
+
+    def _is_locked(path: Path) -> bool:
+        """Waiters ask this all the time, so it makes no `FileLock`.
+
+        Those share a guard against forks. A KeyboardInterrupt can leave it with the main thread,
+        and then every other thread waits for it for ever.
+        """
+        with path.open("r+b", buffering=0) as file:
+            if not lock_descriptor(file.fileno(), blocking=False):
+                return True
+            if os.fstat(file.fileno()).st_nlink:  # Else the path may be a newcomer's by now.
+                remove_file(path)
+            unlock_descriptor(file.fileno())  # A child forked meanwhile would keep the lock.
+        return False
 
 
 class Presence:
@@ -58,15 +89,10 @@ class Roster:
     def is_present(self, name: str) -> bool:
         """Look for a name, and remove its file if its process is dead."""
         path = self.directory / f"{name}.lock"
-        if not path.exists():
-            return False
-        lock = _lock(path)
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            return True
-        _leave(lock, os.getpid())
-        return False
+            return _is_locked(path)
+        except FileNotFoundError:
+            return False
 
     def tidy(self) -> None:
         for file in list_directory(self.directory):

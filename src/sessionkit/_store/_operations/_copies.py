@@ -126,19 +126,31 @@ async def store_copy(
     arrival = engine.arrival(copy, replacing)
     key = arrival.record_key
     manifest = None
+    old_pieces = None
     try:
         if add_files is not None:
             await engine.runner.run(io, arrival.prepare, key=key)
             files = NewFiles(shared, io, arrival)
             await add_files(files)
             manifest = files.manifest.encode() if files.manifest.contents() else None
-        return await engine.runner.run(io, arrival.complete, manifest, key=key)
+        if manifest is not None and replacing is not None:
+            old_pieces = await _pieces_in_manifest(shared, io, replacing)
+        return await engine.runner.run(io, arrival.complete, manifest, old_pieces, key=key)
     except BaseException:
         if add_files is not None:
             await _undo(shared, io, arrival)
         raise
     finally:
         arrival.give_up()
+
+
+async def _pieces_in_manifest(shared: Shared, io: Driver, hold: Hold) -> set[int] | None:
+    """`None` if it cannot be read: a damaged session can be replaced too."""
+    engine = shared.engine
+    with suppress(SessionError):
+        draft = await engine.runner.run(io, engine.records.load, hold.record_key)
+        return (await StoredFiles(engine, hold).manifest(io, draft.head)).pieces()
+    return None
 
 
 async def _undo(shared: Shared, io: Driver, arrival: Arrival) -> None:
