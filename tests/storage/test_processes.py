@@ -30,6 +30,8 @@ def hold(store):
         print(type(error).__name__)
 
 
+# Wine keeps a descriptor for each look at a locked file until it is unlocked, and runs out of them.
+@pytest.mark.no_wine
 @durable
 def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, place, children):
     def increment(store):
