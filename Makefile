@@ -2,6 +2,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST = -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+# The tests start hundreds of processes, and each would compile the library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-older test-lowest test-windows lint bench chaos
 
