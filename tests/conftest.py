@@ -9,7 +9,8 @@ import os
 import sys
 from collections import Counter
 from contextlib import ExitStack
-from functools import partial
+from contextvars import copy_context
+from functools import partial, update_wrapper
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -43,6 +44,8 @@ def pytest_pyfunc_call(pyfuncitem):
     test, fixtures = pyfuncitem.obj, pyfuncitem.funcargs
     is_async = inspect.iscoroutinefunction(test)
     if not (is_async or fixtures.get("mode_of_stores") == "async"):
+        # Some tests abandon a block, which must not be the next test's current session.
+        pyfuncitem.obj = update_wrapper(partial(copy_context().run, test), test)
         return None
     call = partial(test, **{name: fixtures[name] for name in inspect.signature(test).parameters})
     asyncio.run(call()) if is_async else run_on_a_loop(call)
