@@ -1,7 +1,7 @@
 # Each target builds the virtual environment that it needs. ARGS goes to the program that it runs.
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST = -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 

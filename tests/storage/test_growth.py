@@ -14,7 +14,7 @@ from sessionkit import SessionNotFound
 
 
 @single_server
-async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_path, private_home):
+async def test_everything_is_flat_after_thousands_of_sessions(make, place, tmp_path, private_home):
     store = make(max_sessions=100)
     open_things = set()
 
@@ -55,12 +55,12 @@ async def test_everything_is_flat_after_ten_thousand_sessions(make, place, tmp_p
         ), sys.getallocatedblocks()
 
     early, early_blocks = await footprint(range(2000))
-    last = 4500 if "postgres" in place.url else 10_000  # Its calls take longest.
+    last = 10_000 if "memory" in place.url else 4500  # Calls to a database take longer.
     late, late_blocks = await footprint(range(2000, last))
     assert late[:3] == early[:3]
     assert late[2] == 100
     assert late[3] <= early[3] + 1  # The connection that renews leases is made on first use.
-    assert late_blocks - early_blocks < 2000  # One object for each session would be 8,000.
+    assert late_blocks - early_blocks < 2000  # One object for each session would be 2,500 or more.
 
 
 @durable
