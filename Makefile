@@ -21,7 +21,8 @@ test-older: $(VENV)-older/ready
 # The lowest versions that pyproject.toml declares. `test-older` has those of the frameworks.
 test-lowest: $(VENV)-lowest/ready
 	$(VENV)-lowest/bin/python $(PYTEST) --ignore tests/frameworks --ignore tests/examples \
-		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py
+		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py \
+		--ignore tests/storage/test_growth.py
 
 # Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
 # Its tests run in workers even on one core: Wine's first process has no parent, and some need one.
