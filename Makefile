@@ -22,7 +22,7 @@ test-older: $(VENV)-older/ready
 test-lowest: $(VENV)-lowest/ready
 	$(VENV)-lowest/bin/python $(PYTEST) --ignore tests/frameworks --ignore tests/examples \
 		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py \
-		--ignore tests/storage/test_growth.py
+		--ignore tests/project/test_reference.py --ignore tests/storage/test_growth.py
 
 # Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
 # Its tests run in workers even on one core: Wine's first process has no parent, and some need one.

@@ -44,6 +44,10 @@ class StateError(SessionError):
     """State cannot be stored or read back. What is stored was left as it is."""
 
 
+class WrongKeys(StateError):
+    """The store's encryption settings do not fit what is stored, which may well be whole."""
+
+
 class MissingState(SessionError):
     """A tool needs something that an earlier call should have set."""
 

@@ -12,7 +12,15 @@ from attrs import define
 from support.processes import on, single_server
 from support.toy import LOCAL, STRANGER, Refused, Shop, ToyAdapter
 
-from sessionkit import BackendError, Session, SessionConfig, SessionStore, current_session, require
+from sessionkit import (
+    BackendError,
+    Session,
+    SessionConfig,
+    SessionStore,
+    current_session,
+    generate_key,
+    require,
+)
 from sessionkit.adapters import Caller
 
 
@@ -232,6 +240,18 @@ async def test_the_end_tool_works_on_damaged_state(make, place):
     with pytest.raises(Refused, match="call end_session"):
         await shop("add", LOCAL, session_id=handle)
     assert await shop("end_session", LOCAL, session_id=handle) == {"ended": True}
+
+
+@on("sqlite")
+@pytest.mark.parametrize(("written_with", "read_with"), [("a", ""), ("a", "b"), ("", "a")])
+async def test_wrong_keys_do_not_tell_the_model_to_end_its_session(make, written_with, read_with):
+    keys = {"a": [generate_key()], "b": [generate_key()], "": None}
+    before = Shop(make(encryption_keys=keys[written_with]))
+    handle = await before.create(LOCAL)
+    await before("add", LOCAL, session_id=handle)
+    with pytest.raises(Refused, match=r"encryption_keys|allow_plain") as caught:
+        await Shop(make(encryption_keys=keys[read_with]))("add", LOCAL, session_id=handle)
+    assert "end_session" not in str(caught.value)
 
 
 @pytest.mark.parametrize(

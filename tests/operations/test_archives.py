@@ -375,7 +375,7 @@ BAD_ARCHIVES = {
     "has 5 sessions": with_content(".jsonl", lambda text: text.partition(b"\n")[2]),
     "line 6 of sessions.jsonl is damaged": with_content(".jsonl", lambda text: text[:-9]),
     "empty lines": with_content(".jsonl", lambda text: b"\n" * 10**7 + text),
-    "recursion": with_content(".jsonl", lambda text: b"[" * 10**6),
+    "while decoding a JSON array": with_content(".jsonl", lambda text: b"[" * 10**6),
     "repeats": with_last_session(session_id="long"),
     "must be text of 1 to": with_last_session(session_id=""),
     "no time zone": with_last_session(created_at="2026-01-01T00:00"),

@@ -7,7 +7,7 @@ from base64 import urlsafe_b64decode
 from collections.abc import Iterable
 from hashlib import sha256
 
-from .._errors import StateError
+from .._errors import StateError, WrongKeys
 from .._system._files import digest
 
 # Encrypted content is this byte, the key's id, a nonce, and the ciphertext with its tag.
@@ -38,8 +38,8 @@ def checked_key(key: object, name: str) -> bytes:
     return urlsafe_b64decode(key[:43] + "=")
 
 
-def _refusal(problem: str, remedy: str) -> StateError:
-    return StateError(f"This session's stored data {problem}. It was left as it is. {remedy}")
+def _refusal(problem: str, remedy: str, kind: type[StateError] = WrongKeys) -> StateError:
+    return kind(f"This session's stored data {problem}. It was left as it is. {remedy}")
 
 
 class Cipher:
@@ -94,7 +94,8 @@ class Cipher:
             nonce = stored[_ID_END:_NONCE_END]
             return reader.decrypt(nonce, stored[_NONCE_END:], self._place(key, uid, part))
         except (InvalidTag, ValueError):
-            raise _refusal("was altered, or is another's", "Delete the session.") from None
+            problem = "was altered, or is another's"
+            raise _refusal(problem, "Delete the session.", StateError) from None
 
     def _place(self, key: str, uid: bytes, part: str) -> bytes:
         return b"%b %b %b %b" % (self._namespace, uid, part.encode(), key.encode())

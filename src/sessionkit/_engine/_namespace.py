@@ -12,7 +12,7 @@ from zlib import crc32
 from attrs import asdict, evolve
 
 from .._config import SessionConfig
-from .._errors import BackendError, StateError
+from .._errors import BackendError, WrongKeys
 from ..backends._interface import Backend, Outcome, Record, Write
 from ._head import Key, new_uid, to_bytes
 from ._rules import Rules, duration, microseconds
@@ -115,7 +115,7 @@ class Namespace:
     def check_keys(self) -> None:
         """Refuse to put plain data among encrypted data."""
         if not self._encrypts and self.meta and self.meta["encrypted"]:
-            raise StateError(
+            raise WrongKeys(
                 f"The namespace {self.name!r} is encrypted, so a store without keys can only list "
                 "and remove its sessions. Nothing was changed. Pass encryption_keys."
             )

@@ -16,7 +16,7 @@ from .._engine._drivers import Driver, Scope
 from .._engine._head import NO_OWNER, RESULT_INDEX, STATE, Key
 from .._engine._locks import working_for
 from .._engine._tallies import TOOL_CALLS, TOOL_ERRORS
-from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
+from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError, WrongKeys
 from .._store._ids import new_handle
 from .._store._session import (
     Block,
@@ -232,6 +232,8 @@ class ToolCall(Scope[Any]):
             session = await self._block.enter(io)
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
+        except WrongKeys:
+            raise  # A model that is told to end the session would destroy data that is whole.
         except StateError as error:
             raise StateError(f"{error} To end it, call end_{resolver.noun}.") from error
         self._transaction = transaction_of(session)
