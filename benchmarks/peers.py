@@ -9,9 +9,10 @@ import subprocess
 import sys
 import threading
 import time
+import warnings
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AsyncExitStack, ExitStack, contextmanager
+from contextlib import AsyncExitStack, ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -51,6 +52,7 @@ IDS = session_ids(1000)
 TURN = [{"role": "user", "content": QUESTION}, {"role": "assistant", "content": ANSWER}]
 DAY = 24 * 3600
 converter = cattrs.Converter()
+warnings.filterwarnings("ignore", "A configured store is unstable")
 
 
 @contextmanager
@@ -80,6 +82,10 @@ async def memory_record(kits, sessions, turns):
         return await race(20_000, blocking(by_hand, ids), *ours)
 
 
+def opened(peer):
+    return nullcontext(peer) if isinstance(peer, MemoryStore) else peer
+
+
 async def key_value_update(peer, ids):
     async def operation(session_id):
         loaded = converter.structure(await peer.get(session_id), State)
@@ -104,7 +110,7 @@ def diskcache_update(cache, ids):
 
 
 async def update_beside(kits, backend, make_peer, callers, count):
-    async with make_peer() as peer:
+    async with opened(make_peer()) as peer:
         theirs = awaited(await key_value_update(peer, IDS), IDS, callers)
         with full_stores(kits, backend, namespace=f"{callers} callers") as stores:
             ours = (awaited(update_async(store), IDS, callers) for store in stores)
@@ -262,7 +268,7 @@ async def increments_kept(bench):
         PostgreSQLStore(url=bench.postgres.url),
     ]
     for peer in peers:
-        async with peer:
+        async with opened(peer):
             # The Redis client refuses callers beyond its pool.
             await awaited(await key_value_update(peer, ["kept"]), ["kept"], 50)(400)
             yield type(peer).__name__, (await peer.get("kept"))["count"]
