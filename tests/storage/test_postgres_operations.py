@@ -6,7 +6,6 @@ import pytest
 from support.load import Load
 from support.postgres_servers import PostgresServer
 from support.proxy import Proxy
-from support.waiting import until
 
 from sessionkit import BackendError, SessionBusy
 from sessionkit.backends import PostgresBackend
@@ -55,10 +54,7 @@ async def test_the_promotion_of_a_synchronous_standby():
 async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, through):
     with Proxy((pgbouncer if through == "pgbouncer" else postgres_server).port) as proxy:
         async with Load(backend_at(proxy), callers=200, namespace=f"cut {through}") as load:
-            for cuts in range(1, 13):
-                proxy.cut_reply(to=b"run_calls", keep=cuts % 3 * 20)
-                await asyncio.to_thread(until, lambda cuts=cuts: proxy.cuts == cuts)
-            await load.progress()
+            await load.cut_replies(proxy, to=b"run_calls")
     assert load.failures == []
 
 

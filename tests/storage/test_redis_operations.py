@@ -147,10 +147,7 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
 async def test_cut_replies_fail_none_of_200_callers(primary):
     with Proxy(primary.port) as proxy:
         async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}"), callers=200) as load:
-            for cuts in range(1, 13):
-                proxy.cut_reply(to=b"EVALSHA", keep=cuts % 3 * 20)
-                await asyncio.to_thread(until, lambda cuts=cuts: proxy.cuts == cuts)
-            await load.progress()
+            await load.cut_replies(proxy, to=b"EVALSHA")
     assert load.failures == []
 
 

@@ -6,6 +6,8 @@ from itertools import count
 
 from sessionkit import SessionConfig, SessionError, SessionStore
 
+from .waiting import until
+
 
 class Load:
     """Use it with `async with`. Leaving it checks that no write was lost, doubled or torn.
@@ -48,6 +50,13 @@ class Load:
     async def during(self, disturb, *arguments):
         """Run a blocking function beside the callers, and wait until they get on afterwards."""
         await asyncio.to_thread(disturb, *arguments)
+        await self.progress()
+
+    async def cut_replies(self, proxy, *, to):
+        """Cut twelve replies at varying lengths, and wait until the callers get on afterwards."""
+        for cuts in range(1, 13):
+            proxy.cut_reply(to=to, keep=cuts % 3 * 20)
+            await asyncio.to_thread(until, lambda cuts=cuts: proxy.cuts == cuts)
         await self.progress()
 
     async def _call(self, number):
