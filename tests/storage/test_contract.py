@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import time
 
 import pytest
 from attrs import evolve
@@ -22,9 +23,15 @@ class TestSQLite(BackendContract):
         return SQLiteBackend(tmp_path / "sessions.db")
 
 
+def round_trip():
+    """What lies between two statements to a database. Without it, threads may never overlap."""
+    time.sleep(0.001)
+
+
 class ChecksThenWrites(MemoryBackend):
     def put(self, namespace, write):
         old, _ = self.get(namespace, write.key, ())
+        round_trip()
         if (old and old.version) != (write.expected and write.expected.version):
             return super().put(namespace, write)
         while True:
@@ -37,6 +44,7 @@ class ChecksThenWrites(MemoryBackend):
 class ReadsPartsLater(MemoryBackend):
     def get(self, namespace, key, parts):
         record, _ = super().get(namespace, key, ())
+        round_trip()
         return record, super().get(namespace, key, parts)[1]
 
 
@@ -60,6 +68,7 @@ class LosesCounts(MemoryBackend):
 
     def put(self, namespace, write):
         before = self.counters(namespace, write.counters)
+        round_trip()
         outcome = super().put(namespace, write)
         if not outcome.applied:
             return outcome
