@@ -12,6 +12,7 @@ from ._sorted import SortedSet
 # A time index holds `time * _SEQUENCES + sequence`, which is unique and quick to compare.
 _SEQUENCES = 2**53
 _BEFORE_ALL = -(2**54) * _SEQUENCES
+_MOST_UNINDEXED = 64
 
 
 class _Group:
@@ -62,12 +63,27 @@ class _Index:
 
 
 class _Namespace:
+    """The index catches up when it is needed, or now and then: a block's writes move it once."""
+
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.parts: dict[str, dict[str, bytes]] = {}
         self.counters: dict[str, int] = {}
-        self.index = _Index()
         self.last_sequence = 0
+        self._index: _Index | None = _Index()
+        self._unindexed: dict[str, Record | None] = {}  # By key: the record that the index has.
+
+    @property
+    def index(self) -> _Index:
+        index, self._index = self._index, None  # A KeyboardInterrupt must not leave half of one.
+        if index is None:
+            index = _Index(self.records.values())
+        else:
+            for key, old in self._unindexed.items():
+                index.replace(old, self.records.get(key))
+        self._unindexed.clear()
+        self._index = index
+        return index
 
     def read(self, key: str, names: Sequence[str]) -> dict[str, bytes]:
         stored = self.parts.get(key, {})
@@ -84,12 +100,13 @@ class _Namespace:
         counters = {}
         for name, amount in write.counters.items():
             counters[name] = self.counters.get(name, 0) + amount
+        if len(self._unindexed) >= _MOST_UNINDEXED:
+            _ = self.index
+        self._unindexed.setdefault(write.key, old)
         try:
             self._store(write, new, counters)
-            self.index.replace(old, new)
         except BaseException:  # A KeyboardInterrupt must not leave half a write.
             self._store(write, new, counters)
-            self.index = _Index(self.records.values())
             raise
         return Outcome(True, new, read, counters)
 

@@ -54,6 +54,7 @@ class Connection:
         self._file = str(path)
         self._wal = f"{path}-wal"
         self._fsync = fsync
+        self._flushes: bool | None = None  # Whether the connection is set to flush its commits.
         self._is_open = False
         self._cursor: sqlite3.Cursor | None = None
         self._inodes: dict[str, int] = {}
@@ -115,8 +116,10 @@ class Connection:
                 self._size_in_place(self._file)
             if self._size_in_place(self._wal) > self._wal_limit:
                 self._checkpoint()
-            if self._fsync:
+            if self._fsync and flush != self._flushes:
+                self._flushes = None  # Unknown, should this be interrupted.
                 cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+                self._flushes = flush
             return _transact(cursor, "BEGIN IMMEDIATE", work, argument)
         except (sqlite3.Error, OSError) as error:
             raise translate(self._path, error) from error
@@ -193,6 +196,7 @@ class Connection:
         except BaseException:
             cursor.connection.close()
             raise
+        self._flushes = None
         self._cursor = cursor
         return cursor
 

@@ -30,6 +30,7 @@ _UPDATE = """
 _STORE_PART = """
     INSERT INTO parts VALUES (?, ?, ?)
     ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
+_TAKE_OVER = "UPDATE OR REPLACE parts SET name = ?, content = ? WHERE record = ? AND name = ?"
 _SCANS = {
     "oldest": ("sequence > :after", "sequence"),
     "newest": ("sequence < :after", "sequence DESC"),
@@ -74,6 +75,18 @@ def _parts(cursor: Cursor, row: int, names: Sequence[str]) -> dict[str, bytes]:
         query = "SELECT name, CAST(content AS BLOB) FROM parts WHERE record = ? AND name IN "
         found.update(cursor.execute(f"{query} (?{',?' * (len(some) - 1)})", (row, *some)))
     return found
+
+
+def _change_parts(cursor: Cursor, row: int | None, write: Write) -> None:
+    """A new turn takes over the row of the one that is dropped, which changes fewer pages."""
+    dropped = [name for name in write.drop if name not in write.parts]
+    old = {name: dropped.pop() for name in reversed([*write.parts]) if dropped}
+    for name, content in write.parts.items():
+        if name in old and cursor.execute(_TAKE_OVER, (name, content, row, old[name])).rowcount:
+            continue
+        cursor.execute(_STORE_PART, (row, name, content))
+    for name in dropped:
+        cursor.execute("DELETE FROM parts WHERE record = ? AND name = ?", (row, name))
 
 
 def _counter(cursor: Cursor, space: int | None, name: str) -> int:
@@ -207,10 +220,8 @@ class Tables:
             row = cursor.execute(_INSERT, (*values, space, key)).lastrowid
         else:
             cursor.execute(_UPDATE, (*values, row))
-        for name in write.drop:
-            cursor.execute("DELETE FROM parts WHERE record = ? AND name = ?", (row, name))
-        for name, content in write.parts.items():
-            cursor.execute(_STORE_PART, (row, name, content))
+        if write.parts or write.drop:
+            _change_parts(cursor, row, write)
         return Outcome(True, new, read, _add(cursor, space, write.counters))
 
     def scan(
