@@ -111,13 +111,16 @@ async def _beside_expired(backend):
                 )
                 for name in ("session_count", "stats", "list_sessions")
             }
+            for name, operation in (("update", update), ("record", record)):
+                ratio = await _ratio(operation, usual, crowded, ids, count=256)
+                ratios[f"100,000 expired: {name}"] = ratio
             at_cap = await _ratio(
                 lambda store: record(store.for_owner("ann")),
                 usual,
                 crowded,
                 _new_ids(),
                 _new_ids(),
-                20,
+                24,  # Whole batches of removals fall into each round.
             )
             return ratios | {"100,000 expired: a new session of an owner at their cap": at_cap}
 

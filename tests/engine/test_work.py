@@ -57,7 +57,40 @@ def test_expired_sessions_cost_the_same_however_many(make, spy, clock, own_ttl):
     assert cost(3000) == cost(300)
 
 
-def test_held_sessions_cost_the_same_however_many(make, spy):
+def test_a_mass_expiry_slows_few_writes_and_still_shrinks_as_sessions_come(make, spy, clock, place):
+    store = make(backend=spy, max_sessions=0, ttl=10)
+    for _ in range(1000):
+        store.create()
+    clock.advance(11)
+    for _ in range(10):
+        update(store)
+    clock.advance(1)
+    assert sum(work(spy, lambda: update(store))[0] for _ in range(256)) < 1.1 * 2 * 256
+
+    def stored():
+        return place.raw.counters("default", ["sessions"])["sessions"]
+
+    before = stored()
+    for _ in range(400):
+        store.create()
+    assert stored() == before - 400
+
+
+def test_a_store_that_is_full_of_held_sessions_adds_one_look_to_a_write(make, spy, monkeypatch):
+    monkeypatch.setattr("sessionkit._engine._cleanup.monotonic", lambda: 0)
+    store = make(backend=spy, max_sessions=20)
+    with ExitStack() as stack:
+        for number in range(30):
+            stack.enter_context(store.open(str(number), readonly=True))
+        store.record("s", "q", "a")
+        assert work(spy, lambda: store.record("s", "q", "a")) == (2, 1, 0)
+        store.record("other", "q", "a")
+        assert not store.contains("s")
+
+
+def test_held_sessions_cost_the_same_however_many(make, spy, monkeypatch):
+    monkeypatch.setattr("sessionkit._engine._cleanup.monotonic", lambda: 0)
+
     def cost(held):
         store = make(backend=spy, namespace=str(held), max_sessions=20)
         blocks = [store.open(str(number), readonly=True) for number in range(held)]

@@ -5,6 +5,7 @@ Each step removes one small batch, and says whether there may be more to do.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from time import monotonic
 from typing import Any
 
 from attrs import define
@@ -12,7 +13,7 @@ from attrs import define
 from .._errors import Reason
 from ..backends._interface import Record
 from . import _pieces
-from ._claims import Claims
+from ._claims import TRUST_AS_A_RULE, Claims
 from ._head import ENDED, HELD, IDLE, PREPARED, SESSIONS, STATE, TIMED, Key, group_of
 from ._namespace import Namespace
 from ._records import Draft, Records
@@ -23,6 +24,8 @@ from ._steps import Step, call, together
 BATCH = 16
 # Other processes may write sessions that expire sooner than any that this one knows of.
 _LOOK_AT_LEAST_EVERY = 60_000_000  # Microseconds.
+# After this many full batches in a row, writes remove expired sessions at a slower pace.
+_LONG_BACKLOG = 8
 
 
 @define
@@ -57,6 +60,9 @@ class Cleanup:
         self._next_expiry = dict.fromkeys(self._namespace.shards, -math.inf)
         self._held_cursor: dict[str, int | None] = {}
         self._checked_at = dict.fromkeys(self._namespace.shards, -math.inf)
+        self._full_batches = dict.fromkeys(self._namespace.shards, 0)
+        self._removals_owed = dict.fromkeys(self._namespace.shards, 0.0)
+        self._all_held_until = -math.inf  # See `evict`.
         self.too_many_endings: dict[str, int] = {}  # How many there are, by shard.
 
     def is_needed(self, written: Draft) -> bool:
@@ -74,17 +80,32 @@ class Cleanup:
             return True
         return written.sizes[SESSIONS] > rules.max_sessions
 
-    def is_expiry_due(self, shard: str) -> bool:
-        return self._now() > self._next_expiry[shard]
+    def is_expiry_due(self, written: Draft) -> bool:
+        """Whether this write must remove a batch of expired sessions.
+
+        A mass expiry must not slow down every call until it is cleared. So in a long backlog, a
+        new session pays for two removals, which outpaces creation, and other writes for far fewer.
+        """
+        shard = written.shard
+        if self._now() <= self._next_expiry[shard]:
+            return False
+        if self._full_batches[shard] < _LONG_BACKLOG:
+            return True
+        is_new = written.head.created_at == written.saved_at
+        owed = self._removals_owed[shard] + (2 if is_new else 1 / BATCH)
+        self._removals_owed[shard] = owed % BATCH
+        return owed >= BATCH
 
     def caps_passed(self, written: Draft) -> list[tuple[str | None, int, int]]:
         """For each cap that it passed: the owner's tag or `None` for all, the cap and the size."""
-        rules = self._namespace.rules
-        caps: list[tuple[str | None, int]] = [(None, rules.max_sessions)]
-        if tag := written.key.partition("/")[0]:
-            caps.insert(0, (tag, rules.max_owned))
-        sizes = [written.sizes.get(group_of(SESSIONS, tag), HUGE) for tag, _ in caps]
-        return [(*cap, size) for cap, size in zip(caps, sizes, strict=True) if size > cap[1]]
+        rules, sizes = self._namespace.rules, written.sizes
+        passed: list[tuple[str | None, int, int]] = []
+        tag = written.key.partition("/")[0]
+        if tag and (size := sizes.get(group_of(SESSIONS, tag), HUGE)) > rules.max_owned:
+            passed.append((tag, rules.max_owned, size))
+        if (size := sizes.get(SESSIONS, HUGE)) > rules.max_sessions:
+            passed.append((None, rules.max_sessions, size))
+        return passed
 
     def end(
         self, draft: Draft, reason: Reason, removed: list[Removed], *, as_upkeep: bool = False
@@ -138,6 +159,7 @@ class Cleanup:
         self._next_expiry[shard] = now + interval
         earliest = yield from self._earliest(shard, None, BATCH + 1)
         expired = self._expired_among(earliest)[:BATCH]
+        self._full_batches[shard] = self._full_batches[shard] + 1 if len(expired) == BATCH else 0
         deadlines = [self._namespace.rules.deadline(each.head) for each in earliest[len(expired) :]]
         self._next_expiry[shard] = min([self._next_expiry[shard], *deadlines])
         yield from self._end_all(expired, Reason.EXPIRED, removed)
@@ -159,6 +181,10 @@ class Cleanup:
         """
         shard, limit = written.shard, min(size - cap, BATCH)
         free = (group_of(IDLE, tag), group_of(TIMED, tag))
+        if monotonic() < self._all_held_until:  # One small look shows whether that is still so.
+            first = yield "scan", (shard, free, "oldest", None, 1)
+            if not first or first[0].key == written.key:
+                return 0
         looks: list[Step[Any]] = [
             self._abandoned(shard, tag, None if tag else self._held_cursor.get(shard)),
             self._earliest(shard, tag, limit),
@@ -174,6 +200,7 @@ class Cleanup:
         expired = self._expired_among(earliest)
         candidates = expired or _drafts(shard, oldest)
         if all(each.key == written.key for each in candidates):
+            self._all_held_until = monotonic() + TRUST_AS_A_RULE
             return 0
         counter = group_of(SESSIONS, tag)
         counters = [counter, *(group_of(SESSIONS, owner) for owner in recent_owners)]

@@ -274,7 +274,7 @@ class Engine:
         cleanup = self.cleanup
         try:
             if written is not None:
-                if cleanup.is_expiry_due(written.shard):
+                if cleanup.is_expiry_due(written):
                     await self.runner.run(io, cleanup.expire_due, written.shard, removed)
                 for tag, cap, size in cleanup.caps_passed(written):
                     while True:

@@ -15,7 +15,7 @@ from .._errors import BackendError
 from .._system._forking import forks
 from ..backends._interface import Backend, Busy, Outcome, Record, Write
 from ._encryption import Cipher
-from ._head import ENDED, PREPARED, SESSIONS, group_of, head_of
+from ._head import ENDED, HELD, IDLE, PREPARED, SESSIONS, TIMED, group_of, head_of
 from ._namespace import Namespace
 from ._steps import Resent, Step
 from ._workers import this_thread
@@ -27,6 +27,9 @@ _CONFLICTS_TO_RESERVE = 3
 # In microseconds. A reservation ends with its write, so these matter only if that never comes.
 _RESERVED_PER_CONFLICT = 100_000
 _LONGEST_RESERVATION = 3_000_000
+
+# Shared, so that a record in memory needs no tuple of its own.
+_ONLY: dict[str, tuple[str, ...]] = {group: (group,) for group in (IDLE, TIMED, HELD, ENDED)}
 
 
 class Draft:
@@ -196,7 +199,7 @@ class Records:
             if now > head.last_active:
                 head.last_active = now
         group, index_time = self._namespace.filing_rules.index_entry(head)
-        groups: tuple[str, ...] = (group,)
+        groups = _ONLY[group]
         if head.ending and head.uid:
             groups += (PREPARED,)
         elif key[0] != "/" and not head.ending:
