@@ -14,7 +14,7 @@ from .._errors import BackendError
 from .._live._closers import Closer, FunctionCloser
 from .._system._files import list_directory, remove_file
 from .._system._presence import Presence, Roster
-from ._workspaces import remove_tree
+from .._system._trees import remove_tree
 
 
 def _remove(directory: Path, presence: Presence) -> None:

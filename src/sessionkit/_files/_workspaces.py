@@ -8,8 +8,6 @@ the process keeps locked, so that the next one can tell what a killed process le
 """
 
 import os
-import shutil
-import stat
 import threading
 import weakref
 from contextlib import suppress
@@ -27,9 +25,11 @@ from .._system._files import (
     write_atomically,
 )
 from .._system._presence import Presence, Roster
+from .._system._trees import remove_tree
 from ..backends._interface import Backend
 
 _KEY_SUFFIX = ".key"
+_LONGEST_PATH = 4096  # As on Linux. Resolving a path takes time by the square of its length.
 
 
 class _BadFileName(SessionError, ValueError):
@@ -39,10 +39,7 @@ class _BadFileName(SessionError, ValueError):
 def file_in(workspace: Path, name: AnyPath) -> Path:
     relative = _arguments.path("name", name)
     with suppress(ValueError, OSError, RuntimeError):  # NUL, an overlong part, a loop of links.
-        path = (workspace / relative).resolve()
-        is_inside = workspace in path.parents and ".." not in PureWindowsPath(relative).parts
-        fits = all(len(os.fsencode(part)) <= 255 for part in path.parts)
-        if is_inside and fits and not any(map(is_reserved, path.relative_to(workspace).parts)):
+        if path := _resolved_inside(workspace, relative):
             make_private_directory(path.parent)
             return path
     raise _BadFileName(
@@ -51,19 +48,13 @@ def file_in(workspace: Path, name: AnyPath) -> Path:
     )
 
 
-def remove_tree(path: Path) -> None:
-    """Remove as much as possible. The next sweep tries again."""
-    shutil.rmtree(path, ignore_errors=True)
-    if path.is_symlink() or not path.exists():
-        return
-    # What is left is read-only, as parts of an unpacked archive may be.
-    for directory, subdirectories, files in os.walk(path):
-        names = [".", *subdirectories, *(files if os.name == "nt" else ())]
-        for entry in (Path(directory, name) for name in names):
-            with suppress(OSError):
-                if not entry.is_symlink():
-                    entry.chmod(stat.S_IRWXU)
-    shutil.rmtree(path, ignore_errors=True)
+def _resolved_inside(workspace: Path, relative: str) -> Path | None:
+    if len(relative) > _LONGEST_PATH or ".." in PureWindowsPath(relative).parts:
+        return None
+    path = (workspace / relative).resolve()
+    if workspace not in path.parents or any(map(is_reserved, path.relative_to(workspace).parts)):
+        return None
+    return path if all(len(os.fsencode(part)) <= 255 for part in path.parts) else None
 
 
 def _vacate(home: Path, presence: Presence, pid: int) -> None:

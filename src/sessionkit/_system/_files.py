@@ -66,10 +66,13 @@ def make_private_directory(path: AnyPath) -> None:
     """Create a directory, and each missing parent, for this user alone."""
     if os.path.isdir(path):
         return
-    parent = os.path.dirname(os.path.abspath(path))
-    if not os.path.exists(parent):
-        make_private_directory(parent)
-    os.makedirs(path, 0o700, exist_ok=True)
+    missing = [path]
+    here = os.path.abspath(path)
+    while (parent := os.path.dirname(here)) != here and not os.path.exists(parent):
+        missing.append(parent)
+        here = parent
+    for directory in reversed(missing):
+        os.makedirs(directory, 0o700, exist_ok=True)
 
 
 def list_directory(path: AnyPath) -> list[str]:

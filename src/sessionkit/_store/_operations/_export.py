@@ -4,7 +4,7 @@ import logging
 import os
 import sqlite3
 import stat
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -21,6 +21,7 @@ from ..._errors import SessionNotFound, StateError, shorten
 from ..._files._manifest import Blob
 from ..._files._stored import PIECE_SIZE
 from ..._system._files import AnyPath
+from ..._system._trees import leaves
 from ..._values import moment
 from .._shared import Shared
 from . import _archive, _lines
@@ -139,7 +140,7 @@ class _Exporter:
     def _add_line(self, found: Contents, line: Line) -> None:
         origin = self._shared.engine.namespace.origin
         if workspace := self._shared.workspaces.find(origin, found.head.uid.decode()):
-            for path in _leaves(workspace):
+            for path in leaves(workspace):
                 with suppress(FileNotFoundError):  # A tool has removed it meanwhile.
                     self._add_from_workspace(path, path.relative_to(workspace).as_posix(), line)
         self._writer.add_line(_lines.encode(line))
@@ -154,13 +155,3 @@ class _Exporter:
             line.workspace.append(File(name, location, bool(mode & stat.S_IXUSR)))
         else:
             self.left_out += 1
-
-
-def _leaves(directory: Path) -> Iterator[Path]:
-    """All below a directory that holds nothing else. Links are not followed."""
-    with suppress(FileNotFoundError):
-        for path in sorted(directory.iterdir()):
-            if not path.is_symlink() and path.is_dir() and any(path.iterdir()):
-                yield from _leaves(path)
-            else:
-                yield path
