@@ -5,7 +5,8 @@ process. It keeps `<holder>.lock` locked, so that others can remove what it leav
 """
 
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,10 @@ from .._live._closers import Closer, FunctionCloser
 from .._system._files import list_directory, remove_file
 from .._system._presence import Presence, Roster
 from .._system._trees import remove_tree
+
+_DIRECTORY = re.compile(
+    r"(?P<holder>[0-9a-f]{16})-(?P<origin>[0-9a-f]+)-(?P<tag>[0-9a-f]*)-[0-9a-f]{16}"
+)
 
 
 def _remove(directory: Path, presence: Presence) -> None:
@@ -63,9 +68,9 @@ class LocalFiles:
             self._holders[os.getpid()] = found
         return found
 
-    def _directories(self, is_wanted: Callable[[list[str]], bool]) -> list[Path]:
-        names = [name for name in list_directory(self._directory) if name.count("-") == 3]
-        return [self._directory / name for name in names if is_wanted(name.split("-"))]
+    def _directories(self) -> Iterator[re.Match[str]]:
+        """Only ours: `workspace_root` may be a directory in which the author has files too."""
+        return filter(None, map(_DIRECTORY.fullmatch, list_directory(self._directory)))
 
     def may_exist(self) -> bool:
         return os.path.isdir(self._directory)
@@ -75,16 +80,19 @@ class LocalFiles:
         with suppress(OSError):
             with self._roster.guard():
                 self._roster.tidy()
-                orphans = self._directories(
-                    lambda parts: not (self._directory / f"{parts[0]}.lock").exists()
-                )
-            for directory in orphans:
-                remove_tree(directory)
+                orphans = [
+                    found.string
+                    for found in self._directories()
+                    if not (self._directory / f"{found['holder']}.lock").exists()
+                ]
+            for name in orphans:
+                remove_tree(self._directory / name)
 
     def erase(self, origin: str, tag: str) -> None:
         """Remove one owner's files, whichever process has them, and even if they are in use."""
-        for directory in self._directories(lambda parts: parts[1:3] == [origin, tag]):
-            remove_tree(directory)
+        for found in self._directories():
+            if (found["origin"], found["tag"]) == (origin, tag):
+                remove_tree(self._directory / found.string)
 
     def close(self) -> None:
         self._holders.pop(os.getpid(), None)

@@ -24,7 +24,7 @@ from .._system._files import (
     state_directory,
     write_atomically,
 )
-from .._system._presence import Presence, Roster
+from .._system._presence import HOLDER_NAME, Presence, Roster
 from .._system._trees import remove_tree
 from ..backends._interface import Backend
 
@@ -132,11 +132,11 @@ class Workspaces:
 
     def _remove_orphans(self, roster: Roster) -> None:
         with roster.guard():
-            homes = [path for path in roster.directory.iterdir() if path.is_dir()]
-            orphans = [home for home in homes if not roster.is_present(home.name)]
+            names = filter(HOLDER_NAME.fullmatch, list_directory(roster.directory))
+            orphans = [name for name in names if not roster.is_present(name)]
             roster.tidy()
-        for home in orphans:
-            remove_tree(home)
+        for name in orphans:
+            remove_tree(roster.directory / name)
 
     def remove(self, origin: str, uid: str) -> None:
         if path := self.find(origin, uid):

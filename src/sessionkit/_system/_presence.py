@@ -1,6 +1,7 @@
 """Proof that a process is alive: a file that it keeps locked, until the system sees it die."""
 
 import os
+import re
 import sys
 import weakref
 from pathlib import Path
@@ -10,6 +11,8 @@ from filelock import BaseFileLock, FileLock, Timeout, lock_descriptor, unlock_de
 from ._files import list_directory, make_private_directory, remove_file
 
 _GUARD = "guard"
+# A roster may lie in a directory of the author's, so only names of this form are ever removed.
+HOLDER_NAME = re.compile(r"[0-9a-f]{16,}(-\d+)?")
 
 
 def _lock(path: Path) -> BaseFileLock:
@@ -71,7 +74,7 @@ class Presence:
 
 
 class Roster:
-    """A directory with one locked file for each name that is present."""
+    """A directory with one locked file for each `HOLDER_NAME` that is present."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
@@ -96,5 +99,6 @@ class Roster:
 
     def tidy(self) -> None:
         for file in list_directory(self.directory):
-            if file.endswith(".lock"):
-                self.is_present(file.removesuffix(".lock"))
+            name, suffix = os.path.splitext(file)
+            if suffix == ".lock" and HOLDER_NAME.fullmatch(name):
+                self.is_present(name)
