@@ -163,8 +163,8 @@ def decode(text: bytes) -> Line:
         fields.files("workspace"),
         fields.required("directories", list),
     )
-    if not all(0 < len(file.name) <= LONGEST_NAME for file in line.blobs + line.documents):
-        raise ValueError(f"a blob's name must have 1 to {LONGEST_NAME} characters")
+    if any(len(file.name) > LONGEST_NAME for file in line.blobs + line.documents):
+        raise ValueError(f"a blob's name must have at most {LONGEST_NAME} characters")
     _check_workspace(line)
     return line
 
