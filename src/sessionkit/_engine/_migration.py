@@ -17,6 +17,7 @@ from contextlib import suppress
 from typing import Any
 
 from .._errors import BackendError, Reason
+from .._system._files import digest
 from ..backends._format1 import (
     NOT_TEXT,
     READ_FORMAT_1,
@@ -55,8 +56,10 @@ def _key(old: OldSession | OldEnding) -> Key:
 
 def _head(old: OldSession) -> Head:
     """Claims are left out: their holders can no longer commit."""
-    uid = old.uid if old.uid and old.uid.isalnum() else b"damaged"
-    head = Head().successor(_key(old), uid, old.created_at)
+    key, uid = _key(old), old.uid
+    if not (uid and uid.isalnum()):  # Workspaces go by it, so no two sessions may get the same.
+        uid = digest(record_key(key), 24).encode()
+    head = Head().successor(key, uid, old.created_at)
     head.last_active = max(old.created_at, old.last_active)
     head.has_state = old.state_size > 0
     head.is_blank = not (head.has_state or old.next_turn or old.clears)
