@@ -35,10 +35,3 @@ def _field_names(kind: type) -> list[str]:
     if is_model(kind):
         return list(field_hints(kind))
     return [field.name for field in record_fields(kind)]
-
-
-def are_equal(left: object, right: object) -> bool:
-    try:
-        return left == right
-    except Exception:  # Arrays have no truth value.
-        return False

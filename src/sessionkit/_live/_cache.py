@@ -139,7 +139,7 @@ class LiveCache:
         with self.lock:
             self._left_to_sweep += entry.table.retire([entry])
 
-    def exist(self) -> bool:
+    def has_entries(self) -> bool:
         return any(table.entries for table in self.tables)
 
     def sessions(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from typing import Any
 from attrs import Factory, define
 
 from .._engine._drivers import Signal
-from ._arguments import are_equal
+from .._state._compare import are_equal
 from ._closers import Closer
 
 _serials = count()

@@ -64,7 +64,7 @@ class Endings:
             self.sweeper.start()
 
     async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
-        if self._live.exist():
+        if self._live.has_entries():
             uids = {each.uid.decode() for each in removed}
             await self._live.close(io, self._live.retire_sessions(uids))
 
@@ -181,4 +181,4 @@ class Endings:
         if self._engine.namespace.is_in_format_1:  # Only an author's own write may migrate it.
             return True
         run(self.prune(BLOCKING, None))
-        return bool(self._on_end) or self._live.exist() or self._workspaces.in_use
+        return bool(self._on_end) or self._live.has_entries() or self._workspaces.in_use

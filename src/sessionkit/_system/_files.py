@@ -18,9 +18,8 @@ _RESERVED_BY_WINDOWS = (
 
 
 def state_directory(app: str) -> str:
-    if (
-        sys.platform == "linux"
-    ):  # Importing platformdirs would double a status line's start-up time.
+    # Importing platformdirs would double a status line's start-up time.
+    if sys.platform == "linux":
         configured = os.environ.get("XDG_STATE_HOME", "")
         return os.path.join(
             configured if os.path.isabs(configured) else os.path.expanduser("~/.local/state"), app

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol
 
 from .. import _arguments
 from .._engine._drivers import Awaiting
-from .._engine._head import RESULT_INDEX, RESULT_SLOTS
+from .._engine._head import RESULT_INDEX, RESULT_SLOTS, to_bytes
 from .._errors import SessionError
 from .._store._transaction import Transaction
 from .._system._files import digest
@@ -95,7 +95,7 @@ def _canonical(value: Any) -> str:
 
 
 def _to_json(value: object) -> bytes:
-    return json.dumps(value, ensure_ascii=False).encode("utf-8", "surrogatepass")
+    return to_bytes(json.dumps(value, ensure_ascii=False))
 
 
 def _is_json(value: object) -> bool:

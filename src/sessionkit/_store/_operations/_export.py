@@ -76,11 +76,11 @@ async def _note_order(
     """Find each session once, by its key: a write would move it in any other order."""
     scratch.execute("CREATE TABLE sessions (time, shard, sequence, key)")
     shards = queries.shards(tag)
+    by_clock = len(shards) > 1  # As in listings, since shards share no sequence.
     for number, shard in enumerate(shards):
         async for page in queries.records(io, tag, [shard]):
-            # As in listings, only the clock can order the sessions of different shards.
             rows = [
-                (head_of(each).last_active if shards[1:] else 0, number, each.sequence, each.key)
+                (head_of(each).last_active if by_clock else 0, number, each.sequence, each.key)
                 for each in page
                 if ENDED not in each.groups
             ]

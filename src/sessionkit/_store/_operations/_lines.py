@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from pathlib import PurePath
 from typing import Any, TypeVar
 
@@ -24,10 +24,8 @@ from ._archive import Location
 
 T = TypeVar("T")
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LINE_BREAK = re.compile(
-    "[\x85\u2028\u2029]"
-)  # JSON allows these, but editors break lines at them.
+# JSON allows these, but editors break lines at them.
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
 
 
@@ -124,7 +122,7 @@ class _Fields:
         found = datetime.fromisoformat(self.required(name, str))
         if found.utcoffset() is None:
             raise ValueError(f"{name} has no time zone")
-        time = (found - _EPOCH) // timedelta(microseconds=1)
+        time = (found - moment(0)) // timedelta(microseconds=1)
         if abs(time) >= 9e15:  # As for a clock.
             raise ValueError(f"{name} is out of range")
         return time

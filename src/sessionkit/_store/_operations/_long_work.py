@@ -15,7 +15,7 @@ def unwatched(done: int, total: int) -> None:
     """The `Progress` of a call that nobody watches."""
 
 
-class _OnBehalf(Driver):
+class _Cancellable(Driver):
     """A blocking driver that stops at its next pause once an async caller has been cancelled."""
 
     def __init__(self, caller: Awaiting) -> None:
@@ -33,7 +33,7 @@ class _OnBehalf(Driver):
 async def off_the_loop(io: Driver, work: Callable[[Driver], Coroutine[Any, Any, T]]) -> T:
     """Run work that reads and writes files as it goes. It always gets a blocking driver."""
     if isinstance(io, Awaiting):
-        return await io.call(run, work(_OnBehalf(io)))
+        return await io.call(run, work(_Cancellable(io)))
     return await work(io)
 
 

@@ -21,7 +21,8 @@ async def sort_in(engine: Engine, io: Driver, scratch: sqlite3.Connection) -> No
         scratch.execute("DELETE FROM stored")
         await _note_ranks(engine, io, shard, scratch)
         newest_in_place = 0
-        for key, sequence in scratch.execute("SELECT key, sequence FROM stored ORDER BY rank, 2"):
+        in_order = scratch.execute("SELECT key, sequence FROM stored ORDER BY rank, sequence")
+        for key, sequence in in_order:
             if sequence > newest_in_place:
                 newest_in_place = sequence
             else:

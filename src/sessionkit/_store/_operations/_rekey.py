@@ -33,7 +33,7 @@ async def rekey(shared: Shared, scope: str | None, progress: Progress, io: Drive
     cause = None
     async for page in queries.records(io, tag, size=_SESSIONS_AT_ONCE):
         sessions = [
-            _Session(engine.records, record.key, head_of(record))
+            _Rewrite(engine.records, record.key, head_of(record))
             for record in page
             if ENDED not in record.groups
         ]
@@ -58,11 +58,11 @@ async def rekey(shared: Shared, scope: str | None, progress: Progress, io: Drive
     return rewritten
 
 
-def _advance_all(sessions: Sequence["_Session"]) -> Step[object]:
+def _advance_all(sessions: Sequence["_Rewrite"]) -> Step[object]:
     return together(each.advance() for each in sessions if each.batches)
 
 
-class _Session:
+class _Rewrite:
     """One session's parts, in batches. What is written after it was listed has the new key."""
 
     def __init__(self, records: Records, key: str, head: Head) -> None:

@@ -53,7 +53,7 @@ async def restore(
     with scratch_database() as scratch, _archive.reading(_archive.path_of(path)) as archive:
         progress(0, archive.sessions)
         is_empty = not (await queries.census(io, None)).stored
-        await _Check(shared, io, archive, scratch).run(scope, is_empty)
+        await _ArchiveCheck(shared, io, archive, scratch).run(scope, is_empty)
         await shared.begin_writing(io)
         await engine.begin_storing(io)
         restorer = _Restorer(shared, io, archive, overwrite)
@@ -122,7 +122,7 @@ def _check_room(directory: Path, needed: int) -> None:
         raise _too_much(problem, "Make room on that disk.")
 
 
-class _Check:
+class _ArchiveCheck:
     """All that can be known before anything is written. It fills the table `archived`."""
 
     def __init__(
