@@ -18,9 +18,8 @@ _RESERVED_BY_WINDOWS = (
 
 
 def state_directory(app: str) -> str:
-    if (
-        sys.platform == "linux"
-    ):  # Importing platformdirs would double a status line's start-up time.
+    # Importing platformdirs would double a status line's start-up time.
+    if sys.platform == "linux":
         configured = os.environ.get("XDG_STATE_HOME", "")
         return os.path.join(
             configured if os.path.isabs(configured) else os.path.expanduser("~/.local/state"), app
@@ -66,10 +65,13 @@ def make_private_directory(path: AnyPath) -> None:
     """Create a directory, and each missing parent, for this user alone."""
     if os.path.isdir(path):
         return
-    parent = os.path.dirname(os.path.abspath(path))
-    if not os.path.exists(parent):
-        make_private_directory(parent)
-    os.makedirs(path, 0o700, exist_ok=True)
+    missing = [path]
+    here = os.path.abspath(path)
+    while (parent := os.path.dirname(here)) != here and not os.path.exists(parent):
+        missing.append(parent)
+        here = parent
+    for directory in reversed(missing):
+        os.makedirs(directory, 0o700, exist_ok=True)
 
 
 def list_directory(path: AnyPath) -> list[str]:
