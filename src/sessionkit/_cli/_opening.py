@@ -18,9 +18,6 @@ from ..backends import Backend, MemoryBackend, PostgresBackend, RedisBackend, SQ
 from ..backends._url import open_backend
 from ._text import CommandError
 
-# Using keys marks a namespace as encrypted, which locks out servers that have none.
-_ALWAYS_WITH_KEYS = ("restore", "rekey")
-
 
 class _RawCodec(Codec):
     """Shows state as it is stored, whatever its class and version."""
@@ -40,7 +37,9 @@ def open_store(options: Namespace) -> SessionStore[Any]:
         raise CommandError(
             f"{backend.location} has no namespace {options.namespace!r}. Check --namespace."
         )
-    keys = _keys() if is_encrypted or options.command in _ALWAYS_WITH_KEYS else []
+    # Using keys marks a namespace as encrypted, which locks out servers that have none.
+    is_new = recorded is None
+    keys = _keys() if is_encrypted or is_new or options.command == "rekey" else []
     needs_keys = is_encrypted and options.command in ("show", "export", "restore")
     if not keys and (needs_keys or options.command == "rekey"):
         raise CommandError(
