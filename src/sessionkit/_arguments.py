@@ -54,11 +54,27 @@ def function(name: str, value: object) -> None:
         raise TypeError(f"{name} must be a function, not {type(value).__name__}.")
 
 
+def plain_function(name: str, value: object) -> None:
+    """Refuse what cannot be called for an answer, such as an `async def`."""
+    from inspect import iscoroutinefunction  # Late, since `sessionkit status` loads this module.
+
+    function(name, value)
+    if iscoroutinefunction(value) or iscoroutinefunction(type(value).__call__):
+        raise TypeError(f"{name} must be a plain function, not an `async def`: nothing awaits it.")
+
+
+def socket_timeout(name: str, value: object) -> float | None:
+    """Return seconds, or `None` for no limit."""
+    amount = float("inf") if value is None else seconds(name, value)
+    if not amount:
+        raise ValueError(f"{name} must be above zero, or None to wait for ever.")
+    return None if amount == float("inf") else amount
+
+
 def clock(value: object) -> None:
     now = value() if callable(value) else None
-    if not (
-        isinstance(now, int | float) and abs(now) < 9e9
-    ):  # Beyond that, a double loses microseconds.
+    # Beyond 9e9, a double loses microseconds.
+    if not (isinstance(now, int | float) and abs(now) < 9e9):
         raise TypeError(
             "clock must be a function that returns seconds since the epoch, like time.time."
         )

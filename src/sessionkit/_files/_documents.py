@@ -4,7 +4,6 @@ A kept value always equals the stored version that is its entry's source. So `ed
 out of the table before anybody changes it, and only saving it puts it back.
 """
 
-import inspect
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -25,15 +24,6 @@ SessionT = TypeVar("SessionT")
 
 # Returns the block of a session that an author passed to the thing with this name, or raises.
 BlockOf = Callable[[Any, str], FilesBlock]
-
-
-def _checked_function(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-    _arguments.function(name, function)
-    if inspect.iscoroutinefunction(function):
-        raise TypeError(
-            f"{name} must be a plain function, not `async def`. Async callers run it in a thread."
-        )
-    return function
 
 
 def _checked_suffix(suffix: str) -> str:
@@ -63,8 +53,10 @@ class DocumentTable(Table):
         max_live = _arguments.whole_number("max_live", max_live)
         super().__init__(name, max_live, _arguments.seconds("idle", idle))
         self.title = f"The document {name!r}"
-        self._load = _checked_function("load", load)
-        self._save = _checked_function("save", save)
+        _arguments.plain_function("load", load)
+        _arguments.plain_function("save", save)
+        self._load = load
+        self._save = save
         self._file_name = f"document{_checked_suffix(suffix)}"
 
     def has_room(self) -> bool:

@@ -1,12 +1,10 @@
 """What follows a session's end, and the sweep that makes it happen on an idle server too."""
 
-import inspect
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .. import _arguments
 from .._engine._claims import arriving_uids
 from .._engine._cleanup import Removed
 from .._engine._drivers import BLOCKING, Driver, run
@@ -25,17 +23,6 @@ log = logging.getLogger("sessionkit")
 
 OnEnd = Callable[[Ended[Any]], object]
 _BATCH = 200  # Sessions for one step, so that other callers get their turn.
-
-
-def checked_on_end(on_end: OnEnd | None) -> OnEnd | None:
-    if on_end is not None:
-        _arguments.function("on_end", on_end)
-        if inspect.iscoroutinefunction(on_end):
-            raise TypeError(
-                "on_end must be a plain function, not `async def`: "
-                "it may run where there is no loop."
-            )
-    return on_end
 
 
 class Endings:

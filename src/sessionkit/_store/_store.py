@@ -25,7 +25,6 @@ from .._system._files import AnyPath
 from .._values import Ended, S, SessionInfo, Snapshot, Stats, Turn
 from ..backends._url import BackendSpec, open_backend
 from ._calls import AsyncStore
-from ._endings import checked_on_end
 from ._ids import checked_id
 from ._session import Block, Session, transaction_of
 from ._shared import Shared
@@ -78,7 +77,8 @@ class SessionStore(Generic[S]):
             _arguments.path("workspace_root", workspace_root)
         _arguments.clock(clock)
         name = _arguments.label("namespace", namespace)
-        on_end = checked_on_end(on_end)
+        if on_end is not None:
+            _arguments.plain_function("on_end", on_end)
         cipher = Cipher(name, encryption_keys, allow_plain)
         codec = Codec(state, migrations, converter, (config or SessionConfig()).max_state_bytes)
         opened = open_backend(backend)

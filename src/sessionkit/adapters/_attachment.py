@@ -12,7 +12,6 @@ from .._errors import SessionError
 from .._store._ids import HANDLE
 from ._call import Mode, Setup, ToolCall
 from ._identity._caller import Caller
-from ._identity._resolver import plain_function
 from ._messages import ErrorMaker
 from ._replay import Called, ResultFormat
 from ._signature import id_schema
@@ -33,7 +32,7 @@ def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
         if isinstance(each, str):
             patterns.append(_arguments.label(f"Each name in {name}", each))
         elif callable(each):
-            plain_function(name, each)
+            _arguments.plain_function(name, each)
             tests.append(each)
         else:
             raise TypeError(

@@ -18,7 +18,6 @@ from .._errors import SessionError
 from .._store._transaction import Transaction
 from .._system._files import digest
 from ._identity._caller import Caller
-from ._identity._resolver import plain_function
 
 CallId = Callable[[Caller], str | None]
 
@@ -67,7 +66,7 @@ def call_id_reader(replay: bool | CallId) -> CallId | None:
     """Check `replay=`, and return the function that finds a call's id."""
     if isinstance(replay, bool):
         return _id_in_meta if replay else None
-    plain_function("replay, if it is not True or False,", replay)
+    _arguments.plain_function("replay, if it is not True or False,", replay)
 
     def checked(caller: Caller) -> str | None:
         found = replay(caller)

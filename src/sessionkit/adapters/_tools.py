@@ -7,6 +7,7 @@ from typing import Any
 
 from attrs import frozen
 
+from .. import _arguments
 from .._engine._drivers import Awaiting
 from .._engine._rules import HUGE
 from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
@@ -16,7 +17,7 @@ from .._store._store import SessionStore
 from .._values import SessionInfo
 from ._call import Mode, Setup, ToolCall
 from ._identity._caller import Caller
-from ._identity._resolver import Target, plain_function
+from ._identity._resolver import Target
 from ._identity._sources import by_handle
 
 log = logging.getLogger("sessionkit")
@@ -68,7 +69,7 @@ class SessionTools:
         self, store: SessionStore[Any], setup: Setup, describe: Callable[[Any], str] | None
     ) -> None:
         if describe is not None:
-            plain_function("describe", describe)
+            _arguments.plain_function("describe", describe)
         self._store = store
         self._setup = setup
         self._resolver = setup.resolver

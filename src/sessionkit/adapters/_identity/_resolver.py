@@ -5,7 +5,6 @@ Also what to tell the model when there is none.
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from inspect import iscoroutinefunction
 from string import whitespace
 from typing import NamedTuple
 
@@ -42,13 +41,6 @@ def is_given(argument: object) -> bool:
     return argument is not None
 
 
-def plain_function(name: str, value: object) -> None:
-    """Refuse what cannot be called for an answer, such as an `async def`."""
-    _arguments.function(name, value)
-    if iscoroutinefunction(value) or iscoroutinefunction(type(value).__call__):
-        raise TypeError(f"{name} must be a plain function, not an `async def`: nothing awaits it.")
-
-
 def _session_id(source: Source, text: str) -> str:
     prefix = f"@{source.name}"
     if len(prefix) + len(text) < MAX_LENGTH:
@@ -66,7 +58,7 @@ def _as_sources(identify: Iterable[Identifier]) -> list[Source]:
     names: Counter[str] = Counter()
 
     def wrap(function: Identifier) -> Source:
-        plain_function("Each of identify", function)
+        _arguments.plain_function("Each of identify", function)
         name = getattr(function, "__name__", type(function).__name__)
         names[name] += 1  # Two lambdas that give the same text still mean two sessions.
         return Source(f"{name}.{names[name]}", lambda caller, _: _answer(name, function(caller)))
@@ -96,7 +88,7 @@ class Resolver:
             raise ValueError(
                 f"noun must be a word such as 'cart', not {noun!r}: it becomes part of tool names."
             )
-        plain_function("owner", owner)
+        _arguments.plain_function("owner", owner)
         self.noun = noun
         self._shared = shared
         self._owner = owner

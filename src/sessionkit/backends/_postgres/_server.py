@@ -1,6 +1,5 @@
 """Runs requests on pooled connections, and creates the tables when a write finds none."""
 
-import math
 import re
 from importlib.resources import files
 from typing import Any
@@ -53,7 +52,7 @@ class Server:
         self.max_connections = _arguments.whole_number("max_connections", max_connections)
         if not max_connections:
             raise ValueError("max_connections must be 1 or more.")
-        self._timeout = _timeout(socket_timeout)
+        self._timeout = _arguments.socket_timeout("socket_timeout", socket_timeout)
         self._options = connection_options(url, options, self._timeout)
         self.location = describe(self._options, schema)
         self._quoted = _quote(schema)
@@ -143,13 +142,6 @@ class Server:
             # Of racing workers, the catalogue's unique indexes let just one commit.
             if error.code not in _ALREADY_THERE:
                 raise
-
-
-def _timeout(value: _arguments.Duration | None) -> float | None:
-    seconds = math.inf if value is None else _arguments.seconds("socket_timeout", value)
-    if not seconds:
-        raise ValueError("socket_timeout must be above zero, or None to wait for ever.")
-    return None if seconds == math.inf else seconds
 
 
 def _quote(name: str) -> str:

@@ -1,7 +1,6 @@
 """Makes our client from a URL and options, or from a client of redis-py."""
 
 import inspect
-import math
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -65,7 +64,7 @@ def from_address(address: RedisAddress, is_cluster: bool, keywords: Mapping[str,
     if not size.isdecimal():
         raise ValueError(f"max_connections must be a whole number above zero, not {size}.")
     for name in ("socket_timeout", "socket_connect_timeout"):
-        options[name] = _timeout(name, options[name])
+        options[name] = _arguments.socket_timeout(name, options[name])
     url = _with_tls(address.bare_url, options)
     _check(url, options, is_cluster)
 
@@ -109,13 +108,6 @@ def _options_in(address: RedisAddress) -> dict[str, Any]:
     if isinstance(demand := parsed.get("ssl_cert_reqs"), str):
         parsed["ssl_cert_reqs"] = demand.lower().removeprefix("cert_")  # Celery's CERT_REQUIRED.
     return dict(parsed)
-
-
-def _timeout(name: str, value: object) -> float | None:
-    seconds = math.inf if value is None else _arguments.seconds(name, value)
-    if not seconds:
-        raise ValueError(f"{name} must be above zero, or None to wait for ever.")
-    return None if seconds == math.inf else seconds
 
 
 def _with_tls(url: str, options: dict[str, Any]) -> str:
