@@ -10,6 +10,8 @@ from pathlib import Path
 
 from support.processes import ROOT
 
+from sessionkit import SessionStore
+
 SOURCE = ROOT / "src"
 PUBLIC = ["", ".adapters", ".adapters.fastmcp", ".adapters.mcp", ".backends", ".status", ".testing"]
 
@@ -108,9 +110,19 @@ def surface():
             else:
                 yield title + ("" if name == "Session" else signature(thing))
                 yield from members(title, thing)
-    yield from members(
-        "sessionkit.SessionStore.aio", type(import_module("sessionkit").SessionStore().aio)
-    )
+    with SessionStore() as store, store.open("a") as session:
+        document = store.document("d", load=print, save=print)
+        handed_out = {
+            "SessionStore.aio": store.aio,
+            "Session.aio": session.aio,
+            "Session.blobs": session.blobs,
+            "Session.aio.blobs": session.aio.blobs,
+            "SessionStore.document.result": document,
+            "SessionStore.document.result.aio": document.aio,
+            "SessionStore.live.result": store.live(lambda session: None),
+        }
+    for title, thing in handed_out.items():
+        yield from members(f"sessionkit.{title}", type(thing))
 
 
 def members(title, cls):
