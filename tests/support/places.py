@@ -184,7 +184,7 @@ class RedisPlace(Place):
     def remove(self):
         super().remove()
         for key in self.client.scan_iter(self.prefix.removesuffix(b"}:") + b"*", count=10_000):
-            self.client.unlink(key)
+            self.client.execute_command("UNLINK", key)  # `unlink` warns in redis-py 6.0.
         if self.cluster:
             self.client.close()
 
