@@ -157,7 +157,7 @@ class Forms:
         form = self.of(hint.__origin__, scope)
         is_unknown = isinstance(form, Adapted | Family)
         if is_unknown and any(map(_shapes.has_pydantic_schema, hint.__metadata__)):
-            return Adapted(form.name, hint)
+            return Adapted(form.name, hint, self.anything)
         return form
 
     def _container(self, hint: Any, scope: Scope) -> Form | None:
@@ -177,6 +177,8 @@ class Forms:
         return None
 
     def _class(self, cls: type, hint: Any, scope: Scope) -> Form:
+        if cls is complex:  # As for a type checker, a float or an int fits too.
+            return union_of([SCALARS[complex], SCALARS[float]])
         if cls in SCALARS:
             return SCALARS[cls]
         if cls is Path:
@@ -223,14 +225,14 @@ class Forms:
             secret = self.of(next(iter(get_args(hint)), inner), scope)
             return Wrapped(cls, secret, lambda value: value.get_secret_value())
         if _shapes.has_pydantic_schema(cls):
-            return Adapted(cls.__name__, hint)
+            return Adapted(cls.__name__, hint, self.anything)
         if wrapped := self._subtype(cls, scope):
             return wrapped
         if allowed := _scalars_under(cls):
             return union_of(allowed)
         subclasses = Subclasses(cls, self.of)
         if scope.is_in_model:
-            return Family(Adapted(_name(hint), hint), subclasses)
+            return Family(Adapted(_name(hint), hint, self.anything), subclasses)
         return Family(Converted(_name(hint), hint, self._hooks, None), subclasses)
 
     def _subtype(self, cls: type, scope: Scope) -> Form | None:

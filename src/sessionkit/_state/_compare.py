@@ -97,7 +97,11 @@ def _make_the_same(left: Any, right: Any) -> bool:
     first, second = getattr(left, "default_factory", None), getattr(right, "default_factory", None)
     if first is None or second is None or first is second:
         return first is second
-    return same(first(), second())
+    made, twin = first(), second()
+    factories = getattr(made, "default_factory", None), getattr(twin, "default_factory", None)
+    if factories == (first, second):  # Each makes its own kind without end.
+        return type(made) is type(twin) and bool(made == twin)
+    return same(made, twin)
 
 
 def weight(value: Any, limit: float, known: dict[int, float] | None = None) -> float:

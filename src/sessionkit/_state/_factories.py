@@ -23,6 +23,11 @@ Factory = Callable[[], Any]
 _CLASSES = (str, int, float, bool, bytes, Decimal, list, tuple, set, frozenset, deque, dict)
 _BY_NAME: dict[str, Factory] = {kind.__name__: kind for kind in (*_CLASSES, OrderedDict, Counter)}
 _OF_VALUES = "values"
+_TREE = "tree"
+
+
+def _tree() -> defaultdict[Any, Any]:
+    return defaultdict(_tree)
 
 
 class _Copies:
@@ -35,7 +40,7 @@ class _Copies:
         return deepcopy(self.sample)
 
 
-def _is_constant(factory: Any) -> bool:
+def _is_constant(factory: Any, *, may_recur: bool = False) -> bool:
     """Whether a factory can only build values, as `lambda: []` does, and not read a clock."""
     if isinstance(factory, partial):
         return isinstance(factory.func, type)
@@ -44,6 +49,8 @@ def _is_constant(factory: Any) -> bool:
     used = getclosurevars(factory)
     known = {**vars(builtins), **used.globals, **used.nonlocals}
     for name in (*factory.__code__.co_names, *used.nonlocals):
+        if may_recur and known.get(name) is factory:
+            continue
         if name in known:
             candidates = [known[name]]
         else:  # An attribute, as in `collections.deque` or `date.today`.
@@ -51,6 +58,12 @@ def _is_constant(factory: Any) -> bool:
         if any(callable(each) and not isinstance(each, type) for each in candidates):
             return False
     return True
+
+
+def _is_tree(factory: Any) -> bool:
+    """Whether a factory does what `_tree` does."""
+    sample = factory() if _is_constant(factory, may_recur=True) else None
+    return type(sample) is defaultdict and not sample and sample.default_factory is factory
 
 
 class Factories:
@@ -75,6 +88,8 @@ class Factories:
         for field, known in self._of_fields.items():
             if factory == known or (isfunction(factory) and _have_one_source(factory, known)):
                 return field
+        if _is_tree(factory):
+            return _TREE
         sample = factory() if _is_constant(factory) else None
         if not _is_constant(factory) or not same(sample, factory()):
             raise Misfit(
@@ -90,6 +105,8 @@ class Factories:
     def find(self, description: Any, values: Form) -> Factory | None:
         if description is None:
             return None
+        if description == _TREE:
+            return _tree
         if isinstance(description, dict):
             return _Copies(values.read(description["makes"], description["types"]))
         # A factory that the class no longer has gives way to what the annotation says.

@@ -6,6 +6,7 @@ note marks them as "own". Large fields go the same way, since pydantic lets no o
 """
 
 import json
+import logging
 from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum
@@ -30,6 +31,8 @@ from ._form import (
 from ._json import LARGE, dumps, parse, quote
 from ._shapes import field_hints
 from ._subclasses import Subclasses
+
+log = logging.getLogger("sessionkit")
 
 _DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
 
@@ -67,6 +70,7 @@ class Model(Form):
         self.form_of = form_of
         self.is_root = any(base.__name__ == "RootModel" for base in cls.__mro__)
         self._subclasses = subclasses
+        self._converted: set[str] = set()
         self._generic = cls.__pydantic_generic_metadata__["origin"]  # Page(...) fits Page[int].
 
     @cached_property
@@ -92,6 +96,20 @@ class Model(Form):
 
     def keys(self) -> set[str]:
         return set(self.keys_by_name.values())
+
+    def warn_of_conversion(self, name: str, cause: Misfit) -> None:
+        """Say once that a field loses something. It is not refused, since version 1.0 stored it."""
+        field = name if name in self.keys_by_name else "<extra>"  # An extra's name is data.
+        if field not in self._converted:
+            self._converted.add(field)
+            log.warning(
+                "%s.%s is stored as pydantic converts it, and comes back equal but may not behave "
+                "the same: %s. %s",
+                self.name,
+                field,
+                cause,
+                cause.remedy,
+            )
 
     def write(self, value: Any, walk: Walk) -> str:
         if type(value) is not self.kind and type(value) is not self._generic:
@@ -209,7 +227,9 @@ class _Saving:
                 continue
             if self._write_own(name):
                 altered.append(name)
-            elif not are_equal(value.value if isinstance(value, Enum) else value, back.get(name)):
+            elif are_equal(value.value if isinstance(value, Enum) else value, back.get(name)):
+                self._form.warn_of_conversion(name, self._refused[name])
+            else:
                 raise self._refused[name]
         return altered
 
@@ -297,11 +317,15 @@ class _Saving:
 
 
 class Adapted(Form):
-    """A type that only pydantic knows, such as `HttpUrl`."""
+    """A type that only pydantic knows, such as `HttpUrl` or `AwareDatetime`.
 
-    def __init__(self, name: str, hint: Any) -> None:
+    A value that pydantic accepts, and whose JSON would lose something, is left to `fallback`.
+    """
+
+    def __init__(self, name: str, hint: Any, fallback: Form) -> None:
         self.name = name
         self._hint = hint
+        self._fallback = fallback
 
     @cached_property
     def _adapter(self) -> Any:
@@ -312,7 +336,12 @@ class Adapted(Form):
     def write(self, value: Any, walk: Walk) -> str:
         try:
             text = dumps(self._adapter.dump_python(value, **_DUMP))
-            if same(value, self.read(parse(text), None)):
+            back = self.read(parse(text), None)
+            if same(value, back):
+                return text
+            if type(back) is type(value) and self._adapter.validate_python(value) == value:
+                text = self._fallback.write(value, walk)
+                walk.mark_own()
                 return text
         except FATAL:
             raise
@@ -321,6 +350,8 @@ class Adapted(Form):
         raise self.misfit(value)
 
     def read(self, stored: Any, note: Note) -> Any:
+        if note and "own" in note:
+            return self._fallback.read(stored, without_own(note))
         return self._adapter.validate_json(json.dumps(stored))
 
     def misfit(self, value: object) -> Misfit:
