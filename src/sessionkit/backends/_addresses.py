@@ -84,6 +84,13 @@ _ODD_IN_TEXT = _ODD_IN_PATHS | {
     r"^\s": "a space in front of a name. Remove it",
     r"\.(db|sqlite3?)\s*[#;&,\\]": "a comment or other text after the file's suffix. Remove it",
     "%20": "%20, which is not decoded. Write a space",
+    # As Alembic, PowerShell, shells and a forgotten f-string leave one in part of a name.
+    r"%\(\w+\)s|(?i:\$env:)|`.+`|(^|[-_.])\$[a-z_]{2,}|(^|[-_.])\{\w+\}([-_.]|$)": _UNEXPANDED,
+    r"^None(\.\w+)?$": "None for a name: is a variable not set? Put its value there",
+    r"[\r\n\t]": "a line break or a tab. Remove it",
+    r"^\w*Path\(": "the repr() of a Path. Use its text",
+    r"\\": "a backslash, which separates folders only on Windows. Write /",
+    r"\s#\s": "a comment. Remove it",
 }
 
 
@@ -99,7 +106,7 @@ def url_text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a URL, not {type(value).__name__}.")
     text = value.strip(_BLANKS)
-    while len(text) > 1 and text[0] + text[-1] in ('""', "''", "``", "“”"):
+    while len(text) > 1 and text[0] + text[-1] in ('""', "''", "``", "“”", "\u2018\u2019"):
         text = text[1:-1].strip(_BLANKS)
     return text
 
@@ -247,6 +254,8 @@ def postgres_url(url: Url) -> tuple[str, str | None]:
         if name == "ssl":  # As asyncpg and JDBC spell it.
             modes = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
             options.append(("sslmode", modes.get(value.lower(), value)))
+        elif (name, value) == ("sslmode", "no-verify"):  # As node-postgres spells it.
+            options.append((name, "require"))
         elif name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
             hosts = f"{hosts},{value}".lstrip(",")
         elif name in ("schema", "currentSchema"):  # As Prisma and JDBC spell it.
