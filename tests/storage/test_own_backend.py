@@ -1,6 +1,7 @@
 """A backend with only the required methods is safe by default, and has every feature."""
 
 import ast
+import gc
 import json
 import threading
 from pathlib import Path
@@ -12,9 +13,9 @@ from sessionkit import SessionStore, backends, generate_key
 from sessionkit.backends import Backend, MemoryBackend
 
 
-def least_backend():
+def least_backend(database=None):
     """It declares nothing. `threads` has those from which it was called."""
-    real, threads = MemoryBackend(), set()
+    real, threads = database or MemoryBackend(), set()
 
     def passed_on(name):
         def method(self, *arguments):
@@ -41,10 +42,12 @@ async def test_it_is_taken_to_block():
 
 
 def test_it_is_taken_to_be_durable():
-    backend = least_backend()
-    with SessionStore(backend=backend) as store, store.open("s") as session:
+    database = MemoryBackend()
+    with SessionStore(backend=least_backend(database)) as store, store.open("s") as session:
         session.file("notes.txt").write_text("kept")
-    with SessionStore(backend=backend) as store, store.open("s") as session:
+    del store, session
+    gc.collect()  # Workspaces go with a backend that is not durable.
+    with SessionStore(backend=least_backend(database)) as store, store.open("s") as session:
         assert session.file("notes.txt").read_text() == "kept"
 
 
