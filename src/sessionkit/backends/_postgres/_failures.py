@@ -13,6 +13,7 @@ _CONNECTIONS = (
 _READ_ONLY = "is a read-only replica, or set to be read-only", "Connect to the primary."
 _DISK = "is full: its disk has no room", "Free some space on the server."
 _LOCKED = "is busy: another transaction holds a lock", "Try again."
+_SETTING = "cannot be reached with these settings", "Correct the option in the URL."
 _AWAY = "is unavailable", "Try again when it is back."
 
 _Cause = tuple[type[BackendError], tuple[str, str]]
@@ -49,6 +50,11 @@ _BY_WORDS: dict[str, _Cause] = {
     "hot standby mode": (Unavailable, _READ_ONLY),
     "session is read-only": (Unavailable, _READ_ONLY),
     "No space left on device": (Unavailable, _DISK),
+    ' value: "': (BackendError, _SETTING),  # As in: invalid sslmode value: "x"
+    "bad value for": (BackendError, _SETTING),
+    "for connection option": (BackendError, _SETTING),
+    "unrecognized configuration parameter": (BackendError, _SETTING),
+    "server does not support SSL": (BackendError, _SETTING),
 }
 
 
