@@ -4,13 +4,17 @@ Afterwards the invariants are checked.
 """
 
 import asyncio
+import gc
 import inspect
 import os
+import shutil
 import sys
+import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial, update_wrapper
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -71,6 +75,17 @@ def pytest_collection_modifyitems(config, items):
     items[:] = filter(applies_here, items)
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the tests and all that they import out of the garbage collector's way."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 def pytest_terminal_summary(terminalreporter):
     """One line for each thing that is missing, where `-rs` would print one for each test."""
     skipped = terminalreporter.stats.get("skipped", [])
@@ -89,11 +104,12 @@ def pytest_sessionfinish(session):
 
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
-    home = tmp_path_factory.mktemp("state")
+    home = Path(tempfile.mkdtemp(prefix="state", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home))
     monkeypatch.setenv("SESSIONKIT_STATUS_DIR", str(home / "status"))
-    return home
+    yield home
+    shutil.rmtree(home, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -137,7 +153,7 @@ def pgbouncer(postgres_server):
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "cluster", "postgres"])
-def place(request, tmp_path):
+def place(request, tmp_path, monkeypatch):
     if request.param == "memory":
         place = MemoryPlace()
     elif request.param == "sqlite":
@@ -152,6 +168,10 @@ def place(request, tmp_path):
             request.getfixturevalue("redis_cluster" if is_cluster else "redis_server"),
             cluster=is_cluster,
         )
+    if request.param in ("cluster", "shards"):
+        # redis-py reads this list for each new client, which takes longer than most tests.
+        commands = place.server.commands
+        monkeypatch.setattr("redis.RedisCluster.command", lambda _: dict(commands))
     yield place
     try:
         place.check()

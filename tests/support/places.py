@@ -143,12 +143,10 @@ class SQLitePlace(Place):
 
 class RedisPlace(Place):
     def __init__(self, server, *, cluster=False, shards=1):
-        import redis
-
         self.server, self.url, self.cluster = server, server.url, cluster
         self.namespace = f"{{a}}:{uuid.uuid4().hex}}}"  # Braces would break a careless hash tag.
         self.prefix = f"sessionkit:{{{quote(self.namespace, safe='')}}}:".encode()
-        self.client = redis.RedisCluster.from_url(self.url) if cluster else server.client
+        self.client = server.cluster_client if cluster else server.client
         self._options = {"cluster": cluster, "shards": shards}
         super().__init__()
 
@@ -185,8 +183,6 @@ class RedisPlace(Place):
         super().remove()
         for key in self.client.scan_iter(self.prefix.removesuffix(b"}:") + b"*", count=10_000):
             self.client.unlink(key)
-        if self.cluster:
-            self.client.close()
 
 
 class PostgresPlace(Place):

@@ -7,6 +7,7 @@ import os
 import shutil
 import signal
 import subprocess
+from functools import cached_property
 from itertools import combinations
 from pathlib import Path
 
@@ -94,6 +95,16 @@ class ClusterNode(RedisServer):
 
     def cluster(self, *words):
         return self.client.execute_command("CLUSTER", *words)
+
+    @cached_property
+    def cluster_client(self):
+        import redis
+
+        return redis.RedisCluster.from_url(self.url)
+
+    @cached_property
+    def commands(self):
+        return self.cluster_client.command()
 
 
 def start_cluster(directory, stack, *options, slots=((0, 5000), (5001, 11000), (11001, 16383))):
