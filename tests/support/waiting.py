@@ -1,6 +1,7 @@
 """Waiting for things outside the test's own thread."""
 
 import socket
+import sys
 import time
 from contextlib import suppress
 
@@ -17,6 +18,13 @@ def until(condition, *, ignoring=(), patience=60):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """A port that the system gives to nobody else while a server is starting on it.
+
+    It is left in TIME_WAIT, so only a socket that asks for it, with SO_REUSEADDR, can have it.
+    """
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        address = listener.getsockname()
+        if sys.platform == "linux":
+            with socket.create_connection(address):
+                listener.accept()[0].close()
+        return address[1]
