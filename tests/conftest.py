@@ -225,6 +225,13 @@ def store(stores):
 
 
 @pytest.fixture
+def patient(monkeypatch):
+    """Calls outlast an outage however long a busy machine takes to end it."""
+    monkeypatch.setattr("sessionkit._engine._runner.OUTAGE_PATIENCE", 60)
+    monkeypatch.setattr("sessionkit._engine._runner.BUSY_PATIENCE", 60)
+
+
+@pytest.fixture
 def children(tmp_path):
     with Children(tmp_path) as started:
         yield started

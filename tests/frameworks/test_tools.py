@@ -12,6 +12,7 @@ from mcp import types
 from support import shop
 from support.clients import MODERN, ToolFailed, connect, stdio
 from support.shop import IS_NEWER, Cart
+from support.waiting import until
 
 from sessionkit import Session, SessionConfig, SessionStore, current_session
 from sessionkit._engine._drivers import LoopSignal
@@ -225,7 +226,13 @@ async def test_a_direct_call_is_local_only_until_the_server_speaks_http():
 async def test_a_step_inside_a_cancelled_anyio_scope_is_awaited_without_spinning(monkeypatch):
     waits, wait, ended = [], LoopSignal.wait, []
     monkeypatch.setattr(LoopSignal, "wait", lambda *arguments: waits.append(1) or wait(*arguments))
-    store = SessionStore(on_end=lambda each: time.sleep(0.05) or ended.append(each))
+
+    def end_slowly(session):
+        until(lambda: len(waits) >= 2)
+        time.sleep(0.05)  # A caller that spins would wait many more times meanwhile.
+        ended.append(session)
+
+    store = SessionStore(on_end=end_slowly)
     with store, anyio.CancelScope() as scope:
         async with store.open("s") as session:
             session.delete()

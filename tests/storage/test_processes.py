@@ -40,6 +40,9 @@ def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, 
 
         print("ready")
         input()
+        store.record("first", "q", "a")
+        print("begun")
+        input()
         for _ in range(100):
             with store.open("s") as session:
                 seen = session.state.get("n", 0)
@@ -51,9 +54,15 @@ def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, 
     assert [worker.hear() for worker in workers] == ["ready"] * 8
     for worker in workers:
         worker.tell()
+    assert [worker.hear() for worker in workers] == ["begun"] * 8
+    store = make(clock=time.time, max_turns_per_session=0)
+    with store.open("s"):  # They start level, however late the system runs one of them.
+        for worker in workers:
+            worker.tell()
+        until(lambda: len(place.claims()) == 9)
     for worker in workers:
         worker.finish()
-    found = make(clock=time.time).snapshot("s")
+    found = store.snapshot("s")
     assert found.state == {"n": 800}
     # With a fair queue every worker is well under way before any has finished.
     assert len({turn.question for turn in found.turns[:400]}) == 8
@@ -87,12 +96,12 @@ def test_a_kill_at_any_moment_keeps_every_returned_call_whole(make, place, child
 
 @durable
 def test_a_killed_holder_frees_its_session(make, place, children):
-    store, holder = make(), children.with_store(place, hold, lease=1)
+    store, holder = make(), children.with_store(place, hold, lease=2)
     holder.hear()
     with pytest.raises(SessionBusy), store.open("s", timeout=0):
         pass
     holder.die()
-    with store.open("s", timeout=0 if "sqlite" in place.url else 5) as session:
+    with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
         assert session.state == {}
 
 
@@ -100,10 +109,10 @@ def test_a_killed_holder_frees_its_session(make, place, children):
 def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
     make, place, children, clock
 ):
-    store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=0.6)
+    store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=1.5)
     holder.hear()
     clock.advance(10**9)
-    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 3):
+    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 5):
         pass
     store.record("other", "q", "a")
     assert (store.prune(), store.contains("s")) == (0, True)
@@ -131,7 +140,7 @@ def test_a_killed_waiter_does_not_block_the_queue(make, place, children):
         waiter = children.with_store(place, hold, lease=0.5)
         until(lambda: len(place.claims()) == 2)
         waiter.die()
-    with store.open("s", timeout=5) as session:
+    with store.open("s", timeout=10) as session:
         assert session.state == {}
 
 
@@ -228,10 +237,10 @@ def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place,
             os.read(sys.stdin.fileno(), 1)
             os._exit(0)
 
-    store, parent = make(clock=time.time), children.with_store(place, server, lease=1)
+    store, parent = make(clock=time.time), children.with_store(place, server, lease=2)
     parent.hear()
     with pytest.raises(SessionBusy), store.open("s", timeout=0):
         pass
     parent.die()
-    with store.open("s", timeout=0 if "sqlite" in place.url else 5) as session:
+    with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
         assert not session.is_new

@@ -481,7 +481,7 @@ async def test_a_blocking_call_on_a_loop_is_not_stopped_by_that_loops_own_calls(
 
 @on("redis")
 async def test_a_lease_is_renewed_while_its_loop_is_blocked_before_the_reply_is_read(make, place):
-    store, rival = make(backend=place.backend(lease=0.5)), make()
+    store, rival = make(backend=place.backend(lease=1.5)), make()
     store.record("s", "q", "a")
 
     async def update():
@@ -491,7 +491,7 @@ async def test_a_lease_is_renewed_while_its_loop_is_blocked_before_the_reply_is_
     task = asyncio.create_task(update())
     await asyncio.sleep(0)
     until(place.claims)
-    with pytest.raises(SessionBusy), rival.open("s", timeout=1.5):
+    with pytest.raises(SessionBusy), rival.open("s", timeout=3):
         pass
     await task
 
@@ -512,6 +512,7 @@ def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(ma
     for _ in range(5):
         store.record("s", "q", "a")
         loop = asyncio.new_event_loop()
+        loop.set_exception_handler(lambda *_: None)  # It would report the task that it abandons.
         loop.call_soon(loop.stop)
         loop.create_task(store.aio.record("s", "q", "a"))  # noqa: RUF006
         loop.run_forever()

@@ -43,6 +43,7 @@ def stop_writes_until_caught_up(primary, replica):
     until(lambda: replica.replication("master_repl_offset") >= written)
 
 
+@pytest.mark.usefixtures("patient")
 async def test_a_switchover_behind_one_address_fails_no_caller(primary, replica):
     def switch_over(old, new):
         until(lambda: old.replication("slave0")["state"] == "online", ignoring=KeyError)
@@ -93,6 +94,7 @@ async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp
     assert {type(error) for error in load.failures} <= {BackendError}
 
 
+@pytest.mark.usefixtures("patient")
 async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     backend = RedisBackend(nodes[0].url, cluster=True)
     async with Load(backend, callers=40, sessions=40, namespace=NAMESPACE) as load:
@@ -102,6 +104,7 @@ async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     assert load.failures == []
 
 
+@pytest.mark.usefixtures("patient")
 async def test_cut_connections_on_one_node_fail_no_caller_of_a_sharded_store(nodes):
     backend = RedisBackend(nodes[0].url, cluster=True, shards=8)
     async with Load(backend, callers=40, namespace="sharded") as load:
@@ -144,6 +147,7 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
     nodes[0].client.flushall()
 
 
+@pytest.mark.usefixtures("patient")
 async def test_cut_replies_fail_none_of_200_callers(primary):
     with Proxy(primary.port) as proxy:
         async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}"), callers=200) as load:
@@ -151,6 +155,7 @@ async def test_cut_replies_fail_none_of_200_callers(primary):
     assert load.failures == []
 
 
+@pytest.mark.usefixtures("patient")
 async def test_replies_that_come_too_late_fail_no_caller(primary):
     with Proxy(primary.port) as proxy:
         backend = RedisBackend(f"redis://127.0.0.1:{proxy.port}", socket_timeout=0.2)

@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import math
 import threading
 import time
@@ -145,7 +146,9 @@ async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
             session.record("q", "a")
             finished.append(True)
 
-    for moment in range(60):
+    for moment in itertools.count():
+        if moment >= 60 and finished:  # On a busy machine, a block takes more moments.
+            break
         rivals = [asyncio.create_task(update(each)) for each in (store, other) if contended]
         task = asyncio.create_task(update(store))
         for _ in range(moment):

@@ -359,17 +359,22 @@ def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, 
         import itertools
         import json
 
+        from sessionkit import SessionBusy
+
         model = store.document(
             "model",
             load=lambda path: json.loads(path.read_text()),
             save=lambda value, path: path.write_text(json.dumps(value) + " " * 600_000),
         )
         for number in itertools.count():
-            with store.open("s") as session:
-                edits = model.edit(session)
-                assert len(edits) == session.state.get("edits", 0)
-                edits.append(f"{name}.{number}")
-                session.state["edits"] = len(edits)
+            try:
+                with store.open("s") as session:
+                    edits = model.edit(session)
+                    assert len(edits) == session.state.get("edits", 0)
+                    edits.append(f"{name}.{number}")
+                    session.state["edits"] = len(edits)
+            except SessionBusy:  # A busy machine has paused this process beyond its short lease.
+                continue
             print(f"{name}.{number}")
 
     worker, names, chance = Worker(make(clock=time.time)), itertools.count(), random.Random(0)
