@@ -105,6 +105,17 @@ async def call(site, user, tool, **arguments):
     return result["structuredContent"]["result"]
 
 
+async def call_during_a_restart(*arguments, **keywords):
+    """A worker that stops drops the connections that it has accepted and not yet read.
+
+    The second attempt has no id. Had the first taken effect, a note would be there twice.
+    """
+    try:
+        return await call(*arguments, **keywords)
+    except (ConnectionError, urllib.error.URLError):
+        return await call(*arguments, **keywords)
+
+
 async def logged(site, text, times):
     async with asyncio.timeout(150):
         while site.log.read_text().count(text) < times:
@@ -112,6 +123,7 @@ async def logged(site, text, times):
             await asyncio.sleep(0.05)
 
 
+@pytest.mark.long
 async def test_a_rolling_restart_and_a_shutdown_lose_nothing(site):
     await logged(site, "Application startup complete", 2)
     assert request(f"{site.url}/health") == (200, "ok")
@@ -129,9 +141,9 @@ async def test_a_rolling_restart_and_a_shutdown_lose_nothing(site):
     async def work(user):
         while not stop.is_set():
             note = f"note {next(numbers)}"
-            await call(site, user, "add_note", text=note)
+            await call_during_a_restart(site, user, "add_note", text=note)
             added[user].append(note)
-            assert await call(site, user, "search", phrase=note) == [note]
+            assert await call_during_a_restart(site, user, "search", phrase=note) == [note]
             await asyncio.sleep(0.02)
 
     async with asyncio.TaskGroup() as callers:

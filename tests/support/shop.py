@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import asyncio
-import gc
 import logging
 import threading
 from datetime import timedelta
@@ -361,7 +360,6 @@ def main():
     elif given.front == "mount":
         server, inner = new_server("fastmcp")[0], server
         server.mount(inner)
-    gc.freeze()  # Collecting the imported modules at exit would take half a second.
     if given.port:
         import uvicorn
 
