@@ -14,7 +14,7 @@ from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 from mcp.shared._httpx_utils import create_mcp_http_client
 
-from support.processes import ROOT
+from support.processes import python_path
 from support.shop import IS_NEWER
 from support.waiting import free_port, until
 
@@ -80,7 +80,7 @@ async def _agree(*_):
 
 
 def stdio(*arguments, cwd=None, env=None):
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "tests")} | (env or {})
+    environment = os.environ | python_path() | (env or {})
     return StdioServerParameters(
         command=sys.executable, args=list(map(str, arguments)), env=environment, cwd=cwd
     )

@@ -4,6 +4,7 @@ import sqlite3
 import uuid
 from collections import Counter
 from contextlib import closing
+from functools import cache
 from urllib.parse import quote
 
 from attrs import evolve
@@ -185,6 +186,12 @@ class RedisPlace(Place):
             self.client.unlink(key)
 
 
+@cache
+def _shared_backend(server):
+    """A new connection to PostgreSQL takes longer than most tests."""
+    return PostgresBackend(server.url)
+
+
 class PostgresPlace(Place):
     """A namespace of its own in the default schema, which the tests share."""
 
@@ -192,6 +199,10 @@ class PostgresPlace(Place):
         self.server, self.url = server, server.url
         self.namespace = f"it's {uuid.uuid4().hex}"
         super().__init__()
+
+    @property
+    def raw(self):
+        return _shared_backend(self.server)
 
     def backend(self, **options):
         return PostgresBackend(self.url, **options)

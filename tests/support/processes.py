@@ -13,9 +13,19 @@ import pytest
 ROOT = Path(__file__).parents[2]
 
 
+def python_path(directory=ROOT / "tests"):
+    """The environment in which a child process imports from `directory`, and starts quickly."""
+    return {"PYTHONPATH": f"{directory}{os.pathsep}{ROOT / 'tests' / 'support' / 'startup'}"}
+
+
 def on(*backends):
     """Run a test on these backends only."""
     return pytest.mark.parametrize("place", backends, indirect=True)
+
+
+def long(*values):
+    """Parameters that are left to `make test-long`."""
+    return pytest.param(*values, marks=pytest.mark.long)
 
 
 durable = on("sqlite", "redis", "postgres")
@@ -48,9 +58,7 @@ class Children(ExitStack):
         self.directory = directory
 
     def command(self, *command, cwd=None, env=None, **options):
-        environment = (
-            os.environ | {"PYTHONUNBUFFERED": "1", "PYTHONPATH": str(ROOT / "tests")} | (env or {})
-        )
+        environment = os.environ | {"PYTHONUNBUFFERED": "1"} | python_path() | (env or {})
         streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE} | options
         child = Child(command, cwd=cwd or self.directory, env=environment, text=True, **streams)
         self.enter_context(child)
