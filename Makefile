@@ -1,17 +1,25 @@
 # Each target builds the virtual environment that it needs. ARGS goes to the program that it runs.
 PYTHON ?= python3
 VENV ?= .venv
-PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist worksteal $(ARGS)
+PYTEST = -m pytest -q -n $(WORKERS) --maxprocesses 4 --dist worksteal $(ARGS)
+# One more than there are cores, because some tests wait for a lease to run out.
+WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
+# `make test` keeps its files in memory if 2 GiB are free there. The other targets use the disk.
+IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2097152 {print "TMPDIR=/dev/shm"}')
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-older test-lowest test-windows lint bench chaos
+.PHONY: demo test test-long test-older test-lowest test-windows lint bench chaos
 
 demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
 
 test: $(VENV)/ready
-	$(VENV)/bin/python $(PYTEST) --ignore tests/frameworks/test_other_clients.py
+	$(IN_MEMORY) $(VENV)/bin/python $(PYTEST) -m 'not long' --ignore tests/frameworks/test_other_clients.py
+
+# What `make test` leaves out: growth, load, and further combinations of backend and mode.
+test-long: $(VENV)/ready
+	$(VENV)/bin/python $(PYTEST) -m long --ignore tests/frameworks/test_other_clients.py
 
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
 # The agent libraries of test_other_clients.py are here too.
@@ -20,12 +28,13 @@ test-older: $(VENV)-older/ready
 
 # The lowest versions that pyproject.toml declares. `test-older` has those of the frameworks.
 test-lowest: $(VENV)-lowest/ready
-	$(VENV)-lowest/bin/python $(PYTEST) --ignore tests/frameworks --ignore tests/examples \
+	$(VENV)-lowest/bin/python $(PYTEST) -m 'not long' --ignore tests/frameworks --ignore tests/examples \
 		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py \
 		--ignore tests/project/test_reference.py --ignore tests/storage/test_growth.py
 
 # Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
 # Its tests run in workers even on one core: Wine's first process has no parent, and some need one.
+test-windows: WORKERS = auto
 test-windows: $(VENV)-windows/ready
 	.ci/under-wine $(VENV)-windows $(PYTEST) -m 'not no_wine' @.ci/windows-tests.txt
 

@@ -32,6 +32,8 @@ SYSTEMS = {
     "windows": os.name == "nt",
 }
 NO_SKIPS = bool(os.environ.get("SESSIONKIT_NO_SKIPS"))
+# `make test` runs a test in one mode on each database server, and leaves these to `make test-long`.
+SECOND_MODES = [("redis", "sync"), ("cluster", "async"), ("postgres", "sync")]
 
 settings.register_profile(
     "seeded",
@@ -56,9 +58,12 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def needs_a_database_server(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    is_local = parameters.get("place", "memory") in ("memory", "sqlite")
+    is_local = parameters_of(item).get("place", "memory") in ("memory", "sqlite")
     return not is_local or bool({"needs_redis", "needs_postgres"} & set(item.fixturenames))
 
 
@@ -69,8 +74,13 @@ def applies_here(item):
     return all(is_here for system, is_here in SYSTEMS.items() if system in needs)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Leave out what this system cannot run. A skip then always means something to install."""
+    for item in items:
+        parameters = parameters_of(item)
+        if (parameters.get("place"), parameters.get("mode_of_stores")) in SECOND_MODES:
+            item.add_marker("long")
     config.hook.pytest_deselected(items=[item for item in items if not applies_here(item)])
     items[:] = filter(applies_here, items)
 
@@ -100,6 +110,12 @@ def pytest_sessionfinish(session):
     reporter = session.config.pluginmanager.get_plugin("terminalreporter")
     if NO_SKIPS and reporter and reporter.stats.get("skipped"):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+
+@pytest.fixture
+def tmp_path(tmp_path):
+    """pytest reuses the name of a directory that it has removed, where a store may still look."""
+    return Path(tempfile.mkdtemp(prefix="", dir=tmp_path))
 
 
 @pytest.fixture(autouse=True)

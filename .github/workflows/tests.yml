@@ -51,7 +51,7 @@ jobs:
 
       - run: make test demo
         if: runner.os != 'Windows'
-      - run: make lint test-older test-lowest chaos
+      - run: make lint test-long test-older test-lowest chaos
         if: runner.os == 'Linux' && matrix.python == '3.11'
 
       - name: Test the store, SQLite, files and status

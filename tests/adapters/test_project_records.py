@@ -5,7 +5,7 @@ import os
 import platform
 
 import pytest
-from support.processes import on
+from support.processes import durable, on
 from support.toy import LOCAL, Shop
 
 from sessionkit._system._files import digest
@@ -14,6 +14,13 @@ from sessionkit._system._files import digest
 async def add_in_a_new_server(make, **options):
     with make(**options) as store:
         return await Shop(store)("add", LOCAL)
+
+
+@durable
+async def test_a_new_server_resumes_and_a_second_one_beside_it_does_not(make):
+    assert [await add_in_a_new_server(make) for _ in range(2)] == [1, 2]
+    assert await Shop(make())("add", LOCAL) == 3
+    assert await add_in_a_new_server(make) == 1
 
 
 @pytest.fixture

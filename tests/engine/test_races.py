@@ -6,13 +6,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import durable, on, single_server
+from support.processes import durable, long, on, single_server
 from support.spy import Spy
 from support.waiting import until
 
 from sessionkit import LimitExceeded, SessionError, SessionNotFound
 
 
+@pytest.mark.long
 @durable
 @pytest.mark.parametrize("in_blocks", [False, True])
 def test_four_processes_that_create_under_a_cap_evict_no_more_than_needed(
@@ -124,7 +125,7 @@ def test_the_claims_of_killed_readers_go_and_their_sessions_end_in_order(make, p
     assert place.claims() == []
 
 
-@single_server
+@on("memory", "sqlite", long("redis"), long("postgres"))
 def test_listings_miss_no_session_that_is_being_written(make):
     store, is_done = make(max_sessions=0), threading.Event()
     names = [str(number) for number in range(1100)]

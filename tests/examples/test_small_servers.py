@@ -1,9 +1,11 @@
 import sys
 
+import pytest
 from support.clients import MODERN, connect, stdio
 from support.processes import ROOT
 
 
+@pytest.mark.long
 def test_the_demo_prints_what_the_readme_shows(children):
     output = children.command(sys.executable, ROOT / "examples" / "demo.py").finish()
     assert "100 items in the cart" in output

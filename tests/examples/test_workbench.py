@@ -78,6 +78,7 @@ async def test_workers_share_edits_and_uploads_which_survive_clear(workbench, da
         assert stored_pieces(database) == 0
 
 
+@pytest.mark.long
 async def test_polling_beside_edits_loses_no_row(workbench):
     async def poll():
         while not editor.done():
@@ -95,6 +96,7 @@ async def test_polling_beside_edits_loses_no_row(workbench):
         assert (await call("describe"))["rows"] == 30
 
 
+@pytest.mark.long
 async def test_other_tools_answer_during_a_simulation_and_a_second_one_is_refused(
     workbench, database
 ):
@@ -136,6 +138,7 @@ def publisher(tmp_path):
         server.shutdown()
 
 
+@pytest.mark.long
 async def test_the_index_comes_from_the_directory_then_a_young_cache_then_a_fetch(
     workbench, publisher, tmp_path
 ):

@@ -337,6 +337,7 @@ async def test_a_def_tool_that_waits_for_its_own_session_is_told_at_once(bare):
             await call("end")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("way", ["inject", "attach"])
 async def test_200_slow_def_tools_delay_neither_a_writer_nor_another_session(bare, way):
     server, sessions = bare.server, bare.sessions

@@ -73,6 +73,7 @@ async def test_a_caller_behind_an_in_process_front_is_not_local(url_of, front):
         assert await call("add", item="tea", session_id=await call.create()) == 1
 
 
+@pytest.mark.long
 @on("redis")
 async def test_two_workers_on_one_redis_lose_nothing_and_keep_users_apart(place, children):
     options = ("--backend", place.url, "--namespace", place.namespace, "--signs-in")

@@ -2,7 +2,7 @@
 
 import pytest
 from support.agents import Agent
-from support.processes import durable, on
+from support.processes import long, on
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def add(agent, name="server"):
     return int(agent.call("add", name, item="tea"))
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_two_live_servers_have_one_each_and_a_killed_one_resumes_its_own(start, children, tmp_path):
     first, second = (start(Agent(children, tmp_path)) for _ in range(2))
     assert [add(first), add(first), add(first), add(second)] == [1, 2, 3, 1]
@@ -37,6 +37,7 @@ def test_two_live_servers_have_one_each_and_a_killed_one_resumes_its_own(start, 
     assert add(start(first, "another"), "another") == 1
 
 
+@pytest.mark.long
 @on("sqlite")
 def test_a_new_host_takes_the_latest_session_whose_host_is_gone(start, children, tmp_path):
     older, newer, alive = (start(Agent(children, tmp_path)) for _ in range(3))

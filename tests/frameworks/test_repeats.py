@@ -142,6 +142,7 @@ def workers(database, tmp_path_factory):
         yield [serve(children, framework, *options) for framework in ("sdk", "fastmcp")]
 
 
+@pytest.mark.long
 async def test_200_parallel_calls_over_two_workers_lose_nothing(workers):
     async with connect(workers[0], mode=NEWEST) as one, connect(workers[1], mode=NEWEST) as two:
         handle = await one.create()

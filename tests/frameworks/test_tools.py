@@ -11,6 +11,7 @@ import pytest
 from mcp import types
 from support import shop
 from support.clients import MODERN, ToolFailed, connect, stdio
+from support.processes import long
 from support.shop import IS_NEWER, Cart
 from support.waiting import until
 
@@ -23,7 +24,14 @@ INVENTED = "ses_" + "0" * 32
 
 
 def setups(frameworks, transports=("memory", "stdio", "stateful", "stateless")):
-    combinations = list(itertools.product(frameworks, transports, MODES))
+    """Each case over stdio starts a server, so `make test` has one for each framework."""
+    quick = {("sdk", MODERN), ("fastmcp", "legacy"), ("lowlevel", MODERN)}
+    combinations = [
+        long(framework, transport, mode)
+        if transport == "stdio" and (framework, mode) not in quick
+        else (framework, transport, mode)
+        for framework, transport, mode in itertools.product(frameworks, transports, MODES)
+    ]
     return pytest.mark.parametrize(("framework", "transport", "mode"), combinations)
 
 

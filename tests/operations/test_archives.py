@@ -12,7 +12,7 @@ from datetime import timedelta
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
 from support.files import stored_pieces
-from support.processes import durable, on
+from support.processes import durable, long, on
 from support.spy import Spy
 
 from sessionkit import (
@@ -184,7 +184,7 @@ def restore_and_die(store, path):
 
 
 @durable
-@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("exists", [long(False), True])
 def test_a_killed_restore_can_be_run_again(make, place, source, archive, children, exists):
     store = make(ttl=0)
     if exists:
@@ -250,6 +250,7 @@ def test_files_beyond_the_limit_of_entries_share_one(source, clock, tmp_path, mo
         assert everything(store) == everything(source)
 
 
+@pytest.mark.long
 @on("sqlite")
 def test_memory_does_not_grow_with_the_size_of_the_store(make, tmp_path):
     store = make()

@@ -114,6 +114,7 @@ async def test_the_tutorial_from_a_global_variable_to_sqlite(tmp_path):
     assert code == 0 and "@project" in output
 
 
+@pytest.mark.long
 def test_the_tutorial_with_two_workers(children, tmp_path):
     _, attached, client = blocks(TUTORIAL, "python")
     (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")))

@@ -8,6 +8,7 @@ from importlib import import_module
 from importlib.util import resolve_name
 from pathlib import Path
 
+import pytest
 from support.processes import ROOT
 
 SOURCE = ROOT / "src"
@@ -135,6 +136,7 @@ def test_the_reference_names_everything_public():
     assert names <= reference
 
 
+@pytest.mark.long
 def test_an_authors_server_passes_strict_type_checking(tmp_path):
     files = [Path(__file__).with_name("typed_server.py"), *ROOT.glob("examples/**/*.py")]
     done = subprocess.run(

@@ -102,6 +102,7 @@ def outcome(parse, text):
         return "damaged"
 
 
+@pytest.mark.long
 @given(st.lists(json_values, min_size=1), st.integers(4, 40), st.data())
 def test_text_that_is_parsed_in_pieces_reads_as_it_does_whole(values, piece, data):
     text = _json.dumps({"state": values * 8})

@@ -164,7 +164,6 @@ def test_restore_makes_a_new_store_with_the_archives_bounds(server, make, run, c
 
 @on("sqlite")
 @pytest.mark.no_wine
-@pytest.mark.no_wine
 def test_keys_come_from_the_environment(server, make, run, monkeypatch):
     old, new = generate_key(), generate_key()
     assert "SESSIONKIT_KEYS" in run("rekey", code=1)

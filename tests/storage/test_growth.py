@@ -7,12 +7,14 @@ import threading
 from contextlib import suppress
 
 import psutil
+import pytest
 from support.processes import durable, on, single_server
 from support.waiting import until
 
 from sessionkit import SessionNotFound
 
 
+@pytest.mark.long
 @single_server
 async def test_everything_is_flat_after_thousands_of_sessions(make, place, tmp_path, private_home):
     store = make(max_sessions=100)
@@ -63,6 +65,7 @@ async def test_everything_is_flat_after_thousands_of_sessions(make, place, tmp_p
     assert late_blocks - early_blocks < 2000  # One object for each session would be 2,500 or more.
 
 
+@pytest.mark.long
 @durable
 def test_descriptors_are_flat_after_500_threads_and_loops(make):
     store, before = make(), set(threading.enumerate())

@@ -14,7 +14,7 @@ from itertools import count
 import pytest
 from support import released
 from support.places import SQLitePlace
-from support.processes import on, sessionkit
+from support.processes import long, on, python_path, sessionkit
 
 from sessionkit import (
     BackendError,
@@ -56,8 +56,7 @@ def old(old_source, place, children):
             store = SessionStore(config, backend={backend}, namespace={namespace!r}, clock=clock)
         """)
         prelude += getsource(everything)
-        environment = {"PYTHONPATH": str(old_source)}
-        return children.run(function, *arguments, prelude=prelude, env=environment)
+        return children.run(function, *arguments, prelude=prelude, env=python_path(old_source))
 
     return start
 
@@ -394,6 +393,7 @@ def increment_or_die(store, die_after):
         session.state["n"] = session.state.get("n", 0) + 1
 
 
+@pytest.mark.long
 @with_format_1
 def test_workers_that_start_together_and_are_killed_migrate_once(old, place, make, children):
     sessions, totals = filled(old, 50)
@@ -469,7 +469,7 @@ REDIS_DAMAGE = [
 
 
 @with_format_1
-@pytest.mark.parametrize("kind", range(5))
+@pytest.mark.parametrize("kind", [0, *map(long, range(1, 5))])
 def test_a_damaged_session_stays_damaged_and_harms_no_other(old, place, make, kind):
     def write(store):
         for name in ("bad", "good"):

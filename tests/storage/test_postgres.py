@@ -98,7 +98,7 @@ def threads():
 class TestContract(BackendContract):
     @pytest.fixture
     def backend(self, server):
-        return PostgresBackend(server.url, schema="contract", lease=0.8)
+        return PostgresBackend(server.url, schema="contract", lease=1)
 
 
 class TestContractBehindPgBouncer(BackendContract):
@@ -107,6 +107,7 @@ class TestContractBehindPgBouncer(BackendContract):
         return PostgresBackend(pgbouncer.url, schema="bounced")
 
 
+@pytest.mark.long
 class TestContractWithOddDefaults(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod

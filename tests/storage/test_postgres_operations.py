@@ -34,6 +34,7 @@ async def test_a_crash_and_a_restart():
     assert kinds(load.failures) <= {BackendError}
 
 
+@pytest.mark.long
 async def test_the_promotion_of_a_synchronous_standby():
     def fail_over():
         primary.crash()
@@ -50,6 +51,7 @@ async def test_the_promotion_of_a_synchronous_standby():
     assert kinds(load.failures) <= {BackendError}
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("through", ["postgres_server", "pgbouncer"])
 @pytest.mark.usefixtures("patient")
 async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, through):
@@ -59,6 +61,7 @@ async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, 
     assert load.failures == []
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("patient")
 async def test_requests_and_replies_that_come_too_late_fail_no_caller(postgres_server):
     with Proxy(postgres_server.port) as proxy:

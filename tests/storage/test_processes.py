@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from support.processes import durable, on, single_server
+from support.processes import durable, long, on, single_server
 from support.waiting import until
 
 from sessionkit import SessionBusy, SessionNotFound
@@ -32,6 +32,7 @@ def hold(store):
 
 # Wine keeps a descriptor for each look at a locked file until it is unlocked, and runs out of them.
 @pytest.mark.no_wine
+@pytest.mark.long
 @durable
 def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, place, children):
     def increment(store):
@@ -68,7 +69,7 @@ def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, 
     assert len({turn.question for turn in found.turns[:400]}) == 8
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_a_kill_at_any_moment_keeps_every_returned_call_whole(make, place, children):
     def write(store):
         while True:
@@ -193,7 +194,7 @@ def test_one_store_serves_successive_event_loops(make):
     assert [asyncio.run(store.aio.record("s", "q", "a"))[1] for _ in range(3)] == [1, 2, 3]
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_processes_that_race_to_prune_tell_each_ending_once(make, place, children):
     def prune(store):
         print("ready")

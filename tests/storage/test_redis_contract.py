@@ -5,7 +5,7 @@ import pytest
 from sessionkit.backends import RedisBackend
 from sessionkit.testing import BackendContract
 
-LEASE = 0.4
+LEASE = 1
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +38,7 @@ class TestClientThatDecodesAndRetries(BackendContract):
             yield RedisBackend.from_client(client, lease=LEASE)
 
 
+@pytest.mark.long
 class TestClusterClient(BackendContract):
     @pytest.fixture
     def backend(self, cluster_client):

@@ -43,6 +43,7 @@ def stop_writes_until_caught_up(primary, replica):
     until(lambda: replica.replication("master_repl_offset") >= written)
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("patient")
 async def test_a_switchover_behind_one_address_fails_no_caller(primary, replica):
     def switch_over(old, new):
@@ -77,6 +78,7 @@ async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, repl
     assert {type(error) for error in load.failures} <= {BackendError}
 
 
+@pytest.mark.long
 async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp_path):
     def crash():
         stop_writes_until_caught_up(primary, replica)
@@ -94,6 +96,7 @@ async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp
     assert {type(error) for error in load.failures} <= {BackendError}
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("patient")
 async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     backend = RedisBackend(nodes[0].url, cluster=True)
@@ -147,6 +150,7 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
     nodes[0].client.flushall()
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("patient")
 async def test_cut_replies_fail_none_of_200_callers(primary):
     with Proxy(primary.port) as proxy:
@@ -155,6 +159,7 @@ async def test_cut_replies_fail_none_of_200_callers(primary):
     assert load.failures == []
 
 
+@pytest.mark.long
 @pytest.mark.usefixtures("patient")
 async def test_replies_that_come_too_late_fail_no_caller(primary):
     with Proxy(primary.port) as proxy:

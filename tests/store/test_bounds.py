@@ -2,7 +2,7 @@ import math
 from datetime import timedelta
 
 import pytest
-from support.processes import single_server
+from support.processes import long, on
 
 from sessionkit import SessionNotFound, Stats
 
@@ -200,7 +200,7 @@ def test_stats_and_reasons_tell_each_ending(stores, clock):
     assert store.stats() == Stats(sessions=1, created=4, expired=1, evicted=1, deleted=1)
 
 
-@single_server
+@on("memory", "sqlite", long("redis"), long("postgres"))
 def test_the_last_thousand_endings_are_remembered(make):
     store = make(max_sessions=1)
     write(store, map(str, range(1002)))

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import durable, single_server
+from support.processes import durable, long, single_server
 from support.waiting import until
 
 from sessionkit import SessionBusy, SessionError, current_session
@@ -132,7 +132,7 @@ async def test_closing_the_store_turns_waiters_away(make):
         await waiter
 
 
-@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("repeated", [long(False), True])
 @pytest.mark.parametrize("contended", [False, True])
 async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
     make, repeated, contended

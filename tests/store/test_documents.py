@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.files import local_files, stored_pieces
 from support.modes import AwaitedCalls
-from support.processes import durable, on
+from support.processes import long, on
 
 from sessionkit import (
     LimitExceeded,
@@ -353,7 +353,7 @@ def test_mistakes_are_named(make):
             store.document("model", **{"load": print, "save": print} | wrong)
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, children):
     def editor(store, name):
         import itertools

@@ -16,6 +16,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from support.processes import long, on
 
 from sessionkit import SessionNotFound, Stats
 from sessionkit.testing import ManualClock
@@ -82,6 +83,7 @@ class Model:
         self.sessions[key].pins -= 1
 
 
+@on("memory", *map(long, ["sqlite", "redis", "cluster", "postgres"]))
 def test_the_store_behaves_like_the_model(stores, place):
     runs = itertools.count()
 
