@@ -4,13 +4,17 @@ Afterwards the invariants are checked.
 """
 
 import asyncio
+import gc
 import inspect
 import os
+import shutil
 import sys
+import tempfile
 from collections import Counter
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial, update_wrapper
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -28,6 +32,8 @@ SYSTEMS = {
     "windows": os.name == "nt",
 }
 NO_SKIPS = bool(os.environ.get("SESSIONKIT_NO_SKIPS"))
+# `make test` runs a test in one mode on each database server, and leaves these to `make test-long`.
+SECOND_MODES = [("redis", "sync"), ("cluster", "async"), ("postgres", "sync")]
 
 settings.register_profile(
     "seeded",
@@ -52,9 +58,12 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
+def parameters_of(item):
+    return item.callspec.params if hasattr(item, "callspec") else {}
+
+
 def needs_a_database_server(item):
-    parameters = item.callspec.params if hasattr(item, "callspec") else {}
-    is_local = parameters.get("place", "memory") in ("memory", "sqlite")
+    is_local = parameters_of(item).get("place", "memory") in ("memory", "sqlite")
     return not is_local or bool({"needs_redis", "needs_postgres"} & set(item.fixturenames))
 
 
@@ -65,10 +74,26 @@ def applies_here(item):
     return all(is_here for system, is_here in SYSTEMS.items() if system in needs)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Leave out what this system cannot run. A skip then always means something to install."""
+    for item in items:
+        parameters = parameters_of(item)
+        if (parameters.get("place"), parameters.get("mode_of_stores")) in SECOND_MODES:
+            item.add_marker("long")
     config.hook.pytest_deselected(items=[item for item in items if not applies_here(item)])
     items[:] = filter(applies_here, items)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keep the tests and all that they import out of the garbage collector's way."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_terminal_summary(terminalreporter):
@@ -87,13 +112,20 @@ def pytest_sessionfinish(session):
         session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
+@pytest.fixture
+def tmp_path(tmp_path):
+    """pytest reuses the name of a directory that it has removed, where a store may still look."""
+    return Path(tempfile.mkdtemp(prefix="", dir=tmp_path))
+
+
 @pytest.fixture(autouse=True)
 def private_home(tmp_path_factory, monkeypatch):
-    home = tmp_path_factory.mktemp("state")
+    home = Path(tempfile.mkdtemp(prefix="state", dir=tmp_path_factory.getbasetemp()))
     monkeypatch.setenv("XDG_STATE_HOME", str(home))
     monkeypatch.setenv("WIN_PD_OVERRIDE_LOCAL_APPDATA", str(home))
     monkeypatch.setenv("SESSIONKIT_STATUS_DIR", str(home / "status"))
-    return home
+    yield home
+    shutil.rmtree(home, ignore_errors=True)
 
 
 @pytest.fixture(scope="session")
@@ -137,7 +169,7 @@ def pgbouncer(postgres_server):
 
 
 @pytest.fixture(params=["memory", "sqlite", "redis", "cluster", "postgres"])
-def place(request, tmp_path):
+def place(request, tmp_path, monkeypatch):
     if request.param == "memory":
         place = MemoryPlace()
     elif request.param == "sqlite":
@@ -152,6 +184,10 @@ def place(request, tmp_path):
             request.getfixturevalue("redis_cluster" if is_cluster else "redis_server"),
             cluster=is_cluster,
         )
+    if request.param in ("cluster", "shards"):
+        # redis-py reads this list for each new client, which takes longer than most tests.
+        commands = place.server.commands
+        monkeypatch.setattr("redis.RedisCluster.command", lambda _: dict(commands))
     yield place
     try:
         place.check()
@@ -202,6 +238,13 @@ def stores(mode_of_stores, make):
 @pytest.fixture
 def store(stores):
     return stores()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Calls outlast an outage however long a busy machine takes to end it."""
+    monkeypatch.setattr("sessionkit._engine._runner.OUTAGE_PATIENCE", 60)
+    monkeypatch.setattr("sessionkit._engine._runner.BUSY_PATIENCE", 60)
 
 
 @pytest.fixture

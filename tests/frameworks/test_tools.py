@@ -11,7 +11,9 @@ import pytest
 from mcp import types
 from support import shop
 from support.clients import MODERN, ToolFailed, connect, stdio
+from support.processes import long
 from support.shop import IS_NEWER, Cart
+from support.waiting import until
 
 from sessionkit import Session, SessionConfig, SessionStore, current_session
 from sessionkit._engine._drivers import LoopSignal
@@ -22,7 +24,14 @@ INVENTED = "ses_" + "0" * 32
 
 
 def setups(frameworks, transports=("memory", "stdio", "stateful", "stateless")):
-    combinations = list(itertools.product(frameworks, transports, MODES))
+    """Each case over stdio starts a server, so `make test` has one for each framework."""
+    quick = {("sdk", MODERN), ("fastmcp", "legacy"), ("lowlevel", MODERN)}
+    combinations = [
+        long(framework, transport, mode)
+        if transport == "stdio" and (framework, mode) not in quick
+        else (framework, transport, mode)
+        for framework, transport, mode in itertools.product(frameworks, transports, MODES)
+    ]
     return pytest.mark.parametrize(("framework", "transport", "mode"), combinations)
 
 
@@ -225,7 +234,13 @@ async def test_a_direct_call_is_local_only_until_the_server_speaks_http():
 async def test_a_step_inside_a_cancelled_anyio_scope_is_awaited_without_spinning(monkeypatch):
     waits, wait, ended = [], LoopSignal.wait, []
     monkeypatch.setattr(LoopSignal, "wait", lambda *arguments: waits.append(1) or wait(*arguments))
-    store = SessionStore(on_end=lambda each: time.sleep(0.05) or ended.append(each))
+
+    def end_slowly(session):
+        until(lambda: len(waits) >= 2)
+        time.sleep(0.05)  # A caller that spins would wait many more times meanwhile.
+        ended.append(session)
+
+    store = SessionStore(on_end=end_slowly)
     with store, anyio.CancelScope() as scope:
         async with store.open("s") as session:
             session.delete()

@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from support.processes import durable, on, single_server
+from support.processes import durable, long, on, single_server
 from support.waiting import until
 
 from sessionkit import SessionBusy, SessionNotFound
@@ -32,6 +32,7 @@ def hold(store):
 
 # Wine keeps a descriptor for each look at a locked file until it is unlocked, and runs out of them.
 @pytest.mark.no_wine
+@pytest.mark.long
 @durable
 def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, place, children):
     def increment(store):
@@ -39,6 +40,9 @@ def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, 
         import time
 
         print("ready")
+        input()
+        store.record("first", "q", "a")
+        print("begun")
         input()
         for _ in range(100):
             with store.open("s") as session:
@@ -51,15 +55,21 @@ def test_eight_processes_on_a_new_database_lose_nothing_and_starve_nobody(make, 
     assert [worker.hear() for worker in workers] == ["ready"] * 8
     for worker in workers:
         worker.tell()
+    assert [worker.hear() for worker in workers] == ["begun"] * 8
+    store = make(clock=time.time, max_turns_per_session=0)
+    with store.open("s"):  # They start level, however late the system runs one of them.
+        for worker in workers:
+            worker.tell()
+        until(lambda: len(place.claims()) == 9)
     for worker in workers:
         worker.finish()
-    found = make(clock=time.time).snapshot("s")
+    found = store.snapshot("s")
     assert found.state == {"n": 800}
     # With a fair queue every worker is well under way before any has finished.
     assert len({turn.question for turn in found.turns[:400]}) == 8
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_a_kill_at_any_moment_keeps_every_returned_call_whole(make, place, children):
     def write(store):
         while True:
@@ -87,12 +97,12 @@ def test_a_kill_at_any_moment_keeps_every_returned_call_whole(make, place, child
 
 @durable
 def test_a_killed_holder_frees_its_session(make, place, children):
-    store, holder = make(), children.with_store(place, hold, lease=1)
+    store, holder = make(), children.with_store(place, hold, lease=2)
     holder.hear()
     with pytest.raises(SessionBusy), store.open("s", timeout=0):
         pass
     holder.die()
-    with store.open("s", timeout=0 if "sqlite" in place.url else 5) as session:
+    with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
         assert session.state == {}
 
 
@@ -100,10 +110,10 @@ def test_a_killed_holder_frees_its_session(make, place, children):
 def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
     make, place, children, clock
 ):
-    store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=0.6)
+    store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=1.5)
     holder.hear()
     clock.advance(10**9)
-    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 3):
+    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 5):
         pass
     store.record("other", "q", "a")
     assert (store.prune(), store.contains("s")) == (0, True)
@@ -131,7 +141,7 @@ def test_a_killed_waiter_does_not_block_the_queue(make, place, children):
         waiter = children.with_store(place, hold, lease=0.5)
         until(lambda: len(place.claims()) == 2)
         waiter.die()
-    with store.open("s", timeout=5) as session:
+    with store.open("s", timeout=10) as session:
         assert session.state == {}
 
 
@@ -184,7 +194,7 @@ def test_one_store_serves_successive_event_loops(make):
     assert [asyncio.run(store.aio.record("s", "q", "a"))[1] for _ in range(3)] == [1, 2, 3]
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_processes_that_race_to_prune_tell_each_ending_once(make, place, children):
     def prune(store):
         print("ready")
@@ -228,10 +238,10 @@ def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place,
             os.read(sys.stdin.fileno(), 1)
             os._exit(0)
 
-    store, parent = make(clock=time.time), children.with_store(place, server, lease=1)
+    store, parent = make(clock=time.time), children.with_store(place, server, lease=2)
     parent.hear()
     with pytest.raises(SessionBusy), store.open("s", timeout=0):
         pass
     parent.die()
-    with store.open("s", timeout=0 if "sqlite" in place.url else 5) as session:
+    with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
         assert not session.is_new

@@ -1,11 +1,12 @@
 import asyncio
+import itertools
 import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import durable, single_server
+from support.processes import durable, long, single_server
 from support.waiting import until
 
 from sessionkit import SessionBusy, SessionError, current_session
@@ -131,7 +132,7 @@ async def test_closing_the_store_turns_waiters_away(make):
         await waiter
 
 
-@pytest.mark.parametrize("repeated", [False, True])
+@pytest.mark.parametrize("repeated", [long(False), True])
 @pytest.mark.parametrize("contended", [False, True])
 async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
     make, repeated, contended
@@ -145,7 +146,9 @@ async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
             session.record("q", "a")
             finished.append(True)
 
-    for moment in range(60):
+    for moment in itertools.count():
+        if moment >= 60 and finished:  # On a busy machine, a block takes more moments.
+            break
         rivals = [asyncio.create_task(update(each)) for each in (store, other) if contended]
         task = asyncio.create_task(update(store))
         for _ in range(moment):

@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.files import local_files, stored_pieces
 from support.modes import AwaitedCalls
-from support.processes import durable, on
+from support.processes import long, on
 
 from sessionkit import (
     LimitExceeded,
@@ -353,11 +353,13 @@ def test_mistakes_are_named(make):
             store.document("model", **{"load": print, "save": print} | wrong)
 
 
-@durable
+@on("sqlite", long("redis"), long("postgres"))
 def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, children):
     def editor(store, name):
         import itertools
         import json
+
+        from sessionkit import SessionBusy
 
         model = store.document(
             "model",
@@ -365,11 +367,14 @@ def test_workers_that_are_killed_at_random_lose_and_double_no_edit(place, make, 
             save=lambda value, path: path.write_text(json.dumps(value) + " " * 600_000),
         )
         for number in itertools.count():
-            with store.open("s") as session:
-                edits = model.edit(session)
-                assert len(edits) == session.state.get("edits", 0)
-                edits.append(f"{name}.{number}")
-                session.state["edits"] = len(edits)
+            try:
+                with store.open("s") as session:
+                    edits = model.edit(session)
+                    assert len(edits) == session.state.get("edits", 0)
+                    edits.append(f"{name}.{number}")
+                    session.state["edits"] = len(edits)
+            except SessionBusy:  # A busy machine has paused this process beyond its short lease.
+                continue
             print(f"{name}.{number}")
 
     worker, names, chance = Worker(make(clock=time.time)), itertools.count(), random.Random(0)

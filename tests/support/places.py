@@ -4,6 +4,7 @@ import sqlite3
 import uuid
 from collections import Counter
 from contextlib import closing
+from functools import cache
 from urllib.parse import quote
 
 from attrs import evolve
@@ -143,12 +144,10 @@ class SQLitePlace(Place):
 
 class RedisPlace(Place):
     def __init__(self, server, *, cluster=False, shards=1):
-        import redis
-
         self.server, self.url, self.cluster = server, server.url, cluster
         self.namespace = f"{{a}}:{uuid.uuid4().hex}}}"  # Braces would break a careless hash tag.
         self.prefix = f"sessionkit:{{{quote(self.namespace, safe='')}}}:".encode()
-        self.client = redis.RedisCluster.from_url(self.url) if cluster else server.client
+        self.client = server.cluster_client if cluster else server.client
         self._options = {"cluster": cluster, "shards": shards}
         super().__init__()
 
@@ -185,8 +184,12 @@ class RedisPlace(Place):
         super().remove()
         for key in self.client.scan_iter(self.prefix.removesuffix(b"}:") + b"*", count=10_000):
             self.client.execute_command("UNLINK", key)  # `unlink` warns in redis-py 6.0.
-        if self.cluster:
-            self.client.close()
+
+
+@cache
+def _shared_backend(server):
+    """A new connection to PostgreSQL takes longer than most tests."""
+    return PostgresBackend(server.url)
 
 
 class PostgresPlace(Place):
@@ -196,6 +199,10 @@ class PostgresPlace(Place):
         self.server, self.url = server, server.url
         self.namespace = f"it's {uuid.uuid4().hex}"
         super().__init__()
+
+    @property
+    def raw(self):
+        return _shared_backend(self.server)
 
     def backend(self, **options):
         return PostgresBackend(self.url, **options)
