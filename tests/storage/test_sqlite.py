@@ -251,12 +251,12 @@ def statements_of(backend):
 def test_writes_that_are_run_together_share_one_commit_and_its_flush(backend):
     statements = statements_of(backend)
     writes = [creation(str(number), flush=number == 9) for number in range(64)]
-    backend.run_together([("put", ("space", write)) for write in writes])
     backend.put("space", creation("lock", flush=False))
+    backend.run_together([("put", ("space", write)) for write in writes])
     assert [each for each in statements if each.startswith(("PRAGMA", "COMMIT"))] == [
-        "PRAGMA synchronous = FULL",
-        "COMMIT",
         "PRAGMA synchronous = NORMAL",
+        "COMMIT",
+        "PRAGMA synchronous = FULL",
         "COMMIT",
     ]
 

@@ -148,8 +148,9 @@ class Records:
             write.counters = {**write.counters, **totals}
         try:
             outcome: Outcome = yield "put", (draft.shard, write)
-        except BackendError:
-            self._cache.pop(draft.key, None)
+        except BackendError as error:
+            if not isinstance(error, Busy):  # Then nothing has happened, and the guess still holds.
+                self._cache.pop(draft.key, None)
             raise
         if self._backend.blocks:
             self._remember(draft.key, outcome.record)

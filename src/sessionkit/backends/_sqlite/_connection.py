@@ -28,15 +28,38 @@ _RESERVED_ROOM = 2**18
 _AMPLE_ROOM = 2**40  # For a file system that tells no sizes.
 _MOST_PAGES = 2**31 - 1
 _SCRUB_PATIENCE = 10  # Seconds.
+_LOCK_TRIES = 20
+_LOCK_PAUSE = 0.0001  # Seconds.
 
 # A transaction may use filelock, so transactions must end before filelock prepares for a fork.
 # That takes a watch made after filelock's import.
 _forks = ForkWatch()
 
 
-def _transact(cursor: sqlite3.Cursor, begin: str, work: Callable[..., T], *arguments: object) -> T:
+def _begin_reading(cursor: sqlite3.Cursor) -> None:
+    cursor.execute("BEGIN")
+
+
+def _begin_writing(cursor: sqlite3.Cursor) -> None:
+    """Wait briefly for another worker's commit. SQLite's own waits are several commits long."""
+    for tries_left in reversed(range(_LOCK_TRIES)):
+        try:
+            cursor.execute("BEGIN IMMEDIATE")
+            return
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or not tries_left:
+                raise
+        time.sleep(_LOCK_PAUSE)
+
+
+def _transact(
+    cursor: sqlite3.Cursor,
+    begin: Callable[[sqlite3.Cursor], None],
+    work: Callable[..., T],
+    *arguments: object,
+) -> T:
     try:
-        cursor.execute(begin)
+        begin(cursor)
         result = work(cursor, *arguments)
         cursor.execute("COMMIT")
     except BaseException:
@@ -76,7 +99,7 @@ class Connection:
         with self._lock:
             try:
                 cursor = self._cursor or self._connect()
-                return _transact(cursor, "BEGIN", work, *arguments)
+                return _transact(cursor, _begin_reading, work, *arguments)
             except (sqlite3.Error, OSError) as error:
                 raise translate(self._path, error) from error
 
@@ -120,7 +143,7 @@ class Connection:
                 self._flushes = None  # Unknown, should this be interrupted.
                 cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
                 self._flushes = flush
-            return _transact(cursor, "BEGIN IMMEDIATE", work, argument)
+            return _transact(cursor, _begin_writing, work, argument)
         except (sqlite3.Error, OSError) as error:
             raise translate(self._path, error) from error
 
@@ -147,7 +170,7 @@ class Connection:
         with suppress(sqlite3.Error, OSError):
             cursor = self._cursor or self._connect()
             with suppress(sqlite3.Error):
-                _transact(cursor, "BEGIN IMMEDIATE", copy)
+                _transact(cursor, _begin_writing, copy)
             self._share_out_room(cursor.connection)
 
     def _share_out_room(self, connection: sqlite3.Connection) -> None:

@@ -16,11 +16,12 @@ _COLUMNS = """
     CAST(key AS BLOB), CAST(version AS BLOB), CAST(head AS BLOB),
     CAST(group1 AS BLOB), CAST(group2 AS BLOB), time, sequence"""
 _LOOK_UP = """
-    SELECT format, spaces.id, reservation, records.id, CAST(version AS BLOB)
+    SELECT format, spaces.id, records.id, CAST(version AS BLOB), spaces.sequence, reservation
     FROM namespaces
     LEFT JOIN spaces ON spaces.name = ?
     LEFT JOIN records ON space = spaces.id AND key = ?
     WHERE namespaces.name = ?"""
+_LOOK_UP_FORMAT = "SELECT format, NULL, NULL, NULL, NULL, NULL FROM namespaces WHERE name = ?"
 _INSERT = """
     INSERT INTO records (version, head, group1, group2, time, sequence, space, key)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?)"""
@@ -125,11 +126,10 @@ class _Sequences:
     def _start_afresh(self) -> None:
         self._blocks: dict[int, tuple[bytes, Iterator[int]]] = {}
 
-    def take(self, cursor: Cursor, space: int, reservation: bytes | None) -> int:
+    def take(self, cursor: Cursor, space: int, last: int, reservation: bytes | None) -> int:
         block = self._blocks.get(space)
         if block and block[0] == reservation and (sequence := next(block[1], 0)):
             return sequence
-        (last,) = cursor.execute("SELECT sequence FROM spaces WHERE id = ?", (space,)).fetchone()
         numbers = range(last + 1, last + 1 + _BLOCK)
         reservation = os.urandom(8)  # Random, since this transaction may yet be rolled back.
         query = "UPDATE spaces SET sequence = ?, reservation = ? WHERE id = ?"
@@ -151,21 +151,19 @@ class Tables:
         self._sequences = _Sequences()
 
     def _look_up(self, cursor: Cursor, namespace: str, key: str | None = None) -> Any:
-        """Return the namespace's format, id and reservation, and the key's row and version.
-
-        Each is `None` if there is none.
-        """
+        """Return the values that `_LOOK_UP` selects. Each is `None` if there is none."""
         name = _unquoted(namespace)
         try:
             found = cursor.execute(_LOOK_UP, (namespace, key, name)).fetchone()
         except OperationalError:
+            # A file of format 1 gets the new tables with its first write. A statement that fails
+            # takes no snapshot, so another process may have added them since.
             if has_table(cursor, "spaces"):
-                raise
-            # This is a file of format 1, which gets the new tables with its first write.
-            query = "SELECT format, NULL, NULL, NULL, NULL FROM namespaces WHERE name = ?"
-            found = cursor.execute(query, (name,)).fetchone()
+                found = cursor.execute(_LOOK_UP, (namespace, key, name)).fetchone()
+            else:
+                found = cursor.execute(_LOOK_UP_FORMAT, (name,)).fetchone()
         if found is None:
-            return None, None, None, None, None
+            return (None,) * 6
         if found[0] not in (FORMAT, 1):
             raise newer_format(self._location, found[0])
         return found
@@ -188,17 +186,17 @@ class Tables:
     def get(
         self, cursor: Cursor, namespace: str, key: str, parts: Sequence[str]
     ) -> tuple[Record | None, Mapping[str, bytes]]:
-        row = self._look_up(cursor, namespace, key)[3]
+        row = self._look_up(cursor, namespace, key)[2]
         if row is None:
             return None, {}
         return _record(cursor, row), _parts(cursor, row, parts)
 
     def put(self, cursor: Cursor, namespace: str, write: Write) -> Outcome:
         key, expected, new = write.key, write.expected, write.new
-        marked, space, reservation, row, version = self._look_up(cursor, namespace, key)
+        marked, space, row, version, last, reservation = self._look_up(cursor, namespace, key)
         if marked != FORMAT or space is None:
             self._mark(cursor, namespace)
-            marked, space, reservation, row, version = self._look_up(cursor, namespace, key)
+            marked, space, row, version, last, reservation = self._look_up(cursor, namespace, key)
         if version != (expected and expected.version.encode("latin-1")):
             return Outcome(False, _record(cursor, row))
 
@@ -210,7 +208,7 @@ class Tables:
             return Outcome(True, None, read, _add(cursor, space, write.counters))
 
         if not new.sequence:
-            sequence = self._sequences.take(cursor, space, reservation)
+            sequence = self._sequences.take(cursor, space, last, reservation)
             new = Record(key, new.version, new.head, new.groups, new.time, sequence)
         elif row is None:
             self._sequences.stay_above(cursor, space, new.sequence)
