@@ -104,6 +104,16 @@ def test_held_sessions_cost_the_same_however_many(make, spy, monkeypatch):
         assert abs(many[1] - few[1]) <= 16  # The last page of held sessions may be short.
 
 
+async def test_callers_who_create_at_once_in_a_full_store_do_not_repeat_each_others_work(make, spy):
+    store = make(backend=spy, max_sessions=200)
+    for _ in range(200):
+        store.create()
+    spy.forget()
+    await asyncio.gather(*(store.aio.create() for _ in range(200)))
+    assert spy.calls.count("put") == 2 * 200
+    assert store.session_count() == 200
+
+
 def test_readers_of_one_session_share_one_claim(make, place):
     store = make()
     with ExitStack() as stack:

@@ -5,6 +5,7 @@ Each step removes one small batch, and says whether there may be more to do.
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import count
 from time import monotonic
 from typing import Any
 
@@ -38,6 +39,17 @@ class Removed:
     state: bytes | None  # As it was stored, if `on_end` wants it and it could be had.
 
 
+@define
+class Excess:
+    """A cap that a write has found passed."""
+
+    written: Draft
+    tag: str | None  # The owner's, or `None` for everybody's cap.
+    cap: int
+    size: int  # As last seen.
+    found_at: int  # Orders it among this store's evictions.
+
+
 class Cleanup:
     def __init__(
         self,
@@ -53,6 +65,7 @@ class Cleanup:
         self._claims = claims
         self._now = now
         self._read = (STATE,) if reads_state else ()
+        self._moments = count()
         self.forget_all()
 
     def forget_all(self) -> None:
@@ -62,7 +75,9 @@ class Cleanup:
         self._checked_at = dict.fromkeys(self._namespace.shards, -math.inf)
         self._full_batches = dict.fromkeys(self._namespace.shards, 0)
         self._removals_owed = dict.fromkeys(self._namespace.shards, 0.0)
-        self._all_held_until = -math.inf  # See `evict`.
+        self._all_held_until = -math.inf  # See `_evict_batch`.
+        # For each shard, the last eviction that reached its cap: whose it was, and when it began.
+        self._last_settled: dict[str, tuple[str | None, int]] = {}
         self.too_many_endings: dict[str, int] = {}  # How many there are, by shard.
 
     def is_needed(self, written: Draft) -> bool:
@@ -96,15 +111,14 @@ class Cleanup:
         self._removals_owed[shard] = owed % BATCH
         return owed >= BATCH
 
-    def caps_passed(self, written: Draft) -> list[tuple[str | None, int, int]]:
-        """For each cap that it passed: the owner's tag or `None` for all, the cap and the size."""
+    def caps_passed(self, written: Draft) -> list[Excess]:
         rules, sizes = self._namespace.rules, written.sizes
-        passed: list[tuple[str | None, int, int]] = []
+        passed = []
         tag = written.key.partition("/")[0]
         if tag and (size := sizes.get(group_of(SESSIONS, tag), HUGE)) > rules.max_owned:
-            passed.append((tag, rules.max_owned, size))
+            passed.append(Excess(written, tag, rules.max_owned, size, next(self._moments)))
         if (size := sizes.get(SESSIONS, HUGE)) > rules.max_sessions:
-            passed.append((None, rules.max_sessions, size))
+            passed.append(Excess(written, None, rules.max_sessions, size, next(self._moments)))
         return passed
 
     def end(
@@ -141,7 +155,7 @@ class Cleanup:
             return
         most = self._namespace.rules.max_endings
         oldest = yield "scan", (shard, (ENDED,), "oldest", None, min(size - most, 16 * BATCH))
-        # Read afterwards, as in `evict`: another writer may have removed the excess meanwhile.
+        # Read afterwards, as for an eviction: another writer may have removed the excess.
         size = (yield "counters", (shard, (ENDED,)))[ENDED]
         excess = _drafts(shard, oldest[: max(size - most, 0)])
         yield from together(map(self._records.remove, excess))
@@ -171,20 +185,37 @@ class Cleanup:
         yield from self._end_all(expired[:limit], Reason.EXPIRED, removed)
         return bool(expired)
 
-    def evict(
-        self, written: Draft, tag: str | None, cap: int, size: int, removed: list[Removed]
-    ) -> Step[int]:
-        """Remove a batch of the sessions beyond a cap. Return the size, or 0 if that was all.
+    def evict(self, excess: Excess, removed: list[Removed]) -> Step[bool]:
+        """Remove a batch of the sessions beyond a cap. Return whether there may be more.
+
+        A store's writers take turns at this, and one who reaches the cap does so for all who wait.
+        """
+        shard = excess.written.shard
+        tag, began_at = self._last_settled.get(shard, (None, -1))
+        if tag == excess.tag and began_at > excess.found_at:
+            return False
+        began_at = next(self._moments)
+        size = yield from self._evict_batch(excess, removed)
+        if size is None:
+            return False
+        excess.size = size
+        if size <= excess.cap:
+            self._last_settled[shard] = excess.tag, began_at
+        return size > excess.cap
+
+    def _evict_batch(self, excess: Excess, removed: list[Removed]) -> Step[int | None]:
+        """Return the size afterwards, or `None` if this writer may evict nothing more.
 
         The size is read after the candidates. Whoever else evicts meanwhile takes the same ones,
         so racing writers never remove more than is in excess.
         """
+        written, tag, cap, size = excess.written, excess.tag, excess.cap, excess.size
         shard, limit = written.shard, min(size - cap, BATCH)
         free = (group_of(IDLE, tag), group_of(TIMED, tag))
         if monotonic() < self._all_held_until:  # One small look shows whether that is still so.
             first = yield "scan", (shard, free, "oldest", None, 1)
             if not first or first[0].key == written.key:
-                return 0
+                return None
         looks: list[Step[Any]] = [
             self._abandoned(shard, tag, None if tag else self._held_cursor.get(shard)),
             self._earliest(shard, tag, limit),
@@ -201,7 +232,7 @@ class Cleanup:
         candidates = expired or _drafts(shard, oldest)
         if all(each.key == written.key for each in candidates):
             self._all_held_until = monotonic() + TRUST_AS_A_RULE
-            return 0
+            return None
         counter = group_of(SESSIONS, tag)
         counters = [counter, *(group_of(SESSIONS, owner) for owner in recent_owners)]
         sizes: Mapping[str, int] = yield "counters", (shard, counters)
@@ -210,11 +241,12 @@ class Cleanup:
             owned = sizes[group_of(SESSIONS, owner)]
             if (yield from self._evict_for(shard, owner, owned, removed)):
                 return size
+        if size <= cap:
+            return size
         # Leaving out the written one must not move the next one up: another writer may evict it.
-        victims = [each for each in candidates[: max(size - cap, 0)] if each.key != written.key]
+        victims = [each for each in candidates[: size - cap] if each.key != written.key]
         yield from self._end_all(victims, Reason.EXPIRED if expired else Reason.EVICTED, removed)
-        left: int = min((each.sizes.get(counter, size) for each in victims), default=0)
-        return left
+        return min((each.sizes.get(counter, size) for each in victims), default=None)
 
     def _recent_owners(self, shard: str, tag: str | None) -> Step[set[str]]:
         """The owners who may be above their own cap just now, if the cap is everybody's."""

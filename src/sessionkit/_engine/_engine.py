@@ -276,11 +276,9 @@ class Engine:
             if written is not None:
                 if cleanup.is_expiry_due(written):
                     await self.runner.run(io, cleanup.expire_due, written.shard, removed)
-                for tag, cap, size in cleanup.caps_passed(written):
-                    while True:
-                        arguments = (written, tag, cap, size, removed)
-                        if (size := await self.runner.run(io, cleanup.evict, *arguments)) <= cap:
-                            break
+                for excess in cleanup.caps_passed(written):
+                    turn = f"evict {written.shard} {excess.tag}"
+                    while await self.runner.run(io, cleanup.evict, excess, removed, key=turn):
                         await self._between_batches(io)
             await self._forget_endings(io)
         except BackendError as error:

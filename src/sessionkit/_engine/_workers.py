@@ -96,7 +96,8 @@ class Workers:
             finished = [job for job in batch if not job.call]
             batch = [job for job in batch if job.call]
             started = self._exchange(finished, len(batch))
-            wake_all([job.done for job in finished])
+            if finished:
+                wake_all([job.done for job in finished])
             for job in started:
                 job.resume()
             batch += started
