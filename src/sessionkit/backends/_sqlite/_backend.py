@@ -3,6 +3,8 @@
 import os
 import sqlite3
 from collections.abc import Mapping, Sequence
+from itertools import groupby, islice
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +17,7 @@ from ._connection import Connection
 from ._file import prepare, translate
 from ._format1 import SQLiteReader
 from ._holders import Holders
-from ._tables import Tables
+from ._tables import NAMES_IN_A_QUERY, Tables
 
 
 class SQLiteBackend(Backend):
@@ -118,4 +120,8 @@ class SQLiteBackend(Backend):
 
     def _put_all(self, cursor: sqlite3.Cursor, puts: Sequence[tuple[Any, ...]]) -> list[Outcome]:
         self._holders.restore_files()
-        return [self._tables.put(cursor, namespace, write) for namespace, write in puts]
+        outcomes: list[Outcome] = []
+        for namespace, own in groupby(puts, itemgetter(0)):
+            while writes := [write for _, write in islice(own, NAMES_IN_A_QUERY)]:
+                outcomes += self._tables.put_all(cursor, namespace, writes)
+        return outcomes
