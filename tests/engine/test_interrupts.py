@@ -9,7 +9,7 @@ from threading import Thread
 import pytest
 from support.processes import single_server
 
-from sessionkit._system._presence import Roster
+from sessionkit._system._lock_files import LockFiles
 
 
 def interrupt_at(point):
@@ -60,19 +60,19 @@ def test_an_interrupt_at_each_point_of_a_block(make, place):
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_an_interrupt_in_a_look_at_another_process_stops_no_other_thread(tmp_path):
-    roster = Roster(tmp_path)
-    presence = roster.join("holder")
+    files = LockFiles(tmp_path)
+    lock_file = files.lock("holder")
     for point in itertools.count():
         try:
             interrupt_at(point)
-            roster.is_present("holder")
+            files.is_locked("holder")
             break
         except KeyboardInterrupt:
             pass
         finally:
             sys.setprofile(None)
         answers = SimpleQueue()
-        Thread(target=lambda to=answers: to.put(roster.is_present("holder")), daemon=True).start()
+        Thread(target=lambda to=answers: to.put(files.is_locked("holder")), daemon=True).start()
         assert answers.get(timeout=10)
     assert point > 5
-    presence.leave()
+    lock_file.release()

@@ -60,7 +60,12 @@ class Reads:
         self._claims = claims
         self._now = now
 
-    def contents(self, key: str, turns: int, changes: bool, state: bool) -> Step[Contents | None]:
+    def whole(self, key: str) -> Step[Contents | None]:
+        return self.contents(key, HUGE, changes=True, state=True)
+
+    def contents(
+        self, key: str, turns: int = 0, *, changes: bool = False, state: bool = False
+    ) -> Step[Contents | None]:
         """The last `turns` turns and, on request, the changes, and the state with the tallies."""
 
         def log_names(head: Head) -> tuple[list[str], list[str]]:

@@ -14,7 +14,7 @@ from pathlib import Path
 from .._errors import BackendError
 from .._live._closers import Closer, FunctionCloser
 from .._system._files import list_directory, remove_file
-from .._system._presence import Presence, Roster
+from .._system._lock_files import LockFile, LockFiles
 from .._system._trees import remove_tree
 
 _DIRECTORY = re.compile(
@@ -22,8 +22,8 @@ _DIRECTORY = re.compile(
 )
 
 
-def _remove(directory: Path, presence: Presence) -> None:
-    """`presence` is passed so that it lasts as long as any of its directories."""
+def _remove(directory: Path, lock_file: LockFile) -> None:
+    """`lock_file` is passed so that it lasts as long as any of its directories."""
     # Not `rmtree` as a rule: a KeyboardInterrupt in it can close a descriptor twice, and is lost.
     for name in list_directory(directory):
         remove_file(directory / name)
@@ -36,8 +36,8 @@ def _remove(directory: Path, presence: Presence) -> None:
 class LocalFiles:
     def __init__(self, directory: Path) -> None:
         self._directory = directory
-        self._roster = Roster(directory)
-        self._holders: dict[int, tuple[str, Presence]] = {}  # By process id, because of forks.
+        self._lock_files = LockFiles(directory)
+        self._holders: dict[int, tuple[str, LockFile]] = {}  # By process id, because of forks.
 
     @contextmanager
     def errors_explained(self) -> Iterator[None]:
@@ -51,20 +51,20 @@ class LocalFiles:
     def new_file(self, origin: str, record_key: str, name: str) -> tuple[Path, Closer]:
         """Return a private path where there is no file yet, and what removes it. This blocks."""
         with self.errors_explained():
-            holder, presence = self._holder()
+            holder, lock_file = self._holder()
             tag = record_key.partition("/")[0]
             directory = self._directory / f"{holder}-{origin}-{tag}-{os.urandom(8).hex()}"
-            closer = FunctionCloser(name, partial(_remove, directory, presence))
+            closer = FunctionCloser(name, partial(_remove, directory, lock_file))
             directory.mkdir(0o700)
         return directory / name, closer
 
-    def _holder(self) -> tuple[str, Presence]:
+    def _holder(self) -> tuple[str, LockFile]:
         found = self._holders.get(os.getpid())
         if found is None or not found[1].is_intact():
             self.remove_orphans()
             holder = os.urandom(8).hex()
-            with self._roster.guard():
-                found = holder, self._roster.join(holder)
+            with self._lock_files.guard():
+                found = holder, self._lock_files.lock(holder)
             self._holders[os.getpid()] = found
         return found
 
@@ -78,8 +78,8 @@ class LocalFiles:
     def remove_orphans(self) -> None:
         """Remove the files of holders that are dead."""
         with suppress(OSError):
-            with self._roster.guard():
-                self._roster.tidy()
+            with self._lock_files.guard():
+                self._lock_files.tidy()
                 orphans = [
                     found.string
                     for found in self._directories()

@@ -24,7 +24,7 @@ from .._system._files import (
     state_directory,
     write_atomically,
 )
-from .._system._presence import HOLDER_NAME, Presence, Roster
+from .._system._lock_files import HOLDER_NAME, LockFile, LockFiles
 from .._system._trees import remove_tree
 from ..backends._interface import Backend
 
@@ -57,10 +57,10 @@ def _resolved_inside(workspace: Path, relative: str) -> Path | None:
     return path if all(len(os.fsencode(part)) <= 255 for part in path.parts) else None
 
 
-def _vacate(home: Path, presence: Presence, pid: int) -> None:
+def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:
     if os.getpid() == pid:
         remove_tree(home)
-        presence.leave()
+        lock_file.release()
 
 
 # The directories of memory backends that this process keeps, each until its backend is gone.
@@ -76,27 +76,28 @@ class Workspaces:
         self._is_shared_root = root is None and backend.directory is None
         default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
         self.root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
-        self._roster = None if backend.durable else Roster(self.root / "memory")
+        self._lock_files = None if backend.durable else LockFiles(self.root / "memory")
         self.copies = self.root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
 
     def _home(self, origin: str) -> Path:
-        if self._roster is None:
+        if self._lock_files is None:
             return self.root / origin
-        return self._roster.directory / f"{origin}-{os.getpid()}"
+        return self._lock_files.directory / f"{origin}-{os.getpid()}"
 
     def has_leftovers(self) -> bool:
         """Whether to sweep from the start. Other programs' files give a memory store no thread."""
-        return not (self._roster and self._is_shared_root) and self.may_exist()
+        return not (self._lock_files and self._is_shared_root) and self.may_exist()
 
     def may_exist(self) -> bool:
-        if self._roster is None:
+        if self._lock_files is None:
             return bool(list_directory(self.root))
-        return len(list_directory(self._roster.directory)) > 1  # The guard is always there.
+        return len(list_directory(self._lock_files.directory)) > 1  # The guard is always there.
 
     def find(self, origin: str, uid: str) -> Path | None:
         """A session's workspace, if it has one on this machine."""
-        if not uid.isalnum() or (self._roster and not _occupied):  # A damaged record has no uid.
+        # A damaged record has no uid.
+        if not uid.isalnum() or (self._lock_files and not _occupied):
             return None
         path = self._home(origin) / uid
         return path if os.path.isdir(path) else None
@@ -104,8 +105,8 @@ class Workspaces:
     def make(self, origin: str, uid: str, record_key: str) -> Path:
         home = self._home(origin)
         try:
-            if self._roster is not None and home not in _occupied:
-                self._occupy(self._roster, home)
+            if self._lock_files is not None and home not in _occupied:
+                self._occupy(self._lock_files, home)
             if not os.path.isdir(home / uid):
                 self.note_key(origin, uid, record_key)
                 make_private_directory(home / uid)
@@ -119,24 +120,24 @@ class Workspaces:
     def note_key(self, origin: str, uid: str, record_key: str) -> None:
         write_atomically(self._home(origin) / f"{uid}{_KEY_SUFFIX}", record_key.encode())
 
-    def _occupy(self, roster: Roster, home: Path) -> None:
-        self._remove_orphans(roster)
-        with _occupying, roster.guard():
+    def _occupy(self, lock_files: LockFiles, home: Path) -> None:
+        self._remove_orphans(lock_files)
+        with _occupying, lock_files.guard():
             for path in [path for path, vacate in _occupied.items() if not vacate.alive]:
                 del _occupied[path]
             if home not in _occupied:
-                presence = roster.join(home.name)
+                lock_file = lock_files.lock(home.name)
                 _occupied[home] = weakref.finalize(
-                    self._backend, _vacate, home, presence, os.getpid()
+                    self._backend, _vacate, home, lock_file, os.getpid()
                 )
 
-    def _remove_orphans(self, roster: Roster) -> None:
-        with roster.guard():
-            names = filter(HOLDER_NAME.fullmatch, list_directory(roster.directory))
-            orphans = [name for name in names if not roster.is_present(name)]
-            roster.tidy()
+    def _remove_orphans(self, lock_files: LockFiles) -> None:
+        with lock_files.guard():
+            names = filter(HOLDER_NAME.fullmatch, list_directory(lock_files.directory))
+            orphans = [name for name in names if not lock_files.is_locked(name)]
+            lock_files.tidy()
         for name in orphans:
-            remove_tree(roster.directory / name)
+            remove_tree(lock_files.directory / name)
 
     def remove(self, origin: str, uid: str) -> None:
         if path := self.find(origin, uid):
@@ -149,9 +150,9 @@ class Workspaces:
 
         A workspace of format 1 has no key.
         """
-        if self._roster is not None:
+        if self._lock_files is not None:
             with suppress(OSError):
-                self._remove_orphans(self._roster)
+                self._remove_orphans(self._lock_files)
         self.in_use = False
         home = self._home(origin)
         found: dict[str, str | None] = {}

@@ -13,6 +13,7 @@ from .._engine._drivers import BLOCKING, Driver, run
 from .._engine._head import NO_OWNER, STATE, Head, Key, owner_tag, record_key
 from .._engine._reads import Contents, Reads
 from .._engine._rules import HUGE
+from .._engine._steps import Step
 from .._engine._writes import Commit
 from .._errors import BackendError, SessionNotFound
 from .._system._files import AnyPath
@@ -140,10 +141,12 @@ class AsyncStore(Generic[S]):
                 return False
         return True
 
-    async def _read(self, session_id: str, turns: int, *, whole: bool = False) -> Contents | None:
+    async def _read(
+        self, step: Callable[..., Step[Contents | None]], session_id: str, *arguments: int
+    ) -> Contents | None:
         key = record_key((self._owner, checked_id(session_id)))
         with self._driver() as io:
-            return await self._engine.read(io, Reads.contents, key, turns, whole, whole)
+            return await self._engine.read(io, step, key, *arguments)
 
     async def history(self, session_id: str) -> list[Turn]:
         """All turns, oldest first; none for an unknown session."""
@@ -154,12 +157,12 @@ class AsyncStore(Generic[S]):
     ) -> list[Turn]:
         """The last `n` turns, oldest first, as far back as they fit whole in `max_chars`."""
         n, room = _history.checked_window(n, max_chars)
-        found = await self._read(session_id, n)
+        found = await self._read(Reads.contents, session_id, n)
         return [] if found is None else _history.as_turns(found.turns, found.head.next_turn, room)
 
     async def snapshot(self, session_id: str) -> Snapshot[S] | None:
         """A copy of the last commit, or `None`. Raises `StateError` if it cannot be read."""
-        if (found := await self._read(session_id, HUGE, whole=True)) is None:
+        if (found := await self._read(Reads.whole, session_id)) is None:
             return None
         with self._driver() as io:
             state, state_json = await loading(io, self._shared.codec.view, found.state)
@@ -175,7 +178,7 @@ class AsyncStore(Generic[S]):
 
     async def contains(self, session_id: str) -> bool:
         """Whether the session exists and has not expired."""
-        return await self._read(session_id, 0) is not None
+        return await self._read(Reads.contents, session_id) is not None
 
     async def session_count(self) -> int:
         """How many sessions are live. The bare store counts every owner's."""

@@ -1,6 +1,7 @@
 """Turns and changes, between the engine's entries and the values that authors get."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from .. import _arguments
 from .._engine._drivers import Driver
@@ -76,8 +77,8 @@ async def _stored(
 ) -> tuple[list[Entry], list[Entry], int]:
     """The stored turns and changes that a block can see, and the number of the next turn."""
     block.check()
-    engine = block.shared.engine
-    found = await engine.read(io, Reads.contents, block.record_key, turns, changes, False)
+    step = partial(Reads.contents, changes=changes)
+    found = await block.shared.engine.read(io, step, block.record_key, turns)
     if found is None or found.head.uid != block.head.uid:
         return [], [], 0
     if block.is_cleared:

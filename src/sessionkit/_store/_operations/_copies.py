@@ -15,7 +15,6 @@ from ..._engine._locks import Hold
 from ..._engine._pieces import manifest_of
 from ..._engine._reads import Contents, Reads
 from ..._engine._records import Draft
-from ..._engine._rules import HUGE
 from ..._engine._writes import Commit
 from ..._errors import SessionBusy, SessionError
 from ..._files._manifest import Blob, Manifest
@@ -76,7 +75,7 @@ async def last_commit(shared: Shared, io: Driver, key: Key) -> AsyncIterator[Sou
     engine = shared.engine
     while True:
         async with held(shared, io, key, READER) as (hold, claimed):
-            found = await engine.read(io, Reads.contents, hold.record_key, HUGE, True, True)
+            found = await engine.read(io, Reads.whole, hold.record_key)
             # If blobs were committed since the claim was taken, it does not keep them.
             if found and _blobs_of(found.head) == _blobs_of(claimed):
                 files = StoredFiles(engine, hold)

@@ -15,7 +15,6 @@ from ..._engine._namespace import bounds_of
 from ..._engine._pieces import NO_MANIFEST, manifest_of
 from ..._engine._queries import Queries
 from ..._engine._reads import Contents, Reads
-from ..._engine._rules import HUGE
 from ..._engine._steps import Step, together
 from ..._errors import SessionNotFound, StateError, shorten
 from ..._files._manifest import Blob
@@ -91,7 +90,7 @@ async def _note_order(
 def _read_all(reads: Reads, keys: Sequence[str]) -> Step[list[Contents | StateError | None]]:
     def read(key: str) -> Step[Contents | StateError | None]:
         try:
-            return (yield from reads.contents(key, HUGE, True, True))
+            return (yield from reads.whole(key))
         except StateError as error:
             return error
 

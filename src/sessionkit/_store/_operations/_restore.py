@@ -192,7 +192,7 @@ class _ArchiveCheck:
 
     async def _note_existing(self) -> None:
         def existing(reads: Reads, keys: list[str]) -> Step[list[tuple[str]]]:
-            found = yield from together(reads.contents(key, 0, False, False) for key in keys)
+            found = yield from together(map(reads.contents, keys))
             return [(key,) for key, contents in zip(keys, found, strict=True) if contents]
 
         rows = self._scratch.execute("SELECT key FROM archived ORDER BY key")
@@ -235,7 +235,7 @@ class _Restorer:
             with suppress(PlaceTaken):
                 await self._store(line, None)
                 return True
-            found = await shared.engine.read(io, Reads.contents, record_key(key), 0, False, False)
+            found = await shared.engine.read(io, Reads.contents, record_key(key))
             if found and not self._overwrite:
                 return False
             # Asking for a session that has expired ends it, which frees its place.

@@ -2,6 +2,7 @@
 
 import threading
 from collections import Counter, OrderedDict
+from functools import partial
 
 from ..._engine._drivers import Driver
 from ..._engine._head import Key, record_key
@@ -49,8 +50,8 @@ class IssuedHandles:
         """Whether this caller has a handle, and has never used the session they get without it."""
         if caller not in self._counts:
             return False
-        read = self._shared.engine.read
-        found = await read(io, Reads.contents, record_key(caller), 0, False, True)
+        with_state = partial(Reads.contents, state=True)
+        found = await self._shared.engine.read(io, with_state, record_key(caller))
         if found is None:
             return True
         if self._holds_something(found):

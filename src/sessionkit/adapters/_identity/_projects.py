@@ -22,7 +22,7 @@ from ..._store._shared import Shared
 from ..._system import _processes
 from ..._system._files import digest, remove_file, write_atomically
 from ..._system._forking import forks
-from ..._system._presence import Presence, Roster
+from ..._system._lock_files import LockFile, LockFiles
 
 log = logging.getLogger("sessionkit")
 
@@ -62,7 +62,7 @@ def _is_free(path: Path, record: _Record, mine: _Record) -> bool:
     """Whether no server has this session, and no other living host may come back for it."""
     if record != mine and _processes.is_running(record.host_pid, record.host_started):
         return False
-    return not Roster(path.parent).is_present(path.stem)
+    return not LockFiles(path.parent).is_locked(path.stem)
 
 
 class ProjectSessions:
@@ -78,11 +78,11 @@ class ProjectSessions:
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
         self._taken: dict[str, str] = {}
-        self._presences: list[Presence] = []
+        self._lock_files: list[LockFile] = []
 
     def _leave(self) -> None:
-        for presence in self._presences:
-            presence.leave()
+        for lock_file in self._lock_files:
+            lock_file.release()
         self._start_afresh()
 
     async def session_id(self, io: Driver, owner: str) -> str:
@@ -112,18 +112,19 @@ class ProjectSessions:
         host = _processes.host() or _processes.Process(0, 0, 0)
         project = digest(json.dumps([os.path.expanduser("~"), os.path.realpath(os.curdir)]))
         mine = _Record(project, owner, host.pid, host.started)
-        roster = Roster(records_directory(self._engine))
-        with roster.guard():
+        lock_files = LockFiles(records_directory(self._engine))
+        with lock_files.guard():
             candidates = [
-                *self._candidates(roster.directory, mine),
-                *self._under_host_names(roster.directory, mine),
+                *self._candidates(lock_files.directory, mine),
+                *self._under_host_names(lock_files.directory, mine),
             ]
             found = max(candidates, default=None)
             name = found.path.stem if found else _new_name()
-            write_atomically(roster.directory / f"{name}.json", json.dumps(mine._asdict()).encode())
-            if found and found.path.parent != roster.directory:
+            content = json.dumps(mine._asdict()).encode()
+            write_atomically(lock_files.directory / f"{name}.json", content)
+            if found and found.path.parent != lock_files.directory:
                 remove_file(found.path)
-            self._presences.append(roster.join(name))
+            self._lock_files.append(lock_files.lock(name))
         return name
 
     def _candidates(self, directory: Path, mine: _Record) -> Iterator[_Candidate]:
@@ -152,5 +153,5 @@ class ProjectSessions:
 
     def _last_active(self, record: _Record, path: Path) -> int | None:
         key = record_key((record.owner, _session_id(path.stem)))
-        found = run(self._engine.read(BLOCKING, Reads.contents, key, 0, False, False))
+        found = run(self._engine.read(BLOCKING, Reads.contents, key))
         return None if found is None else found.head.last_active

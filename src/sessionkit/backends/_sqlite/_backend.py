@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from ..._system._files import plain_name, state_directory
-from ..._system._presence import Roster
+from ..._system._lock_files import LockFiles
 from .._addresses import Url, sqlite_path
 from .._format1 import Reader
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
@@ -37,8 +37,8 @@ class SQLiteBackend(Backend):
         self._path = sqlite_path(path)
         self.location = str(self._path)
         self.directory = Path(f"{self._path}-sessionkit")
-        self._roster = Roster(self.directory / "holders")
-        self._holders = Holders(self._roster)
+        self._lock_files = LockFiles(self.directory / "holders")
+        self._holders = Holders(self._lock_files)
         self._connection = Connection(self._path, fsync=fsync)
         self._tables = Tables(self.location)
 
@@ -49,7 +49,7 @@ class SQLiteBackend(Backend):
 
     def open(self) -> None:
         try:
-            prepare(self._path, self._roster)
+            prepare(self._path, self._lock_files)
         except (sqlite3.Error, OSError) as error:
             raise translate(self._path, error) from error
         self._connection.open()

@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 from ..._errors import BackendError
 from ..._system._files import remove_file, write_atomically
-from ..._system._presence import Roster
+from ..._system._lock_files import LockFiles
 from .._interface import FORMAT, Busy, Full, newer_format
 
 _APPLICATION_ID = int.from_bytes(b"SKit")
@@ -69,12 +69,12 @@ def create_tables(cursor: sqlite3.Cursor) -> None:
         cursor.execute(statement)
 
 
-def prepare(path: Path, roster: Roster) -> None:
+def prepare(path: Path, lock_files: LockFiles) -> None:
     """Create the database if it is missing or empty, and make sure that it is one of ours."""
     if _is_missing(path):
-        with roster.guard():
+        with lock_files.guard():
             if _is_missing(path):
-                _create(path, roster.directory / "new.db")
+                _create(path, lock_files.directory / "new.db")
     # Read-only, because closing any other connection would merge a stranger's WAL into their file.
     with closing(sqlite3.connect(uri(path, "ro"), uri=True, timeout=10)) as connection:
         if pragma(connection, "application_id") != _APPLICATION_ID:

@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout, lock_descriptor, unlock_de
 from ._files import list_directory, make_private_directory, remove_file
 
 _GUARD = "guard"
-# A roster may lie in a directory of the author's, so only names of this form are ever removed.
+# A lock_files may lie in a directory of the author's, so only names of this form are ever removed.
 HOLDER_NAME = re.compile(r"[0-9a-f]{16,}(-\d+)?")
 
 
@@ -19,7 +19,7 @@ def _lock(path: Path) -> BaseFileLock:
     return FileLock(path, mode=0o600, thread_local=False)
 
 
-def _leave(lock: BaseFileLock, pid: int) -> None:
+def _release(lock: BaseFileLock, pid: int) -> None:
     if os.getpid() == pid:
         lock.release()
         remove_file(lock.lock_file)
@@ -35,7 +35,7 @@ if sys.platform == "win32":  # There an open file cannot be removed, and nothing
             lock.acquire(blocking=False)
         except Timeout:
             return True
-        _leave(lock, os.getpid())
+        _release(lock, os.getpid())
         return False
 
 else:
@@ -55,13 +55,13 @@ else:
         return False
 
 
-class Presence:
-    """Lasts until `leave`, garbage collection or the end of the process, whichever comes first."""
+class LockFile:
+    """Lasts until `release`, garbage collection or the end of the process."""
 
     def __init__(self, path: Path) -> None:
         lock = _lock(path)
         lock.acquire(blocking=False)
-        self.leave = weakref.finalize(self, _leave, lock, os.getpid())
+        self.release = weakref.finalize(self, _release, lock, os.getpid())
         self._file = str(path)
         self._inode = os.stat(path).st_ino
 
@@ -73,23 +73,23 @@ class Presence:
             return False
 
 
-class Roster:
+class LockFiles:
     """A directory with one locked file for each `HOLDER_NAME` that is present."""
 
     def __init__(self, directory: Path) -> None:
         self.directory = directory
 
     def guard(self) -> BaseFileLock:
-        """The lock for `join` and `tidy`: a file that is not yet locked looks like a dead one."""
+        """Hold this around `lock` and `tidy`: a file not yet locked looks like a dead one."""
         make_private_directory(self.directory)
         return FileLock(
             self.directory / _GUARD, timeout=30, mode=0o600, thread_local=False, poll_interval=0.005
         )
 
-    def join(self, name: str) -> Presence:
-        return Presence(self.directory / f"{name}.lock")
+    def lock(self, name: str) -> LockFile:
+        return LockFile(self.directory / f"{name}.lock")
 
-    def is_present(self, name: str) -> bool:
+    def is_locked(self, name: str) -> bool:
         """Look for a name, and remove its file if its process is dead."""
         path = self.directory / f"{name}.lock"
         try:
@@ -101,4 +101,4 @@ class Roster:
         for file in list_directory(self.directory):
             name, suffix = os.path.splitext(file)
             if suffix == ".lock" and HOLDER_NAME.fullmatch(name):
-                self.is_present(name)
+                self.is_locked(name)
