@@ -156,9 +156,10 @@ async def owners(auth, *tokens, mounted=False, **options):
     return found
 
 
-@pytest.mark.parametrize("mounted", [False, True])
-async def test_one_subject_at_two_providers_is_two_owners_or_is_refused(mounted):
+@pytest.mark.parametrize(("mounted", "nested"), [(False, False), (True, False), (False, True)])
+async def test_one_subject_at_two_providers_is_two_owners_or_is_refused(mounted, nested):
     auth = MultiAuth(verifiers=[GitHub(), Google()])
+    auth = MultiAuth(verifiers=[auth]) if nested else auth
     first, second, again = await owners(auth, "GitHub", "Google", "GitHub", mounted=mounted)
     if IS_NEWER:
         assert first == again != second and first.endswith("|1042")
