@@ -112,8 +112,9 @@ class TestContractWithOddDefaults(BackendContract):
     @pytest.fixture(scope="class")
     @classmethod
     def url(cls, postgres_server):
+        name = f"odd_{uuid.uuid4().hex}"  # A worker can come back to this class.
         postgres_server.sql(
-            "CREATE DATABASE odd TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"
+            f"CREATE DATABASE {name} TEMPLATE template0 LOCALE_PROVIDER icu ICU_LOCALE 'en-US'"
         )
         for setting in (
             "default_transaction_isolation = serializable",
@@ -122,8 +123,8 @@ class TestContractWithOddDefaults(BackendContract):
             "client_encoding = LATIN1",
             "plan_cache_mode = force_custom_plan",
         ):
-            postgres_server.sql(f"ALTER DATABASE odd SET {setting}")
-        return url_of(postgres_server, database="odd")
+            postgres_server.sql(f"ALTER DATABASE {name} SET {setting}")
+        return url_of(postgres_server, database=name)
 
     @pytest.fixture
     def backend(self, url):
