@@ -89,6 +89,16 @@ def test_delete_and_prune_apply_only_the_recorded_bounds(server, make, run):
 
 
 @on("sqlite")
+def test_a_command_starts_no_sweep_that_could_outrun_it(make, run, monkeypatch):
+    with make() as store, store.open("s") as session:
+        session.file("makes a store sweep")
+    started = []
+    monkeypatch.setattr("threading.Thread.start", lambda thread: started.append(thread.name))
+    run("list")
+    assert started == []
+
+
+@on("sqlite")
 def test_looking_changes_nothing(make, place, run):
     with make(ttl=0.000001) as store, store.open("expired") as session:
         session.file("makes a store sweep")

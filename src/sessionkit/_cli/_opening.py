@@ -27,6 +27,13 @@ class _RawCodec(Codec):
         return state, json.dumps(state)
 
 
+class _UnsweptStore(SessionStore[Any]):
+    """Looking changes nothing, so a command's store must never begin a sweep."""
+
+    def _set_up_sweep(self) -> None:
+        self._shared.endings.sweeper.stop()
+
+
 def open_store(options: Namespace) -> SessionStore[Any]:
     """Open the namespace with the bounds that its server recorded, so that ours evict nothing."""
     # This comes first, so that a mistyped file name creates no database.
@@ -46,7 +53,7 @@ def open_store(options: Namespace) -> SessionStore[Any]:
             f"{options.command} needs this namespace's keys. Put them in SESSIONKIT_KEYS, "
             "separated by commas, the newest first."
         )
-    store: SessionStore[Any] = SessionStore(
+    store = _UnsweptStore(
         config,
         backend=backend,
         namespace=options.namespace,
@@ -54,7 +61,6 @@ def open_store(options: Namespace) -> SessionStore[Any]:
         encryption_keys=keys or None,
         allow_plain=options.command == "rekey",
     )
-    shared_by(store).endings.sweeper.stop()  # Looking changes nothing.
     shared_by(store).codec = _RawCodec(None, (), None, 0)
     return store
 
@@ -84,8 +90,7 @@ def _backend(options: Namespace) -> Backend:
 def _recorded(backend: Backend, name: str) -> tuple[SessionConfig | None, bool]:
     """The namespace's bounds, if it exists, and whether it is encrypted. This sets the shards."""
     try:
-        with SessionStore(SessionConfig(max_sessions=0), backend=backend, namespace=name) as probe:
-            shared_by(probe).endings.sweeper.stop()
+        with _UnsweptStore(SessionConfig(max_sessions=0), backend=backend, namespace=name) as probe:
             engine = shared_by(probe).engine
             run(engine.for_reading(BLOCKING))
     except OtherShards as error:

@@ -43,7 +43,9 @@ class Endings:
         self._on_end = on_end
         ttl = engine.namespace.rules.config.ttl.total_seconds()
         self.sweeper = Ticker("sweep", self._sweep, min(60, ttl or 60) / 2)
-        if on_end or workspaces.has_leftovers():
+
+    def start_sweeping(self) -> None:
+        if self._on_end or self._workspaces.has_leftovers():
             self.sweeper.start()
 
     def keep_sweeping(self) -> None:

@@ -86,6 +86,10 @@ class SessionStore(Generic[S]):
         workspaces = Workspaces(opened, workspace_root)
         self._shared = Shared(engine, codec, workspaces, on_end, owns_backend=opened is not backend)
         self._look_at(None)
+        self._set_up_sweep()
+
+    def _set_up_sweep(self) -> None:
+        self._shared.endings.start_sweeping()
 
     def _look_at(self, scope: str | None) -> None:
         self._scope = scope
