@@ -52,6 +52,7 @@ _BY_WORDS: dict[str, _Cause] = {
     "No space left on device": (Unavailable, _DISK),
     ' value: "': (BackendError, _SETTING),  # As in: invalid sslmode value: "x"
     "bad value for": (BackendError, _SETTING),
+    "must be an integer": (BackendError, _SETTING),
     "for connection option": (BackendError, _SETTING),
     "unrecognized configuration parameter": (BackendError, _SETTING),
     "server does not support SSL": (BackendError, _SETTING),
