@@ -149,7 +149,7 @@ class Records:
         try:
             outcome: Outcome = yield "put", (draft.shard, write)
         except BackendError as error:
-            if not isinstance(error, Busy):  # Then nothing has happened, and the guess still holds.
+            if not isinstance(error, Busy):  # A busy call did nothing, so its guess still holds.
                 self._cache.pop(draft.key, None)
             raise
         if self._backend.blocks:

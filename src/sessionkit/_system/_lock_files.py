@@ -11,7 +11,7 @@ from filelock import BaseFileLock, FileLock, Timeout, lock_descriptor, unlock_de
 from ._files import list_directory, make_private_directory, remove_file
 
 _GUARD = "guard"
-# A lock_files may lie in a directory of the author's, so only names of this form are ever removed.
+# The directory may be one of the author's, so only names of this form are ever removed.
 HOLDER_NAME = re.compile(r"[0-9a-f]{16,}(-\d+)?")
 
 
