@@ -44,6 +44,10 @@ class StateError(SessionError):
     """State cannot be stored or read back. What is stored was left as it is."""
 
 
+class NewerState(StateError):
+    """A newer version of the state class wrote the state. It is whole, and that one can read it."""
+
+
 class WrongKeys(StateError):
     """The store's encryption settings do not fit what is stored, which may well be whole."""
 

@@ -10,7 +10,7 @@ from typing import Any, Final, TypeVar, get_origin
 from cattrs import Converter
 
 from .. import _arguments
-from .._errors import LimitExceeded, MissingState, StateError
+from .._errors import LimitExceeded, MissingState, NewerState, StateError
 from . import _shapes
 from ._annotations import Forms
 from ._compare import same, share_a_part
@@ -231,9 +231,9 @@ class Codec:
         envelope = _open_envelope(stored)
         version, data, note = envelope["version"], envelope["state"], envelope.get("types")
         if version > len(self._migrations):
-            raise _unreadable(
-                f"it has version {version}, which is newer than this server's "
-                f"{len(self._migrations)}"
+            raise NewerState(
+                f"This session's state has version {version}, which is newer than this server's "
+                f"{len(self._migrations)}. It was left as it is. Try again shortly."
             )
         if note == {"missing": True}:
             return self.fresh(), None
