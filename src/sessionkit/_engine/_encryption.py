@@ -16,7 +16,11 @@ _MARK = b"\xff"
 _ID_END = 1 + 4
 _NONCE_END = _ID_END + 12
 
-_KEY = re.compile(r"[\w-]{43}=?", re.ASCII)
+_KEY_SIZE = 32
+_HEX_KEY = re.compile(r"[0-9a-fA-F]{64}")
+_BASE64_KEY = re.compile(r"[\w+/-]{43}=?", re.ASCII)  # In either alphabet.
+# What an editor, `echo` or a file of environment variables leaves around a key.
+_AROUND_KEY = re.compile(r"""\A[\s\ufeff"']+|[\s"']+\Z""")
 
 
 def generate_key() -> str:
@@ -25,17 +29,23 @@ def generate_key() -> str:
 
 
 def checked_key(key: object, name: str) -> bytes:
-    """Return the key's bytes. No message quotes it."""
-    if isinstance(key, bytes):
-        key = key.decode("latin-1")
+    """Return the 32 bytes of a key, which may be written in base64 or hex. No message quotes it."""
+    if isinstance(key, bytes | bytearray | memoryview):
+        if len(raw := bytes(key)) == _KEY_SIZE:
+            return raw
+        key = raw.decode(errors="replace")
     if not isinstance(key, str):
-        raise TypeError(f"{name} must be text, not {type(key).__name__}.")
-    if not _KEY.fullmatch(key := key.strip()):
-        raise ValueError(
-            f"{name} is not a key, which has 43 letters, digits, - and _. "
-            "Make one with sessionkit.generate_key()."
-        )
-    return urlsafe_b64decode(key[:43] + "=")
+        raise TypeError(f"{name} must be text or bytes, not {type(key).__name__}.")
+    key = _AROUND_KEY.sub("", key)
+    if _HEX_KEY.fullmatch(key):
+        return bytes.fromhex(key)
+    if _BASE64_KEY.fullmatch(key):
+        return urlsafe_b64decode(key[:43] + "=")
+    raise ValueError(
+        f"{name} is not a key, which is 32 random bytes: as they are, in base64 (43 or 44 "
+        f"characters) or in hex (64). It has {len(key)} characters. "
+        "Make one with sessionkit.generate_key() or `openssl rand -base64 32`."
+    )
 
 
 def _refusal(problem: str, remedy: str, kind: type[StateError] = WrongKeys) -> StateError:
