@@ -2,7 +2,7 @@
 
 import os
 
-from ._addresses import Url, kind_of, sqlite_path, url_text, why_no_url
+from ._addresses import Url, kind_of, url_text, why_no_url
 from ._interface import Backend
 from ._memory import MemoryBackend
 from ._postgres import PostgresBackend
@@ -31,8 +31,7 @@ def open_backend(spec: BackendSpec) -> Backend:
         case "memory" if text.lower() == "memory://":
             return MemoryBackend()
         case "sqlite":
-            as_before = spec.removeprefix("sqlite:///") if isinstance(spec, str) else None
-            return SQLiteBackend(sqlite_path(spec, as_before=as_before))
+            return SQLiteBackend(spec)
         case "redis":
             return RedisBackend(spec)
         case "postgres":

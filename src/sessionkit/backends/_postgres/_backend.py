@@ -7,10 +7,11 @@ from typing import Any
 
 from ... import _arguments
 from ..._errors import BackendError
-from .._addresses import Url, postgres_url
+from .._addresses import Url
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from .._memory import MemoryBackend
 from ._request import METHODS, Request
+from ._url import postgres_url
 
 # How long a call waits for a row that another transaction has locked, in milliseconds.
 _WAIT_ALONE = 250

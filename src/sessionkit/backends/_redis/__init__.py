@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Self
 
 from ... import _arguments
 from ..._errors import BackendError
-from .._addresses import Url, redis_address
+from .._addresses import Url
 from .._format1 import Reader
 from .._interface import Backend, Call, Order, Outcome, Record, Write
 from . import _requests
 from ._format1 import RedisReader
+from ._url import redis_address
 
 if TYPE_CHECKING:
     from ._client import Client

@@ -11,10 +11,11 @@ import redis
 from redis.connection import parse_url
 
 from ... import _arguments
-from .._addresses import NO, YES, RedisAddress
+from .._addresses import NO, YES
 from ._client import Client
 from ._failures import Failures
 from ._nodes import Cluster, Server, new_connection
+from ._url import RedisAddress
 
 _MAX_CONNECTIONS = 16
 _DEFAULTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0, "protocol": 2}

@@ -10,13 +10,14 @@ from typing import Any, Self
 
 from ..._system._files import plain_name, state_directory
 from ..._system._lock_files import LockFiles
-from .._addresses import Url, sqlite_path
+from .._addresses import Url
 from .._format1 import Reader
 from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
 from ._connection import Connection
 from ._file import prepare, translate
 from ._format1 import SQLiteReader
 from ._holders import Holders
+from ._path import sqlite_path
 from ._tables import NAMES_IN_A_QUERY, Tables
 
 
