@@ -18,7 +18,6 @@ from support.toy import ToyAdapter, signed_in
 
 from sessionkit import Change, SessionNotFound, SessionStore, Stats, Turn
 from sessionkit.adapters import Caller, by_conversation, by_transport, by_user
-from sessionkit.backends._sqlite import _tables
 from sessionkit.status import Status, StatusBoard
 
 SAMPLES = Path(__file__).with_name("format1")
@@ -55,21 +54,6 @@ def load_sample(place):
         place.client.execute_command(
             {"hash": "HSET", "list": "RPUSH", "zset": "ZADD"}[kind], place.prefix + key, *values
         )
-
-
-@on("sqlite")
-def test_a_reader_goes_on_when_another_worker_adds_the_new_tables(make, place, monkeypatch):
-    load_sample(place)
-    has_table = _tables.has_table
-
-    def after_the_other_worker(cursor, name):
-        monkeypatch.setattr(_tables, "has_table", has_table)
-        make(namespace="other").record("s", "q", "a")
-        return has_table(cursor, name)
-
-    monkeypatch.setattr(_tables, "has_table", after_the_other_worker)
-    assert place.raw.get("default", "meta", ()) == (None, {})
-    assert _tables.has_table is has_table
 
 
 @on("sqlite", "redis")

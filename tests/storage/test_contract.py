@@ -20,7 +20,7 @@ class TestMemory(BackendContract):
 class TestSQLite(BackendContract):
     @pytest.fixture
     def backend(self, tmp_path):
-        return SQLiteBackend(tmp_path / "sessions.db")
+        return SQLiteBackend(tmp_path / "sessions.db", fsync=False)
 
 
 def round_trip():

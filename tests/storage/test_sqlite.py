@@ -1,4 +1,5 @@
 import asyncio
+import errno
 import os
 import random
 import re
@@ -7,6 +8,7 @@ import sqlite3
 import stat
 import subprocess
 import sys
+import time
 from contextlib import closing
 from pathlib import Path
 
@@ -18,10 +20,11 @@ from sessionkit._engine import _runner
 from sessionkit.backends import Record, SQLiteBackend, Write
 from sessionkit.backends._sqlite import _connection
 from sessionkit.backends._sqlite._file import use_wal
+from sessionkit.backends._url import open_backend
 
 
 def populate(path):
-    with SessionStore(backend=path) as store:
+    with SessionStore(backend=SQLiteBackend(path, fsync=False)) as store:
         for number in range(50):
             store.record(str(number), "q" * 500, "a")
 
@@ -45,10 +48,10 @@ def overwrite(path, position):
         (lambda path: path.write_text("x"), "not a SQLite database|another program"),
         (lambda path: run_sql(path, "CREATE TABLE sessions (theirs)"), "another program"),
         (lambda path: run_sql(path, "PRAGMA journal_mode = WAL"), "another program"),
-        (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 3")), "format 3"),
+        (lambda path: (populate(path), run_sql(path, "PRAGMA user_version = 9")), "format 9"),
         (
-            lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 3")),
-            "format 3",
+            lambda path: (populate(path), run_sql(path, "UPDATE namespaces SET format = 9")),
+            "format 9",
         ),
         (lambda path: (populate(path), os.truncate(path, 20_000)), "damaged"),
         (lambda path: overwrite(path, 40960), "damaged"),
@@ -123,7 +126,7 @@ def test_eight_processes_at_once_create_many_fresh_files(tmp_path, children):
         from sessionkit import SessionStore
 
         for line in sys.stdin:
-            with SessionStore(backend=f"sqlite:///{line.strip()}.db") as store:
+            with SessionStore(backend=f"sqlite:///{line.strip()}.db?fsync=false") as store:
                 store.list_sessions()
                 count = store.record("s", "q", "a")[1]
             print(count)
@@ -203,11 +206,55 @@ def test_a_full_disk_is_a_backend_error_and_the_last_commit_is_intact(place, chi
     assert children.with_store(place, fill).finish() == "{'kept': True} []\n"
 
 
-@pytest.mark.parametrize(("fsync", "level"), [(False, 1), (True, 2)])
-def test_fsync_makes_sqlite_flush_each_commit(tmp_path, fsync, level):
-    with SessionStore(backend=(backend := SQLiteBackend(tmp_path / "a.db", fsync=fsync))) as store:
+@pytest.mark.parametrize(
+    ("make_backend", "flushes"),
+    [
+        (lambda path: SQLiteBackend(path), True),
+        (lambda path: SQLiteBackend.for_app("shop"), True),
+        (lambda path: open_backend(path), True),
+        (lambda path: open_backend(f"sqlite:///{path}"), True),
+        (lambda path: SQLiteBackend(f"sqlite:///{path}?fsync=1", fsync=False), True),
+        (lambda path: SQLiteBackend(path, fsync=False), False),
+        (lambda path: open_backend(f"sqlite:///{path}?timeout=1&fsync=False"), False),
+    ],
+)
+def test_each_commit_is_flushed_unless_fsync_is_switched_off(tmp_path, make_backend, flushes):
+    with SessionStore(backend=(backend := make_backend(tmp_path / "a.db"))) as store:
         store.record("s", "q", "a")
-        assert backend._connection._cursor.execute("PRAGMA synchronous").fetchone() == (level,)
+        (level,) = backend._connection._cursor.execute("PRAGMA synchronous").fetchone()
+        assert level == (2 if flushes else 1)
+
+
+def test_the_file_alone_has_everything_after_three_idle_seconds(tmp_path, children):
+    def write(path):
+        from sessionkit import SessionStore
+
+        store = SessionStore(backend=f"sqlite:///{path}")
+        for number in range(50):
+            store.record(str(number), "q", "a")
+        print("idle")
+        input()
+
+    path, copy = tmp_path / "a.db", tmp_path / "copy.db"
+    worker = children.run(write, str(path))
+    worker.hear()
+    time.sleep(3)
+    worker.die()
+    shutil.copyfile(path, copy)
+    with SessionStore(backend=copy) as store:
+        assert store.session_count() == 50
+
+
+def test_an_empty_file_that_is_a_mount_becomes_the_database(tmp_path, monkeypatch):
+    def refuse(source, target):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    path = tmp_path / "a.db"
+    path.touch()
+    monkeypatch.setattr(os, "rename", refuse)
+    inode = path.stat().st_ino
+    populate(path)
+    assert path.stat().st_ino == inode
 
 
 @on("sqlite")
@@ -259,6 +306,20 @@ def test_writes_that_are_run_together_share_one_commit_and_its_flush(backend):
         "PRAGMA synchronous = FULL",
         "COMMIT",
     ]
+
+
+def test_calls_that_are_run_together_keep_their_order_in_one_transaction(backend):
+    statements = statements_of(backend)
+    before, outcome, found, counted = backend.run_together(
+        [
+            ("counters", ("space", ["n"])),
+            ("put", ("space", creation("second", counters={"n": 2}))),
+            ("scan", ("space", ["group"], "newest", None, 1)),
+            ("counters", ("space", ["n"])),
+        ]
+    )
+    assert (before, found, counted) == ({"n": 0}, [outcome.record], {"n": 2})
+    assert statements.count("COMMIT") == 1
 
 
 def test_a_write_that_fails_does_not_fail_those_that_are_run_with_it(backend):
@@ -361,7 +422,7 @@ def test_the_wal_takes_only_a_share_of_a_small_disk(tmp_path, monkeypatch):
         shutil, "disk_usage", lambda _: usage._replace(free=2**20 - wal.stat().st_size)
     )
     sizes = set()
-    with SessionStore(backend=tmp_path / "a.db") as store:
+    with SessionStore(backend=SQLiteBackend(tmp_path / "a.db", fsync=False)) as store:
         for number in range(300):
             with store.open("s") as session:
                 session.state["n"] = number
@@ -402,23 +463,27 @@ def test_a_wal_that_has_taken_all_the_room_starts_over(place, children):
 
 def test_a_checkpoint_runs_only_while_no_other_process_can_write(backend, monkeypatch):
     """That is what avoids SQLite's WAL-reset bug."""
-    refusals, pragma = [], _connection.pragma
+    refusals, connect = [], sqlite3.connect
 
-    def watching(connection, text):
-        if text.startswith("wal_checkpoint"):
-            with (
-                closing(sqlite3.connect(backend.location, timeout=0)) as other,
-                pytest.raises(sqlite3.OperationalError, match="locked") as refusal,
-            ):
-                other.execute("BEGIN IMMEDIATE")
-            refusals.append(refusal)
-        return pragma(connection, text)
+    def try_to_write(statement):
+        if "wal_checkpoint" in statement:
+            with closing(connect(backend.location, timeout=0)) as other:
+                try:
+                    other.execute("BEGIN IMMEDIATE")
+                    refusals.append(None)
+                except sqlite3.OperationalError as error:
+                    refusals.append(str(error))
 
-    monkeypatch.setattr(_connection, "pragma", watching)
+    def watched(*arguments, **options):
+        connection = connect(*arguments, **options)
+        connection.set_trace_callback(try_to_write)
+        return connection
+
+    monkeypatch.setattr(sqlite3, "connect", watched)
     monkeypatch.setattr(_connection, "_LONGEST_WAL", 50_000)
     for number in range(30):
         backend.put("space", creation(str(number), flush=False))
-    assert len(refusals) > 1
+    assert len(refusals) > 1 and set(refusals) == {"database is locked"}
     assert backend._connection._cursor.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
 
 

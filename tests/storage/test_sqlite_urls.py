@@ -76,7 +76,8 @@ ODD_SQLITE_NAMES = [
     ("app-$STAGE.db", "variable"),
     ("a.db?mode=ro", "option mode"),
     ("a.db?mode=memory&cache=shared", "in memory"),
-    ("a.db?fsync=true", "option fsync"),
+    ("a.db?fsync=maybe", "true or false"),
+    ("a.db?fsync=", "true or false"),
     ("a.db?nolock", "option nolock"),
     ('a.db"', "quote"),
     ("a.db # the sessions", "comment"),
@@ -111,14 +112,20 @@ def test_a_sqlite_name_that_is_hardly_meant_is_refused(here, name, cause):
     assert list(here.iterdir()) == []
 
 
-@pytest.mark.parametrize("name", ["a.db\r", "a.db?timeout=1", *dict(ODD_SQLITE_NAMES)])
+@pytest.mark.parametrize("name", ["a.db\r", "a.db?timeout=1", "a.db?mode=ro", "a.db?fsync=false"])
 @pytest.mark.posix
-def test_a_file_that_exists_under_an_odd_name_still_opens(here, name):
+def test_a_file_whose_name_now_means_another_is_not_left_behind(here, name):
     file = here / name
-    file.parent.mkdir(parents=True, exist_ok=True)
     file.touch()
-    for backend in (open_backend(f"sqlite:///{name}"), open_backend(file)):
-        assert backend.location == str(file)
+    for make, text in ((open_backend, f"sqlite:///{name}"), (SQLiteBackend, name)):
+        assert f"named {name!r}, but that text means 'a.db'. Rename" in refusal(make, text)
+    assert open_backend(file).location == str(file)
+
+
+@pytest.mark.posix
+def test_a_folder_that_exists_may_have_any_name(here):
+    (here / "{stage}").mkdir()
+    assert open_backend("sqlite:///{stage}/a.db").location == str(here / "{stage}" / "a.db")
 
 
 @pytest.mark.posix

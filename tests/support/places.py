@@ -116,7 +116,7 @@ class MemoryPlace(Place):
         total = 0
         for space in self._backend._namespaces.values():
             total += len(space.records) + len(space.counters) + sum(map(len, space.parts.values()))
-            total += len(space.index.groups) + len(space.index.by_sequence)
+            total += len(space.index().orders) + len(space.index().by_sequence)
         return total
 
 
@@ -126,7 +126,7 @@ class SQLitePlace(Place):
         self.path, self.url = path, f"sqlite:///{path}"
 
     def backend(self):
-        return SQLiteBackend(self.path)
+        return SQLiteBackend(self.path, fsync=False)
 
     def sql(self, query, *parameters):
         with closing(sqlite3.connect(self.path, isolation_level=None, timeout=30)) as connection:

@@ -75,7 +75,8 @@ class Children(ExitStack):
         """Like `run`, with a store on the test's place as the first argument."""
         leased = {"redis": "RedisBackend", "postgresql": "PostgresBackend"}
         kind = leased.get(place.url.partition(":")[0])
-        backend = f"{kind}({place.url!r}, lease={lease})" if kind else repr(place.url)
+        url = f"{place.url}?fsync=false" if place.url.startswith("sqlite") else place.url
+        backend = f"{kind}({url!r}, lease={lease})" if kind else repr(url)
         prelude = (
             "from sessionkit import *\nfrom sessionkit.backends import *\n"
             f"config = SessionConfig(**{bounds!r})\n"

@@ -17,7 +17,16 @@ _RESERVED_BY_WINDOWS = (
 )
 
 
+def expand_home(path: AnyPath, setting: str) -> str:
+    """Replace a leading `~`. `setting` is what could name another place, for the message."""
+    expanded = os.path.expanduser(path)
+    if re.match(r"~($|[/\\])", expanded):
+        raise FileNotFoundError(f"This user has no home directory. Set {setting} to a directory.")
+    return expanded
+
+
 def state_directory(app: str) -> str:
+    """Without a home directory this begins with `~`, which `expand_home` refuses."""
     # Importing platformdirs would double a status line's start-up time.
     if sys.platform == "linux":
         configured = os.environ.get("XDG_STATE_HOME", "")

@@ -2,133 +2,96 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+
+from sortedcontainers import SortedList
 
 from .._system._forking import forks
 from ._interface import Backend, Order, Outcome, Record, Write
-from ._sorted import SortedSet
 
-# A time index holds `time * _SEQUENCES + sequence`, which is unique and quick to compare.
+# An order by time holds `time * _SEQUENCES + sequence`, which is unique and quick to compare.
 _SEQUENCES = 2**53
-_BEFORE_ALL = -(2**54) * _SEQUENCES
-_MOST_UNINDEXED = 64
+# Catching up with this many records takes a few milliseconds.
+_MOST_UNINDEXED = 2048
+
+_Ordering = tuple[str, bool]  # A group, and whether this is its order by time.
 
 
-class _Group:
-    def __init__(self) -> None:
-        self.by_sequence: SortedSet[int] = SortedSet()
-        self.by_time: SortedSet[int] = SortedSet()
-
-    def entries(self, order: Order, after: int | None) -> Iterator[int]:
-        if order == "oldest":
-            return self.by_sequence.upwards((after or 0) + 1)
-        if order == "newest":
-            return self.by_sequence.downwards(after or _SEQUENCES)
-        return self.by_time.upwards(_BEFORE_ALL)
+def _places(record: Record) -> Iterator[tuple[_Ordering, int]]:
+    for group in record.groups:
+        yield (group, False), record.sequence
+        if record.time is not None:
+            yield (group, True), record.time * _SEQUENCES + record.sequence
 
 
 class _Index:
-    """All orders of a namespace's records. It can be built again from the records."""
+    """All orders of a namespace's records."""
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
-        self.keys: SortedSet[str] = SortedSet()
-        self.groups: defaultdict[str, _Group] = defaultdict(_Group)
+    def __init__(self) -> None:
+        self.keys: SortedList[str] = SortedList()
+        self.orders: defaultdict[_Ordering, SortedList[int]] = defaultdict(SortedList)
         self.by_sequence: dict[int, Record] = {}
-        for record in records:
-            self.replace(None, record)
 
     def replace(self, old: Record | None, new: Record | None) -> None:
-        groups = self.groups
         if old is not None:
             del self.by_sequence[old.sequence]
-            for name in old.groups:
-                group = groups[name]
-                group.by_sequence.remove(old.sequence)
-                if old.time is not None:
-                    group.by_time.remove(old.time * _SEQUENCES + old.sequence)
-                if not group.by_sequence.chunks:
-                    del groups[name]
+            for ordering, place in _places(old):
+                self.orders[ordering].remove(place)
+                if not self.orders[ordering]:
+                    del self.orders[ordering]
             if new is None:
                 self.keys.remove(old.key)
         if new is not None:
             self.by_sequence[new.sequence] = new
-            for name in new.groups:
-                group = groups[name]
-                group.by_sequence.add(new.sequence)
-                if new.time is not None:
-                    group.by_time.add(new.time * _SEQUENCES + new.sequence)
+            for ordering, place in _places(new):
+                self.orders[ordering].add(place)
             if old is None:
                 self.keys.add(new.key)
 
 
 class _Namespace:
-    """The index catches up when it is needed, or now and then: a block's writes move it once."""
+    """The index catches up only when it must, so many writes to a record move it once."""
 
     def __init__(self) -> None:
         self.records: dict[str, Record] = {}
         self.parts: dict[str, dict[str, bytes]] = {}
         self.counters: dict[str, int] = {}
         self.last_sequence = 0
-        self._index: _Index | None = _Index()
-        self._unindexed: dict[str, Record | None] = {}  # By key: the record that the index has.
+        self.unindexed: dict[str, Record | None] = {}  # By key: the record that the index has.
+        self._index: _Index | None = None
 
-    @property
     def index(self) -> _Index:
         index, self._index = self._index, None  # A KeyboardInterrupt must not leave half of one.
         if index is None:
-            index = _Index(self.records.values())
-        else:
-            for key, old in self._unindexed.items():
-                index.replace(old, self.records.get(key))
-        self._unindexed.clear()
-        self._index = index
+            index, self.unindexed = _Index(), dict.fromkeys(self.records)
+        for key, old in self.unindexed.items():
+            index.replace(old, self.records.get(key))
+        self._index, self.unindexed = index, {}
         return index
 
     def read(self, key: str, names: Sequence[str]) -> dict[str, bytes]:
         stored = self.parts.get(key, {})
         return {name: stored[name] for name in names if name in stored}
 
-    def put(self, write: Write) -> Outcome:
-        old, new = self.records.get(write.key), write.new
-        if (old and old.version) != (write.expected and write.expected.version):
-            return Outcome(False, old)
-        if new is not None and not new.sequence:
-            self.last_sequence += 1
-            new = Record(new.key, new.version, new.head, new.groups, new.time, self.last_sequence)
-        read = self.read(write.key, write.read) if write.read else {}
-        counters = {}
-        for name, amount in write.counters.items():
-            counters[name] = self.counters.get(name, 0) + amount
-        if len(self._unindexed) >= _MOST_UNINDEXED:
-            _ = self.index
-        self._unindexed.setdefault(write.key, old)
-        try:
-            self._store(write, new, counters)
-        except BaseException:  # A KeyboardInterrupt must not leave half a write.
-            self._store(write, new, counters)
-            raise
-        return Outcome(True, new, read, counters)
-
-    def _store(self, write: Write, new: Record | None, counters: dict[str, int]) -> None:
+    def store(self, write: Write, new: Record | None, counters: dict[str, int]) -> None:
         """Doing this twice is the same as doing it once."""
         key = write.key
-        for name, value in counters.items():
-            if value:
-                self.counters[name] = value
-            else:
-                self.counters.pop(name, None)
+        for name in counters:
+            self.counters[name] = counters[name]
+            if not counters[name]:
+                del self.counters[name]
         if new is None:
             self.records.pop(key, None)
             self.parts.pop(key, None)
             return
         self.records[key] = new
-        if write.drop_all or key not in self.parts:
-            self.parts[key] = {}
-        parts = self.parts[key]
+        if write.drop_all or (parts := self.parts.get(key)) is None:
+            parts = self.parts[key] = {}
         for name in write.drop:
             parts.pop(name, None)
-        parts.update(write.parts)
+        if write.parts:
+            parts.update(write.parts)
 
 
 class MemoryBackend(Backend):
@@ -157,34 +120,57 @@ class MemoryBackend(Backend):
             return space.records.get(key), space.read(key, parts) if parts else {}
 
     def put(self, namespace: str, write: Write) -> Outcome:
+        key, new = write.key, write.new
         with self._lock:
-            return self._namespaces[namespace].put(write)
+            space = self._namespaces[namespace]
+            old = space.records.get(key)
+            if (old and old.version) != (write.expected and write.expected.version):
+                return Outcome(False, old)
+            if new is not None and not new.sequence:
+                space.last_sequence += 1
+                new = Record(key, new.version, new.head, new.groups, new.time, space.last_sequence)
+            read = space.read(key, write.read) if write.read else {}
+            counters = {}
+            for name in write.counters:
+                counters[name] = space.counters.get(name, 0) + write.counters[name]
+            if key not in space.unindexed:
+                if len(space.unindexed) >= _MOST_UNINDEXED:
+                    space.index()
+                space.unindexed[key] = old
+            try:
+                space.store(write, new, counters)
+            except BaseException:  # A KeyboardInterrupt must not leave half a write.
+                space.store(write, new, counters)
+                raise
+        return Outcome(True, new, read, counters)
 
     def scan(
         self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
     ) -> list[Record]:
+        backwards = order == "newest"
+        low, high = (None, after) if backwards else (after, None)
         with self._lock:
-            index = self._namespaces[namespace].index
-            entries: list[int] = []
-            for name in groups:
-                if name in index.groups:
-                    entries += islice(index.groups[name].entries(order, after), limit)
-            entries.sort(reverse=order == "newest")
-            return [index.by_sequence[entry % _SEQUENCES] for entry in entries[:limit]]
+            index = self._namespaces[namespace].index()
+            found: list[int] = []
+            for group in groups:
+                if places := index.orders.get((group, order == "earliest")):
+                    found += islice(places.irange(low, high, (False, False), backwards), limit)
+            found.sort(reverse=backwards)
+            return [index.by_sequence[place % _SEQUENCES] for place in found[:limit]]
 
     def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
         with self._lock:
-            if (found := self._namespaces[namespace].index.groups.get(group)) is None:
-                return 0
-            if times is None:
-                return min(found.by_sequence.count(0, _SEQUENCES), limit)
-            start, stop = times.start * _SEQUENCES, times.stop * _SEQUENCES
-            return min(found.by_time.count(start, stop), limit)
+            places = self._namespaces[namespace].index().orders.get((group, times is not None))
+            if places is None or times is None:
+                return min(len(places or ()), limit)
+            start = places.bisect_left(times.start * _SEQUENCES)
+            stop = places.bisect_left(times.stop * _SEQUENCES)
+            return min(max(stop - start, 0), limit)
 
     def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
         with self._lock:
             space = self._namespaces[namespace]
-            keys = space.index.keys.upwards(f"{after}\0")
+            keys = space.index().keys.irange(after, inclusive=(False, False))
             return [space.records[key] for key in islice(keys, limit)]
 
     def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:

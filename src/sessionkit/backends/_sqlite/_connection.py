@@ -10,34 +10,34 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from ..._errors import BackendError
 from ..._system._forking import ForkWatch
+from ..._system._ticker import Ticker
 from .._interface import Full
-from ._file import busy, pragma, translate, uri, use_wal
+from ._file import busy, pragma, translate, translated, uri, use_wal
+from ._tables import Tables
 
-A = TypeVar("A")
 T = TypeVar("T")
+# A method of `Tables`, with a namespace and the method's arguments.
+Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 _LONGEST_WAL = 16 * 2**20
 _RESERVED_ROOM = 2**18
 _AMPLE_ROOM = 2**40  # For a file system that tells no sizes.
 _MOST_PAGES = 2**31 - 1
 _SCRUB_PATIENCE = 10  # Seconds.
+_IDLE = 1  # Seconds.
 _LOCK_TRIES = 20
 _LOCK_PAUSE = 0.0001  # Seconds.
 
 # A transaction may use filelock, so transactions must end before filelock prepares for a fork.
 # That takes a watch made after filelock's import.
 _forks = ForkWatch()
-
-
-def _begin_reading(cursor: sqlite3.Cursor) -> None:
-    cursor.execute("BEGIN")
 
 
 def _begin_writing(cursor: sqlite3.Cursor) -> None:
@@ -52,36 +52,20 @@ def _begin_writing(cursor: sqlite3.Cursor) -> None:
         time.sleep(_LOCK_PAUSE)
 
 
-def _transact(
-    cursor: sqlite3.Cursor,
-    begin: Callable[[sqlite3.Cursor], None],
-    work: Callable[..., T],
-    *arguments: object,
-) -> T:
-    try:
-        begin(cursor)
-        result = work(cursor, *arguments)
-        cursor.execute("COMMIT")
-    except BaseException:
-        if cursor.connection.in_transaction:
-            cursor.execute("ROLLBACK")
-        raise
-    return result
-
-
 class Connection:
     """Runs one transaction at a time. It connects on first use, and again after a fork."""
 
-    def __init__(self, path: Path, *, fsync: bool) -> None:
+    def __init__(self, path: Path, fsync: bool, before_writing: Callable[[], object]) -> None:
         self._path = path
         self._file = str(path)
         self._wal = f"{path}-wal"
         self._fsync = fsync
+        self._before_writing = before_writing
         self._flushes: bool | None = None  # Whether the connection is set to flush its commits.
         self._is_open = False
         self._cursor: sqlite3.Cursor | None = None
-        self._inodes: dict[str, int] = {}
-        self._wal_limit = 0
+        self._has_written = False  # Since the ticker last came by.
+        self._ticker = Ticker("checkpoint", self._checkpoint_if_idle, _IDLE)
         self._lock = threading.Lock()
         # SQLite corrupts a database whose connection crosses a fork.
         _forks.add(self._disconnect, before=self._disconnect, lock=self._lock)
@@ -94,24 +78,19 @@ class Connection:
             self._is_open = False
             self._disconnect()
 
-    def read(self, work: Callable[..., T], *arguments: object) -> T:
-        """Call `work(cursor, *arguments)` on the database as of one moment."""
-        with self._lock:
-            try:
-                cursor = self._cursor or self._connect()
-                return _transact(cursor, _begin_reading, work, *arguments)
-            except (sqlite3.Error, OSError) as error:
-                raise translate(self._path, error) from error
+    def call(self, work: Callable[..., T], *arguments: object, flush: bool | None = None) -> T:
+        result: T = self.run([(work, arguments)], flush)[0]
+        return result
 
-    def write(self, work: Callable[[sqlite3.Cursor, A], T], argument: A, flush: bool) -> T:
-        """Call `work(cursor, argument)`, and commit all that it did or nothing."""
+    def run(self, steps: Sequence[Step], flush: bool | None) -> list[Any]:
+        """Take all of the steps as of one moment, or none. `flush` is None if they only read."""
         with self._lock:
             try:
-                return self._commit(work, argument, flush)
+                return self._transact(steps, flush)
             except Full:
                 # The WAL may be what took the room, or there may be more than when we last looked.
                 self._checkpoint()
-                return self._commit(work, argument, flush)
+                return self._transact(steps, flush)
 
     def scrub(self) -> None:
         """Rebuild the file from what it holds now, and empty the WAL.
@@ -119,33 +98,59 @@ class Connection:
         Nothing less will do: even with `secure_delete`, SQLite leaves copies of the rows that it
         has moved from one page to another.
         """
-        with self._lock:
-            try:
-                with closing(self._new_connection(timeout=_SCRUB_PATIENCE)) as connection:
-                    connection.execute("VACUUM")
-                    deadline = time.monotonic() + _SCRUB_PATIENCE
-                    # This does not wait by itself for a checkpoint of another process.
-                    while pragma(connection, "wal_checkpoint(TRUNCATE)"):
-                        if time.monotonic() > deadline:
-                            raise busy(self._path)
-                        time.sleep(0.01)
-            except (sqlite3.Error, OSError) as error:
-                raise translate(self._path, error) from error
+        with (
+            self._lock,
+            translated(self._path),
+            closing(self._open_another(_SCRUB_PATIENCE)) as connection,
+        ):
+            connection.execute("VACUUM")
+            deadline = time.monotonic() + _SCRUB_PATIENCE
+            # This does not wait by itself for a checkpoint of another process.
+            while pragma(connection, "wal_checkpoint(TRUNCATE)"):
+                if time.monotonic() > deadline:
+                    raise busy(self._path)
+                time.sleep(0.01)
 
-    def _commit(self, work: Callable[[sqlite3.Cursor, A], T], argument: A, flush: bool) -> T:
+    def _transact(self, steps: Sequence[Step], flush: bool | None) -> list[Any]:
         try:
             cursor = self._cursor or self._connect()
-            if flush:
-                self._size_in_place(self._file)
-            if self._size_in_place(self._wal) > self._wal_limit:
-                self._checkpoint()
-            if self._fsync and flush != self._flushes:
-                self._flushes = None  # Unknown, should this be interrupted.
-                cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-                self._flushes = flush
-            return _transact(cursor, _begin_writing, work, argument)
-        except (sqlite3.Error, OSError) as error:
-            raise translate(self._path, error) from error
+            if flush is None:
+                cursor.execute("BEGIN")
+            else:
+                self._prepare_to_write(cursor, flush)
+                _begin_writing(cursor)
+            begun: dict[str, Tables] = {}
+            results = []
+            for work, (namespace, *arguments) in steps:
+                if namespace not in begun:
+                    if namespace not in self._tables:
+                        self._tables[namespace] = Tables(cursor, namespace, self._file)
+                    begun[namespace] = self._tables[namespace]
+                    begun[namespace].begin()
+                results.append(work(begun[namespace], *arguments))
+            for tables in begun.values():
+                tables.finish()
+            cursor.execute("COMMIT")
+            return results
+        except BaseException as error:
+            if self._cursor:
+                self._cursor.connection.rollback()
+            if isinstance(error, sqlite3.Error | OSError):
+                raise translate(self._path, error) from error
+            raise
+
+    def _prepare_to_write(self, cursor: sqlite3.Cursor, flush: bool) -> None:
+        if flush:
+            self._size_in_place(self._file)
+        if self._size_in_place(self._wal) > self._wal_limit:
+            self._checkpoint()
+        if self._fsync and flush != self._flushes:
+            self._flushes = None  # Unknown, should this be interrupted.
+            cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
+            self._flushes = flush
+        self._before_writing()
+        self._has_written = True
+        self._ticker.start()
 
     def _size_in_place(self, file: str) -> int:
         """SQLite would go on committing to a file that has been removed."""
@@ -160,18 +165,29 @@ class Connection:
             )
         return found.st_size
 
-    def _checkpoint(self) -> None:
-        """Copy the WAL into the file. If that fails, the next write tries again."""
+    def _checkpoint_if_idle(self) -> bool:
+        """Then the file alone has everything, as it must where only it is copied or mounted."""
+        with self._lock, suppress(BackendError):  # The files are gone, which the next write tells.
+            is_in_use, self._has_written = self._has_written, False
+            return self._is_open and (is_in_use or not self._checkpoint())
+        return False
 
-        def copy(_: sqlite3.Cursor) -> None:
-            with closing(self._new_connection()) as second:
-                pragma(second, "wal_checkpoint(PASSIVE)")
-
+    def _checkpoint(self) -> bool:
+        """Copy the WAL into the file, and say whether all of it is there now."""
         with suppress(sqlite3.Error, OSError):
             cursor = self._cursor or self._connect()
-            with suppress(sqlite3.Error):
-                _transact(cursor, _begin_writing, copy)
-            self._share_out_room(cursor.connection)
+            for file in self._inodes:
+                self._size_in_place(file)
+            try:
+                _begin_writing(cursor)
+                with closing(self._open_another()) as second:
+                    found = second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
+                was_busy, pages, copied = found
+                return bool(copied == pages and not was_busy)
+            finally:
+                cursor.connection.rollback()
+                self._share_out_room(cursor.connection)
+        return False
 
     def _share_out_room(self, connection: sqlite3.Connection) -> None:
         """Keep room on the disk for a checkpoint. Without it, not even a removal could commit."""
@@ -185,7 +201,7 @@ class Connection:
         pages = min(largest // pragma(connection, "page_size"), _MOST_PAGES)
         pragma(connection, f"max_page_count = {pages}")
 
-    def _new_connection(self, timeout: float = 0) -> sqlite3.Connection:
+    def _open_another(self, timeout: float = 0) -> sqlite3.Connection:
         """By default it does not wait for a lock: the store does, where it can be cancelled."""
         if not self._is_open:
             raise BackendError(
@@ -212,7 +228,7 @@ class Connection:
         return connection
 
     def _connect(self) -> sqlite3.Cursor:
-        cursor = self._new_connection().cursor()
+        cursor = self._open_another().cursor()
         try:
             self._share_out_room(cursor.connection)
             self._inodes = {file: os.stat(file).st_ino for file in (self._file, self._wal)}
@@ -220,6 +236,7 @@ class Connection:
             cursor.connection.close()
             raise
         self._flushes = None
+        self._tables: dict[str, Tables] = {}
         self._cursor = cursor
         return cursor
 

@@ -1,8 +1,10 @@
 """Creating a database file, refusing one that is not ours, and naming what SQLite reports."""
 
 import os
+import shutil
 import sqlite3
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -34,6 +36,14 @@ def translate(path: Path, error: BaseException) -> BackendError:
     )
 
 
+@contextmanager
+def translated(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.Error, OSError) as error:
+        raise translate(path, error) from error
+
+
 def busy(path: Path) -> Busy:
     return Busy(
         f"Another process keeps {path} busy. Nothing was changed. Try again when it has finished."
@@ -63,10 +73,10 @@ def use_wal(path: Path, connection: sqlite3.Connection) -> None:
         )
 
 
-def create_tables(cursor: sqlite3.Cursor) -> None:
+def create_tables(execute: Callable[[str], object]) -> None:
     # `executescript` would commit the transaction that this is part of.
     for statement in Path(__file__).with_name("_schema.sql").read_text("utf-8").split(";"):
-        cursor.execute(statement)
+        execute(statement)
 
 
 def prepare(path: Path, lock_files: LockFiles) -> None:
@@ -79,8 +89,7 @@ def prepare(path: Path, lock_files: LockFiles) -> None:
     with closing(sqlite3.connect(uri(path, "ro"), uri=True, timeout=10)) as connection:
         if pragma(connection, "application_id") != _APPLICATION_ID:
             raise _refusal(path, "is another program's database")
-        # A file that began in format 1 stays marked so, for the sake of its other namespaces.
-        if (found := pragma(connection, "user_version")) not in (1, FORMAT):
+        if (found := pragma(connection, "user_version")) not in range(1, FORMAT + 1):
             raise newer_format(str(path), found)
         size = pragma(connection, "page_count") * pragma(connection, "page_size")
         if size <= _LARGEST_CHECKED and pragma(connection, "quick_check(1)") != "ok":
@@ -101,7 +110,7 @@ def _create(path: Path, draft: Path) -> None:
         connection.execute("BEGIN")
         connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
         connection.execute(f"PRAGMA user_version = {FORMAT}")
-        create_tables(connection.cursor())
+        create_tables(connection.execute)
         connection.execute("COMMIT")
         use_wal(path, connection)
-    os.replace(draft, path)
+    shutil.move(draft, path)  # This copies if the empty file is a container's mount.

@@ -2,12 +2,9 @@
 
 from collections.abc import Sequence
 from sqlite3 import Cursor
-from typing import Any
-from urllib.parse import unquote_to_bytes
 
-from .._format1 import TOTALS, Contents, OldEnding, OldSession, Summary
-from ._connection import Connection
-from ._tables import has_table
+from .._format1 import TOTALS, Contents, OldEnding, OldSession, Reader, Summary
+from ._tables import Tables
 
 _NAMESPACE = "(SELECT id FROM namespaces WHERE name = :space)"
 # The casts keep one damaged row from failing the others.
@@ -16,7 +13,7 @@ _SUMMARY = """
         SELECT printf('%d %d %d %d', sequence, last_active, next_turn, turn_count)
         FROM sessions WHERE namespace = namespaces.id ORDER BY sequence DESC LIMIT 1
     )
-    FROM namespaces WHERE name = :space AND origin != ''"""
+    FROM namespaces WHERE name = :space"""
 _SESSIONS = f"""
     SELECT id, CAST(owner AS BLOB), CAST(name AS BLOB), sequence | 0, CAST(uid AS BLOB),
         created_at | 0, last_active | 0, next_turn | 0, turn_count | 0, chars | 0, clears | 0,
@@ -43,57 +40,41 @@ _REMOVALS = (
 )
 
 
-def _fetch_all(cursor: Cursor, query: str, values: dict[str, object]) -> list[Any]:
-    return cursor.execute(query, values).fetchall()
+class SQLiteReader(Reader):
+    """Each method runs within one transaction."""
 
+    def __init__(self, tables: Tables) -> None:
+        self._execute = tables.execute
+        self._name = tables.names[1]
 
-class SQLiteReader:
-    def __init__(self, connection: Connection, namespace: str) -> None:
-        self._connection = connection
-        self._name = unquote_to_bytes(namespace)
-
-    def summary(self) -> Summary | None:
-        if not self._connection.read(has_table, "sessions"):
-            return None
-        for origin, bounds, *totals, newest in self._rows(_SUMMARY):
-            named = dict(zip(TOTALS, totals, strict=True))
-            return Summary(origin.decode("latin-1"), bounds, named, (totals, newest))
-        return None
+    def summary(self) -> Summary:
+        origin, bounds, *totals, newest = self._run(_SUMMARY).fetchone()
+        named = dict(zip(TOTALS, totals, strict=True))
+        return Summary(origin.decode("latin-1"), bounds, named, (totals, newest))
 
     def sessions(self, after: int, limit: int) -> list[OldSession]:
         query = f"{_SESSIONS} AND sequence > :after ORDER BY sequence LIMIT :limit"
-        return [OldSession(*row[1:]) for row in self._rows(query, after=after, limit=limit)]
+        return [OldSession(*row[1:]) for row in self._run(query, after=after, limit=limit)]
 
     def contents(self, sessions: Sequence[OldSession]) -> list[Contents]:
-        return self._connection.read(self._contents, sessions)
-
-    def endings(self, after: int, limit: int) -> list[OldEnding]:
-        return [OldEnding(*row) for row in self._rows(_ENDINGS, after=after, limit=limit)]
-
-    def remove_some(self, limit: int) -> bool:
-        return self._connection.write(self._remove_some, limit, flush=False)
-
-    def _rows(self, query: str, **values: object) -> list[Any]:
-        values["space"] = self._name
-        return self._connection.read(_fetch_all, query, values)
-
-    def _contents(self, cursor: Cursor, sessions: Sequence[OldSession]) -> list[Contents]:
+        query = f"{_SESSIONS} AND owner = :owner AND name = :name"
         found = []
         for session in sessions:
-            key = {"space": self._name, "owner": session.owner, "name": session.name}
-            row = cursor.execute(f"{_SESSIONS} AND owner = :owner AND name = :name", key).fetchone()
-            if row is not None:
-                state, tallies = cursor.execute(_STATE, row[:1]).fetchone()
-                turns = cursor.execute(_TURNS, row[:1]).fetchall()
-                changes = cursor.execute(_CHANGES, row[:1]).fetchall()
+            if row := self._run(query, owner=session.owner, name=session.name).fetchone():
+                state, tallies = self._execute(_STATE, row[:1]).fetchone()
+                turns = self._execute(_TURNS, row[:1]).fetchall()
+                changes = self._execute(_CHANGES, row[:1]).fetchall()
                 found.append(Contents(OldSession(*row[1:]), state, tallies, turns, changes))
         return found
 
-    def _remove_some(self, cursor: Cursor, limit: int) -> bool:
-        values = {"space": self._name, "limit": limit}
-        if any(cursor.execute(query, values).rowcount for query in _REMOVALS):
+    def endings(self, after: int, limit: int) -> list[OldEnding]:
+        return [OldEnding(*row) for row in self._run(_ENDINGS, after=after, limit=limit)]
+
+    def remove_some(self, limit: int) -> bool:
+        if any(self._run(query, limit=limit).rowcount for query in _REMOVALS):
             return False
-        cursor.execute(
-            "UPDATE namespaces SET origin = '', bounds = '' WHERE name = ?", [self._name]
-        )
+        self._run("UPDATE namespaces SET origin = '', bounds = '' WHERE name = :space")
         return True
+
+    def _run(self, query: str, **values: object) -> Cursor:
+        return self._execute(query, {"space": self._name, **values})

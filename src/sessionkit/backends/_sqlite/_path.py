@@ -6,10 +6,25 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from .._addresses import KINDS, VARIABLE, kind_of, query_options, revealed, split_scheme, url_text
+from ..._system._files import expand_home
+from .._addresses import (
+    KINDS,
+    NO,
+    VARIABLE,
+    YES,
+    kind_of,
+    query_options,
+    revealed,
+    split_scheme,
+    url_text,
+)
+
+_NO_FILE = "path must name a file. For sessions in memory, leave backend= out."
+# A question mark is part of the name, unless options follow it or a file's suffix is before it.
+_QUERY = re.compile(r"\?(?=\w+=)|(?:(?<=\.db)|(?<=\.sqlite)|(?<=\.sqlite3))\?")
 
 # What other programs put in a URL about their own connections. None of it changes where data is.
-_SQLITE_TUNING = {
+_TUNING = {
     "busy_timeout",
     "cache",
     "cached_statements",
@@ -50,26 +65,28 @@ _ODD_IN_TEXT = _ODD_IN_PATHS | {
 }
 
 
-def sqlite_path(value: Any) -> Path:
-    """Return the file that a path or a URL names."""
+def read_address(value: Any, fsync: bool) -> tuple[Path, bool]:
+    """Return the file that a path or a URL names, and `fsync` unless the URL sets it."""
     value = revealed(value)
-    if isinstance(value, str | os.PathLike):
-        as_written = os.fsdecode(value).removeprefix("sqlite:///")
-        if os.path.isfile(os.path.expanduser(as_written)):
-            return _resolved(as_written)
     is_path = isinstance(value, os.PathLike)
-    name = os.fsdecode(value) if is_path else _file_named_by(value)
+    name, query = (os.fsdecode(value), "") if is_path else _split(value)
+    as_written = value.removeprefix("sqlite:///") if isinstance(value, str) else name
+    # Opening another file would leave the sessions in this one behind without a word.
+    if as_written != name and os.path.isfile(os.path.expanduser(as_written)):
+        raise ValueError(
+            f"There is a file named {as_written!r}, but that text means {name!r}. "
+            "Rename the file to that, along with those beside it that begin with its name."
+        )
     if name in ("", ":memory:"):
-        raise ValueError("path must name a file. For sessions in memory, leave backend= out.")
-    _check_new_names(Path(os.path.expanduser(name)), _ODD_IN_PATHS if is_path else _ODD_IN_TEXT)
-    return _resolved(name)
+        raise ValueError(_NO_FILE)
+    fsync = _read_options(query, fsync)
+    path = Path(expand_home(name, "HOME"))
+    _check_new_names(path, _ODD_IN_PATHS if is_path else _ODD_IN_TEXT)
+    return Path(os.path.realpath(path)), fsync
 
 
-def _resolved(name: str) -> Path:
-    return Path(os.path.realpath(os.path.expanduser(name)))
-
-
-def _file_named_by(value: Any) -> str:
+def _split(value: Any) -> tuple[str, str]:
+    """Return a URL's file and its query."""
     try:
         text = url_text("path", value)
     except TypeError:
@@ -87,35 +104,34 @@ def _file_named_by(value: Any) -> str:
             )
         name = name[3:]
 
-    # A question mark is part of the name, unless options follow it or a file's suffix is before it.
-    if query := re.search(r"\?(?=\w+=)|(?:(?<=\.db)|(?<=\.sqlite)|(?<=\.sqlite3))\?", name):
-        _check_sqlite_options(name[query.end() :])
-        name = name[: query.start()]
+    name, *query = _QUERY.split(name, maxsplit=1)
     if words == ["file"] or name.startswith("file:"):
         # A Windows drive is no host, however many slashes are before it.
         uri = urlsplit(re.sub(r"^(file:)?(/{1,3}(?=[A-Za-z]:[/\\]))?", "file:", name))
         if uri.netloc not in ("", "localhost"):
             raise ValueError("A file: URL must have no host. Write file:///absolute.db.")
-        return re.sub("^/(?=[A-Za-z]:/)", "", unquote(uri.path))  # Windows: file:///C%3A/a.db
-    if hasattr(value, "render_as_string"):
-        return str(value.database or "")
-    if hasattr(value, "scheme"):  # URL objects percent-encode what they were given.
-        return unquote(name)
-    return name
+        name = re.sub("^/(?=[A-Za-z]:/)", "", unquote(uri.path))  # Windows: file:///C%3A/a.db
+    elif hasattr(value, "render_as_string"):
+        name = str(value.database or "")
+    elif hasattr(value, "scheme"):  # URL objects percent-encode what they were given.
+        name = unquote(name)
+    return name, "".join(query)
 
 
-def _check_sqlite_options(query: str) -> None:
+def _read_options(query: str, fsync: bool) -> bool:
     for name, value in query_options(query):
-        if name == "mode" and value == "memory":
-            raise ValueError(
-                "mode=memory names no file. For sessions in memory, leave backend= out."
-            )
-        if name.lstrip("_") not in _SQLITE_TUNING and (name, value) != ("mode", "rwc"):
+        if name == "fsync":
+            if not value or value.lower() not in (*YES, *NO):
+                raise ValueError(f"The SQLite URL's fsync must be true or false, not {value!r}.")
+            fsync = value.lower() in YES
+        elif (name, value) == ("mode", "memory"):
+            raise ValueError(_NO_FILE)
+        elif name.lstrip("_") not in _TUNING and (name, value) != ("mode", "rwc"):
             raise ValueError(
                 f"The SQLite URL has the option {name}, which sessionkit cannot honour. Remove it. "
-                "For fsync use SQLiteBackend(path, fsync=True), and for a file with a ? in its "
-                "name, a Path."
+                "For a file with a ? in its name, pass a Path."
             )
+    return fsync
 
 
 def _check_new_names(path: Path, oddities: dict[str, str]) -> None:

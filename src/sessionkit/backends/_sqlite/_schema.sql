@@ -1,4 +1,4 @@
--- Format 2. These tables are also added to a file of format 1, beside the ones that it has.
+-- These tables are also added to a file of format 1, beside the ones that it has.
 
 -- The format of each namespace, in the table where format 1 has it. The name is UTF-8.
 CREATE TABLE IF NOT EXISTS namespaces (
@@ -10,7 +10,7 @@ CREATE TABLE IF NOT EXISTS namespaces (
 
 -- A namespace under its percent-encoded name. No record's sequence number is above `sequence`.
 -- The writer who knows `reservation` may give out the numbers that it has left up to there.
-CREATE TABLE spaces (
+CREATE TABLE IF NOT EXISTS spaces (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     sequence INTEGER NOT NULL DEFAULT 0,
@@ -18,7 +18,7 @@ CREATE TABLE spaces (
 );
 
 -- Junk in a column that is checked would make a row impossible to find, or to pass over.
-CREATE TABLE records (
+CREATE TABLE IF NOT EXISTS records (
     id INTEGER PRIMARY KEY,
     space INTEGER NOT NULL,
     key TEXT NOT NULL CHECK (typeof(key) = 'text'),
@@ -31,20 +31,24 @@ CREATE TABLE records (
     UNIQUE (space, key)
 );
 -- In this order "held" follows the newest of "idle", so a commit changes only one page of it.
-CREATE INDEX group1_by_sequence ON records (space, group1 DESC, sequence) WHERE group1 NOT NULL;
-CREATE INDEX group2_by_sequence ON records (space, group2, sequence) WHERE group2 NOT NULL;
-CREATE INDEX group1_by_time ON records (space, group1, time) WHERE group1 NOT NULL AND time NOT NULL;
-CREATE INDEX group2_by_time ON records (space, group2, time) WHERE group2 NOT NULL AND time NOT NULL;
+CREATE INDEX IF NOT EXISTS group1_by_sequence ON records (space, group1 DESC, sequence)
+    WHERE group1 NOT NULL;
+CREATE INDEX IF NOT EXISTS group2_by_sequence ON records (space, group2, sequence)
+    WHERE group2 NOT NULL;
+CREATE INDEX IF NOT EXISTS group1_by_time ON records (space, group1, time)
+    WHERE group1 NOT NULL AND time NOT NULL;
+CREATE INDEX IF NOT EXISTS group2_by_time ON records (space, group2, time)
+    WHERE group2 NOT NULL AND time NOT NULL;
 
 -- This has a rowid, or else looking for one part would read the whole of the large ones beside it.
-CREATE TABLE parts (
+CREATE TABLE IF NOT EXISTS parts (
     record INTEGER NOT NULL,
     name TEXT NOT NULL,
     content BLOB NOT NULL,
     UNIQUE (record, name)
 );
 
-CREATE TABLE counters (
+CREATE TABLE IF NOT EXISTS counters (
     space INTEGER NOT NULL,
     name TEXT NOT NULL,
     value INTEGER NOT NULL,
