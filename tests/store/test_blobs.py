@@ -4,6 +4,7 @@ import io
 import itertools
 import os
 import stat
+import tempfile
 import threading
 import time
 import tracemalloc
@@ -11,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from operator import attrgetter
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
 from support.files import LARGE, content, local_files, stored_pieces
@@ -32,6 +34,7 @@ from sessionkit._engine._head import head_of
 from sessionkit._files import _store_files
 
 in_memory = on("memory")
+locally = on("memory", "sqlite")
 
 
 @pytest.fixture
@@ -131,6 +134,43 @@ def test_a_compressed_stream_that_only_claims_to_be_seekable_is_stored_whole(mak
     store = make()
     put(store, a=gzip.GzipFile(fileobj=Pipe(gzip.compress(b"content"))))
     assert held(store) == {"a": b"content"}
+
+
+@in_memory
+@pytest.mark.parametrize(
+    "kind", [io.BytesIO, tempfile.TemporaryFile, tempfile.SpooledTemporaryFile]
+)
+def test_a_file_that_was_just_written_is_refused_until_it_is_rewound(store, blobs, kind):
+    with store.open("s") as session, kind() as file:
+        blobs(session).put("empty", file)
+        file.write(b"content")
+        with pytest.raises(ValueError, match=r"seek\(0\)"):
+            blobs(session).put("a", file)
+        assert blobs(session).sizes() == {"empty": 0}
+        file.seek(0)
+        blobs(session).put("a", file)
+    assert held(store) == {"empty": b"", "a": b"content"}
+
+
+@in_memory
+def test_a_name_is_found_however_its_accents_are_spelled(make):
+    store, typed = make(), normalize("NFC", "résumé.txt")
+    spellings = [typed, normalize("NFD", typed), typed[:2] + normalize("NFD", typed[2:])]
+    for stored, asked in itertools.product(spellings, repeat=2):
+        put(store, **{stored: b"old"})
+        with store.open("s") as session:
+            assert session.blobs.read(asked) == session.blobs.path(asked).read_bytes() == b"old"
+            session.blobs.put(asked, b"newer")
+            assert session.blobs.sizes() == {stored: 5}
+            assert session.blobs.delete(asked) and not session.blobs.sizes()
+
+
+@in_memory
+def test_a_miss_names_the_nearest_files(make):
+    store = make()
+    put(store, **dict.fromkeys(["logo.png", "notes.md", "Sales 2024.CSV", "a.zip", "b.zip"], b""))
+    with pytest.raises(MissingState, match=r"nearest: 'Sales 2024.CSV', '[^']+', '[^']+'\.$"):
+        path_of(store, "sales_2024.csv")
 
 
 @in_memory
@@ -280,6 +320,7 @@ def test_blobs_are_encrypted_with_their_names(place, make):
     assert held(make(encryption_keys=keys)) == {"secret": b"secret"}
 
 
+@locally
 def test_threads_of_one_block_put_at_once_within_the_limit(place, make):
     store, together = make(max_blob_bytes=3 * LARGE), threading.Barrier(4)
 
@@ -294,6 +335,7 @@ def test_threads_of_one_block_put_at_once_within_the_limit(place, make):
     assert stored_pieces(place) == 10
 
 
+@locally
 async def test_tasks_of_one_block_put_at_once_and_share_one_copy(make):
     store = make()
     async with store.open("s") as session:
@@ -347,6 +389,7 @@ def test_what_a_killed_worker_left_is_removed_later(place, make, children):
 # Local copies
 
 
+@locally
 def test_a_live_object_is_rebuilt_in_every_worker_when_the_content_changes(make):
     def worker():
         store = make()

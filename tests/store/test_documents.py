@@ -9,6 +9,7 @@ import threading
 import time
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import ANY
 
 import pytest
 from support.files import local_files, stored_pieces
@@ -27,6 +28,7 @@ from sessionkit import (
 )
 
 in_memory = on("memory")
+locally = on("memory", "sqlite")
 
 
 class Worker:
@@ -67,7 +69,7 @@ def test_edits_follow_the_session_from_worker_to_worker(place, stores, mode_of_s
     assert first.get() is None
     first.set([1])
     first.append(2)
-    assert (first.get(), len(first.loads), len(first.saves)) == ([1, 2], 0, 2)
+    assert (first.get(), len(first.loads), len(first.saves)) == ([1, 2], 1, 2)
     assert (second.get(), second.get(), len(second.loads)) == ([1, 2], [1, 2], 1)
     second.append(3)
     first.append(4)
@@ -80,13 +82,35 @@ def test_edits_follow_the_session_from_worker_to_worker(place, stores, mode_of_s
     assert (second.get(), stored_pieces(place), local_files(first.store)) == (None, 1, [])
 
 
-def test_a_block_that_only_gets_it_saves_nothing_and_a_blob_may_have_its_name(store):
-    worker = Worker(store)
+@locally
+def test_a_block_that_only_gets_it_stores_nothing_and_a_blob_may_have_its_name(stores):
+    worker, elsewhere, watcher = (Worker(stores()) for _ in range(3))
     worker.set([1])
-    with store.open("s") as session:
+    with worker.store.open("s") as session:
         session.blobs.put("model", b"another thing")
-        assert worker.model.get(session) == [1]
-    assert (worker.get(), len(worker.saves), worker.loads) == ([1], 1, [])
+    watcher.get()
+    for each in (worker, elsewhere):
+        with each.store.open("s") as session:
+            assert each.model.get(session) == [1]
+        with each.store.open("s") as session:
+            each.model.edit(session)
+        each.set([1])
+    assert (watcher.get(), len(watcher.loads)) == ([1], 1)  # It would load a new version.
+
+
+@locally
+def test_a_change_through_get_is_stored_and_no_reader_sees_it_sooner(stores):
+    worker = Worker(stores())
+    worker.set([1])
+    with worker.store.open("s") as session:
+        worker.model.get(session).append(2)
+        assert worker.get() == [1]
+    assert worker.get() == Worker(stores()).get() == [1, 2]
+
+
+def change_through_get(worker, session):
+    worker.model.get(session).append("half")
+    raise TypeError
 
 
 def half_change(worker, session):
@@ -120,8 +144,18 @@ def delete_and_fail(worker, session):
     raise TypeError
 
 
+@locally
 @pytest.mark.parametrize(
-    "tool", [half_change, change_what_get_gave, break_save, break_state, outgrow, delete_and_fail]
+    "tool",
+    [
+        half_change,
+        change_through_get,
+        change_what_get_gave,
+        break_save,
+        break_state,
+        outgrow,
+        delete_and_fail,
+    ],
 )
 def test_a_failed_block_leaves_the_last_committed_value(place, stores, tool):
     worker = Worker(stores(max_blob_bytes=100))
@@ -132,9 +166,10 @@ def test_a_failed_block_leaves_the_last_committed_value(place, stores, tool):
         other.model.set(session, ["saved first"])
         tool(worker, session)
     assert (worker.get(), other.get(), worker.store.snapshot("s").state) == ([1], None, {})
-    assert (stored_pieces(place), len(local_files(worker.store))) == (2, len(worker.loads))
+    assert (stored_pieces(place), len(local_files(worker.store))) == (2, 1)
 
 
+@locally
 async def test_a_cancellation_at_any_moment_leaves_a_whole_commit(place, make):
     worker, elsewhere = Worker(make()), Worker(make())
     store, model = worker.store, worker.model.aio
@@ -182,7 +217,7 @@ def test_a_readers_value_never_changes_under_it(store):
     with store.open("s") as writer:
         worker.model.edit(writer).append(3)
         assert worker.get() == [1, 2]
-    assert (worker.get(), len(worker.loads)) == ([1, 2, 3], 2)
+    assert (worker.get(), len(worker.loads)) == ([1, 2, 3], 3)
 
 
 @in_memory
@@ -192,9 +227,10 @@ def test_a_reader_on_an_older_commit_loads_once_and_displaces_nothing(store):
     with store.open("s", readonly=True) as reader:
         worker.append(2)
         assert worker.model.get(reader) is worker.model.get(reader) == [1]
-    assert (worker.get(), len(worker.loads), local_files(store)) == ([1, 2], 1, [])
+    assert (worker.get(), len(worker.loads), local_files(store)) == ([1, 2], 2, [ANY])
 
 
+@locally
 def test_readers_polling_beside_an_editor_see_whole_commits(make):
     worker, is_done = Worker(make()), threading.Event()
     worker.set([])
@@ -238,16 +274,18 @@ def test_max_live_and_idle_only_cost_loads(store, clock):
     worker = Worker(store, max_live=1, idle=100)
     worker.set(["a"], "a")
     worker.set(["b"], "b")
+    worker.loads.clear()
     with store.open("a", readonly=True) as session:
         assert (worker.model.get(session), len(worker.loads)) == (["a"], 1)
         worker.append("edited", "b")
-        assert (worker.get("b"), len(worker.loads)) == (["b", "edited"], 3)
-    assert (worker.get("a"), len(worker.loads), len(local_files(store))) == (["a"], 3, 1)
+        assert (worker.get("b"), len(worker.loads)) == (["b", "edited"], 2)
+    assert (worker.get("a"), len(worker.loads), len(local_files(store))) == (["a"], 2, 1)
     clock.advance(101)
     store.prune()
-    assert (local_files(store), worker.get("a"), len(worker.loads)) == ([], ["a"], 4)
+    assert (local_files(store), worker.get("a"), len(worker.loads)) == ([], ["a"], 3)
 
 
+@locally
 def test_clear_removes_documents_also_those_that_this_store_does_not_know(place, stores):
     worker = Worker(stores())
     worker.set([1])
@@ -259,7 +297,7 @@ def test_clear_removes_documents_also_those_that_this_store_does_not_know(place,
         session.clear()
         assert worker.model.get(session) is None
         worker.model.set(session, ["after"])
-    assert (worker.get(), Worker(stores()).get(), worker.loads) == (["after"], ["after"], [])
+    assert (worker.get(), Worker(stores()).get(), len(worker.loads)) == (["after"], ["after"], 2)
 
 
 @in_memory
@@ -290,7 +328,7 @@ def test_the_file_that_load_was_given_stays_as_long_as_its_value(make):
     store = make()
     Worker(store).set([1])
     lazy = store.document("model", load=lambda path: path, save=print)
-    with store.open("s") as session:
+    with store.open("s", readonly=True) as session:
         path = lazy.get(session)
     assert path.read_text() == "[1]"
     store.delete("s")
@@ -300,7 +338,9 @@ def test_the_file_that_load_was_given_stays_as_long_as_its_value(make):
 @in_memory
 def test_a_value_that_is_no_longer_kept_is_freed_at_once(make):
     store = make()
-    model = store.document("model", load=set, save=lambda value, path: path.touch(), max_live=1)
+    model = store.document(
+        "model", load=lambda path: set(), save=lambda value, path: path.touch(), max_live=1
+    )
     with store.open("a") as session:
         model.set(session, set())
         value = weakref.ref(model.get(session))
@@ -453,18 +493,68 @@ def test_a_live_object_built_from_it_never_shows_an_edit_that_was_rolled_back(ma
 
 
 @in_memory
-def test_a_template_with_one_sessions_edits_is_not_set_for_another(make):
-    worker, template = Worker(make()), ["blank"]
+def test_a_template_never_gets_a_sessions_edits(store):
+    worker, template = Worker(store), ["blank"]
     worker.set(template)
-    with worker.store.open("s") as session:
-        worker.model.edit(session).append("secret")
-    with worker.store.open("other") as other:
-        with pytest.raises(StateError, match="deepcopy"):
-            worker.model.set(other, template)
-        assert worker.model.get(other) is None
-        with worker.store.open("s", readonly=True) as session:  # Copying on purpose works.
-            worker.model.set(other, worker.model.get(session))
-    assert not worker.loads
+    worker.append("later")
+    for session_id, call in {"a": worker.model.edit, "b": worker.model.get}.items():
+        with store.open(session_id) as session:
+            worker.model.set(session, template)
+            call(session).append(session_id)
+    assert [worker.get(each)[1:] for each in "sab"] == [["later"], ["a"], ["b"]]
+    assert template == ["blank"]
+
+
+@in_memory
+def test_what_was_set_is_saved_at_the_commit_and_comes_back_as_on_any_worker(store):
+    worker, value = Worker(store), [(1, 2)]
+    with store.open("s") as session:
+        worker.model.set(session, value)
+        value.append("in the block")
+    value.append("too late")
+    assert worker.get() == [[1, 2], "in the block"]
+
+
+def save_two_files(value, path):
+    path.write_text("[]")
+    path.with_suffix(".index").touch()
+
+
+def save_with_a_directory(value, path):
+    path.write_text("[]")
+    (path.parent / "textures").mkdir()
+
+
+@in_memory
+@pytest.mark.parametrize(
+    ("save", "cause"),
+    [
+        (save_two_files, "also wrote 'document.index'"),
+        (save_with_a_directory, "also wrote 'textures'"),
+        (lambda value, path: path.mkdir(), "wrote no file"),
+        (lambda value, path: path.write_text("[1,"), "`load` raises JSONDecodeError"),
+    ],
+)
+def test_a_save_that_could_not_be_loaded_is_refused(make, save, cause):
+    worker = Worker(make())
+    worker.set([1])
+    model = worker.store.document("model", load=worker.load, save=save, suffix=".json")
+    for new in (lambda session: [2], model.get):
+        with pytest.raises(StateError, match=cause), worker.store.open("s") as session:
+            model.set(session, new(session))
+        assert (worker.get(), len(local_files(worker.store))) == ([1], 1)
+
+
+@in_memory
+def test_a_live_object_built_from_it_is_rebuilt_only_if_get_led_to_a_change(store):
+    worker, builds = Worker(store), []
+    view = store.live(lambda session, values: builds.append(list(values[0])))
+    worker.set([1])
+    for more in ([], [], [2], []):
+        with store.open("s") as session:
+            view(session, [worker.model.get(session)])
+            worker.model.get(session).extend(more)
+    assert builds == [[1], [1, 2]]
 
 
 @on("memory", "sqlite")
@@ -503,4 +593,4 @@ def test_an_interrupt_while_a_local_file_is_removed_reaches_the_caller(make):
         worker.model.set(session, ["new"])
         patch.setattr(os, "close", interrupted(os.close))
         patch.setattr(os, "rmdir", interrupted(os.rmdir))
-    assert worker.get() == []
+    assert worker.get() == ["new"]  # The old value's file is removed after the commit.

@@ -1,9 +1,13 @@
 """What blobs and documents cost: nothing for a call that uses none, and `max_live` values."""
 
 import json
+import os
+import sys
 
 from support.processes import on
 from support.spy import Spy
+
+from sessionkit import _files, _live
 
 pytestmark = on("memory")
 
@@ -37,12 +41,30 @@ def test_a_call_that_uses_no_blob_pays_nothing_for_them(make, place):
         assert cost("with", readonly) == cost("without", readonly)
 
 
+def test_a_block_that_uses_no_file_and_no_live_object_runs_none_of_their_code(make):
+    store, called = make(), set()
+    with store.open("s") as session:
+        session.blobs.put("a", b"content")
+        document_of(store, []).set(session, [1])
+        store.live(lambda session: session.workspace)(session)
+    sys.setprofile(lambda frame, *_: called.add(os.path.dirname(frame.f_code.co_filename)))
+    try:
+        with store.open("s") as session:
+            session.state["changed"] = True
+        with store.open("s", readonly=True) as session:
+            assert session.state
+    finally:
+        sys.setprofile(None)
+    assert called and not called & {*_files.__path__, *_live.__path__}
+
+
 def test_with_all_max_live_in_use_a_document_is_loaded_without_being_kept(make):
     store, loads = make(), []
     model = document_of(store, loads, max_live=1)
     for session_id in ("late", "kept"):
         with store.open(session_id) as session:
             model.set(session, [session_id])
+    loads.clear()
     with store.open("late", readonly=True) as late, store.open("kept", readonly=True) as kept:
         assert (model.get(kept), model.get(late), len(loads)) == (["kept"], ["late"], 1)
     with store.open("kept", readonly=True) as kept:

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import psutil
 import pytest
-from support.processes import single_server
+from support.processes import on
 from support.waiting import until
 
 from sessionkit import LimitExceeded, SessionError, SessionStore
 
-pytestmark = single_server
+pytestmark = on("memory", "sqlite")
 
 
 class Factory:
@@ -123,6 +123,70 @@ def test_max_live_closes_the_least_recently_used(store):
     factory = Factory(store, max_live=2)
     assert [factory.get(each) for each in "abac"] == [0, 1, 0, 2]
     assert factory.closed == [1]
+
+
+@pytest.mark.parametrize("keyed", [False, True])
+@pytest.mark.parametrize("cause", ["max_live", "idle", "idle and swept"])
+def test_the_function_and_its_caller_learn_why_it_is_built_again(make, clock, cause, keyed):
+    store, arguments = make(), [["tab"]] if keyed else []
+
+    @store.live(max_live=1, idle=100, keyed=keyed)
+    def browser(session, *tab):
+        return [browser.previous_ending(session, *tab)]
+
+    def ask(session_id):
+        with store.open(session_id) as session:
+            (in_function,) = browser(session, *arguments)
+            return in_function, browser.previous_ending(session, *arguments)
+
+    assert ask("a") == (None, None)
+    if cause == "max_live":
+        assert ask("b") == (None, None)
+    else:
+        clock.advance(101)
+    if cause == "idle and swept":
+        store.prune()
+    bound = cause.split()[0]
+    assert [ask("a"), ask("a")] == [(bound, bound), (bound, None)]
+
+
+@pytest.mark.parametrize("fresh_start", ["dropped", "cleared", "deleted"])
+def test_an_ending_is_told_until_a_build_or_a_fresh_start(make, clock, fresh_start):
+    factory = Factory(make(), idle=100)
+    factory.get()
+    clock.advance(101)
+    for _ in range(2):
+        with factory.store.open("s") as session:
+            assert factory.thing.previous_ending(session) == "idle"
+    ENDINGS[fresh_start](factory, None, clock)
+    with factory.store.open("s") as session:
+        assert factory.thing.previous_ending(session) is None
+
+
+@pytest.mark.parametrize("first_loop_ends", [False, True])
+@pytest.mark.parametrize("yields", [False, True])
+def test_an_async_one_is_built_again_on_another_event_loop(make, yields, first_loop_ends):
+    store = make()
+
+    async def returned(session):
+        return asyncio.get_running_loop()
+
+    async def yielded(session):
+        yield asyncio.get_running_loop()
+
+    connection = store.live(yielded if yields else returned)
+
+    async def use():
+        async with store.open("s") as session:
+            assert connection.peek(session) is None
+            assert await connection(session) is asyncio.get_running_loop()
+            assert connection.peek(session) is asyncio.get_running_loop()
+
+    with asyncio.Runner() as first:
+        first.run(use())
+        if first_loop_ends:
+            first.close()
+        asyncio.run(use())
 
 
 def test_a_later_session_with_the_same_id_inherits_nothing(stores):

@@ -1,14 +1,15 @@
 import os
 import stat
 from pathlib import Path
+from unicodedata import normalize
 
 import pytest
-from support.processes import single_server
+from support.processes import on
 from support.waiting import until
 
-from sessionkit import SessionError
+from sessionkit import BackendError, SessionError, StateError
 
-pytestmark = single_server
+pytestmark = on("memory", "sqlite")
 
 
 def upload(store, session_id="s"):
@@ -64,6 +65,45 @@ def test_a_name_that_only_resembles_a_reserved_one_is_taken(make, name):
     with make().open("s") as session:
         session.file(name).write_text("1")
         assert (session.workspace / name).read_text() == "1"
+
+
+@pytest.mark.parametrize("forms", [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_file_is_found_however_its_accents_are_spelled(make, forms):
+    written, asked = (normalize(form, "été/résumé.txt") for form in forms)
+    with make().open("s") as session:
+        session.file(written).write_text("1")
+        assert session.file(asked).read_text() == "1"
+
+
+@pytest.mark.parametrize("kept_as", [Path, str, Path.as_uri])
+def test_a_state_with_a_path_in_the_workspace_is_not_forked(store, kept_as):
+    with store.open("s") as session:
+        session.state["files"] = [kept_as(session.file("a.csv"))]
+    with pytest.raises(StateError, match="Keep the name"):
+        store.fork("s")
+    assert store.session_count() == 1
+    with store.open("s") as session:
+        session.state["files"] = ["a.csv"]
+    assert upload(store, store.fork("s")) != upload(store)
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize("root", [None, "~/files"])
+def test_without_a_home_directory_only_local_files_are_refused(make, monkeypatch, tmp_path, root):
+    monkeypatch.delenv("HOME", raising=False)
+    monkeypatch.delenv("XDG_STATE_HOME")
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # As under `docker run --user 12345`.
+    (tmp_path / "cwd").mkdir()
+    monkeypatch.chdir(tmp_path / "cwd")
+    store = make(backend=None, workspace_root=root)
+    with store.open("s") as session:
+        session.blobs.put("a", b"content")
+        for call in (session.file, session.blobs.path):
+            with pytest.raises(BackendError, match=r"no home directory.*workspace_root"):
+                call("a")
+    store.prune()
+    store.close()
+    assert os.listdir() == []
 
 
 def test_a_workspace_survives_clear_and_rollback_but_is_not_inherited(stores):

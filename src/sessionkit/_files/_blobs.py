@@ -5,7 +5,12 @@ import os
 import re
 import stat
 from collections.abc import AsyncIterator, Callable
+from contextlib import suppress
+from difflib import SequenceMatcher
+from heapq import nlargest
 from pathlib import Path
+from typing import Any
+from unicodedata import normalize
 
 from attrs import frozen
 
@@ -15,7 +20,7 @@ from .._errors import LimitExceeded, MissingState
 from .._live._table import Entry
 from ._block_files import BlockFiles, FilesBlock
 from ._manifest import LONGEST_NAME, MOST_BLOBS, Blob, Manifest
-from ._stored import PIECE_SIZE, Readable
+from ._stored import PIECE_SIZE, Readable, chunks_of
 
 Content = bytes | bytearray | memoryview | os.PathLike[str] | Readable
 
@@ -51,6 +56,27 @@ def _title(name: str) -> str:
     return f"The blob {name[:80]!r}"
 
 
+def _stored_name(manifest: Manifest, name: str) -> str:
+    """The name as the session spells it, if it has it. A Mac decomposes accents in file names."""
+    if name in manifest.blobs or name.isascii():
+        return name
+    composed = normalize("NFC", name)
+    return next((each for each in manifest.blobs if normalize("NFC", each) == composed), name)
+
+
+def _missing(name: str, names: list[str]) -> MissingState:
+    name = name[:LONGEST_NAME]
+    matcher = SequenceMatcher(b=name.casefold())
+
+    def likeness(other: str) -> float:
+        matcher.set_seq1(other.casefold())
+        return matcher.quick_ratio()  # The exact ratio could take seconds for 1,000 long names.
+
+    nearest = ", ".join(map(repr, nlargest(3, names, key=likeness)))
+    hint = f"The nearest: {nearest}." if names else "It has no files."
+    return MissingState(f"This session has no file named {name!r}. {hint}")
+
+
 def _check_count(manifest: Manifest, name: str) -> None:
     if name not in manifest.blobs and len(manifest.blobs) >= MOST_BLOBS:
         raise LimitExceeded(
@@ -62,6 +88,18 @@ def _check_count(manifest: Manifest, name: str) -> None:
 async def _slices_of(content: memoryview) -> AsyncIterator[memoryview]:
     for start in range(0, len(content), PIECE_SIZE):
         yield content[start : start + PIECE_SIZE]
+
+
+def _position_and_rest(file: Any) -> tuple[int, int]:
+    """How much of a file lies before its position and after it, or 0 where that is not known."""
+    start = end = 0
+    with suppress(AttributeError, OSError):  # A pipe, or an object that can only read.
+        start = end = file.tell()
+        # Other files may claim to be seekable and then read to their end for good, as gzip's do.
+        if isinstance(getattr(file, "raw", file), streams.FileIO | streams.BytesIO):
+            end = file.seek(0, os.SEEK_END)
+            file.seek(start)
+    return start, end - start
 
 
 async def _upload(
@@ -79,7 +117,14 @@ async def _upload(
             f"content must be bytes, a Path or a binary file, not {type(content).__name__}. "
             "Pass text.encode() for text, and Path(name) for a file's name."
         )
-    return await files.upload_file(io, title, content, replacing)
+    position, rest = await io.call(_position_and_rest, content)
+    blob = await files.upload(io, title, chunks_of(io, content), rest, replacing)
+    if position and not blob.size:
+        raise ValueError(
+            f"{title} was not stored: the file is at its end, as after writing or reading it. "
+            "Rewind it with seek(0) first."
+        )
+    return blob
 
 
 class AsyncBlobs:
@@ -100,6 +145,8 @@ class AsyncBlobs:
         files = self._block.files()
         with self._driver() as io:
             manifest = await files.manifest(io)
+            with files.lock:
+                name = _stored_name(manifest, name)
             _check_count(manifest, name)
             blob = await _upload(files, io, _title(name), content, manifest.blobs.get(name))
             await io.pause()  # A call that is cancelled has no effect.
@@ -107,27 +154,30 @@ class AsyncBlobs:
                 self._block.check()
                 _check_count(manifest, name)
                 files.check_size(_title(name), blob.size, manifest.blobs.get(name))
-                manifest.blobs[name] = blob
+                files.assign(manifest.blobs, name, blob)
 
-    async def _find(self, io: Driver, name: str) -> Blob:
-        blob = (await self._block.files().manifest(io)).blobs.get(name)
-        if blob is None:
-            raise MissingState(f"This session has no file named {name[:LONGEST_NAME]!r}.")
-        return blob
+    async def _find(self, io: Driver, name: str) -> tuple[str, Blob]:
+        """The stored name, and the content."""
+        name, files = _arguments.text("name", name), self._block.files()
+        manifest = await files.manifest(io)
+        with files.lock:
+            name = _stored_name(manifest, name)
+            if name in manifest.blobs:
+                return name, manifest.blobs[name]
+            names = list(manifest.blobs)
+        raise _missing(name, names)
 
     async def read(self, name: str) -> bytes:
         """Return the whole content, or raise `MissingState`."""
-        name = _arguments.text("name", name)
         content = streams.BytesIO()
         with self._driver() as io:
-            blob = await self._find(io, name)
+            _, blob = await self._find(io, name)
             async for chunk in self._block.files().chunks(io, blob):
                 content.write(chunk)
         return content.getvalue()
 
     async def path(self, name: str) -> Path:
         """Return a local copy to read, or raise `MissingState`."""
-        name = _arguments.text("name", name)
         files = self._block.files()
         cache, copies = files.shared.cache, files.shared.copies
 
@@ -137,12 +187,10 @@ class AsyncBlobs:
             entry.value = await io.call(LocalCopy.sealed, path)
 
         with self._driver() as io:
-            blob = await self._find(io, name)
+            name, blob = await self._find(io, name)
             entry = await cache.get(io, self._block, copies, name, blob, download)
             if not entry.value.is_intact():  # Somebody has moved or changed it.
-                with files.lock:
-                    copies.retire([entry])
-                    entry.hide()
+                entry.make_void()
                 entry = await cache.get(io, self._block, copies, name, blob, download)
         copy: LocalCopy = entry.value
         return copy.path
@@ -156,7 +204,10 @@ class AsyncBlobs:
             manifest = await files.manifest(io)
         with files.lock:
             self._block.check()
-            return manifest.blobs.pop(name, None) is not None
+            name = _stored_name(manifest, name)
+            existed = name in manifest.blobs
+            files.assign(manifest.blobs, name, None)
+        return existed
 
     async def sizes(self) -> dict[str, int]:
         """Each blob's size in bytes, by name."""

@@ -6,30 +6,24 @@ Content is stored as soon as it is put, but counts only once a committed manifes
 import math
 import os
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import suppress
-from io import BytesIO, FileIO
+from io import FileIO
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from .._engine._drivers import Driver
-from .._engine._head import Head
-from .._engine._locks import Hold
-from .._engine._pieces import FilesChange
 from .._errors import LimitExceeded
 from .._live._cache import OpenBlock
 from .._live._table import Entry
+from ._local import writing_in
 from ._manifest import Blob, Manifest
-from ._store_files import StoreFiles
-from ._stored import Readable, StoredFiles, chunks_of
+from ._store_files import BlockStorage, Change, HeldBlock, StoreFiles
+from ._stored import chunks_of
 
 Chunks = AsyncIterable[bytes | memoryview]
 
 
-class FilesBlock(OpenBlock, Protocol):
+class FilesBlock(OpenBlock, HeldBlock, Protocol):
     """A block, as far as its files need to know it."""
-
-    head: Head
-    hold: Hold
 
     @property
     def is_readonly(self) -> bool: ...
@@ -45,30 +39,11 @@ class FilesBlock(OpenBlock, Protocol):
 
 
 class Unsaved(Protocol):
-    """A document that a block has set or edited."""
+    """A document that a writing block has. The commit saves all, and then stores all."""
 
-    entry: Entry
-    is_borrowed: bool
+    async def save(self, io: Driver, files: "BlockFiles") -> None: ...
 
     async def store(self, io: Driver, files: "BlockFiles") -> None: ...
-
-
-def _remaining_size(file: Any) -> int:
-    """How much there is left to read, or 0 if that is not known."""
-    # Other files may claim to be seekable and then read to their end for good, as gzip's do.
-    if not isinstance(getattr(file, "raw", file), FileIO | BytesIO):
-        return 0
-    with suppress(OSError):  # A pipe.
-        start: int = file.tell()
-        end: int = file.seek(0, os.SEEK_END)
-        file.seek(start)
-        return end - start
-    return 0
-
-
-def _append(path: Path, chunk: memoryview) -> None:
-    with path.open("ab") as file:
-        file.write(chunk)
 
 
 class BlockFiles:
@@ -80,49 +55,60 @@ class BlockFiles:
         self.lock = shared.cache.lock
         self.usage = block.live_usage()
         self.unsaved: dict[str, Unsaved] = {}
-        self._hold = block.hold
-        self._stored = StoredFiles(shared.engine, block.hold)
-        # A writer's manifests, once it has needed them.
-        self._old = Manifest()
-        self._new: Manifest | None = None
+        self._storage = BlockStorage(shared, block)
+        # A writer's manifests, once it has needed them, and the size of the new one's content.
+        self._old: Manifest | None = None
+        self._new = Manifest()
+        self._size = 0
 
     async def manifest(self, io: Driver) -> Manifest:
-        """What the block sees. A writer changes it in place, under the lock."""
-        if self._new is not None:
-            return self._new
-        block = self.block
-        if self._hold is not block.hold:  # A blank session has been stored since.
-            self._stored = StoredFiles(self.shared.engine, block.hold)
-            self._hold = block.hold
-        committed = await self.shared.manifest(io, self._stored, block.head)
-        if block.is_readonly:
-            return committed
+        """What the block sees. A writer changes it with `assign`."""
+        if self._old is None:
+            committed = await self._storage.manifest(io)
+            if self.block.is_readonly:
+                return committed
+            with self.lock:
+                if self._old is None:
+                    documents = {} if self.block.is_cleared else committed.documents
+                    self.replace_all(Manifest(committed.blobs, documents))
+                    self._old = committed
+        return self._new
+
+    def assign(self, names: dict[str, Blob], name: str, blob: Blob | None) -> None:
+        """Set or remove one of the manifest's blobs or documents."""
         with self.lock:
-            if self._new is None:
-                self._old = committed
-                documents = {} if block.is_cleared else committed.documents.copy()
-                self._new = Manifest(committed.blobs.copy(), documents)
-            return self._new
+            if name in names:
+                self._size -= names[name].size
+            if blob is None:
+                names.pop(name, None)
+            else:
+                names[name] = blob
+                self._size += blob.size
+
+    def replace_all(self, manifest: Manifest) -> None:
+        """Give a writer these blobs and documents, and forget what it has done to documents."""
+        with self.lock:
+            self.unsaved.clear()
+            self._new.blobs = manifest.blobs.copy()
+            self._new.documents = manifest.documents.copy()
+            self._size = manifest.size
 
     def clear_documents(self) -> None:
         with self.lock:
-            self.unsaved.clear()
-            if self._new is not None:
-                self._new.documents.clear()
+            self.replace_all(Manifest(self._new.blobs))
 
     def chunks(self, io: Driver, blob: Blob) -> AsyncIterator[memoryview]:
-        return self._stored.chunks(io, blob)
+        return self._storage.content.chunks(io, blob)
 
     async def new_file(self, io: Driver, entry: Entry, name: str) -> Path:
         """A private path with no file yet. What is put there goes when the entry is closed."""
-        origin = self.shared.engine.namespace.origin
         new_file = self.shared.local.new_file
-        path, entry.closer = await io.call(new_file, origin, entry.record_key, name)
+        path, entry.closer = await io.call(new_file, self._storage.origin, entry.record_key, name)
         return path
 
     async def download(self, io: Driver, blob: Blob, entry: Entry, name: str) -> Path:
         path = await self.new_file(io, entry, name)
-        with self.shared.local.errors_explained():
+        with writing_in(path.parent):
             await io.call(path.touch, 0o600)
             async for chunk in self.chunks(io, blob):
                 await io.call(_append, path, chunk)
@@ -130,10 +116,9 @@ class BlockFiles:
 
     def check_size(self, title: str, size: int, replacing: Blob | None) -> None:
         """Raise unless content of this size fits in. The manifest must have been asked for."""
-        assert self._new is not None
-        limit = self.shared.engine.namespace.rules.config.max_blob_bytes or math.inf
-        with self.lock:
-            others = self._new.size - (replacing.size if replacing else 0)
+        assert self._old is not None
+        limit = self._storage.max_bytes or math.inf
+        others = self._size - (replacing.size if replacing else 0)
         # A session that is above a lowered limit may do anything but grow.
         if others + size > limit and others + size > self._old.size:
             raise LimitExceeded(
@@ -155,40 +140,33 @@ class BlockFiles:
                 yield chunk
 
         self.check_size(title, size, replacing)
-        return await self._stored.add(io, within_limit())
-
-    async def upload_file(
-        self, io: Driver, title: str, file: Readable, replacing: Blob | None
-    ) -> Blob:
-        size = await io.call(_remaining_size, file)
-        return await self.upload(io, title, chunks_of(io, file), size, replacing)
+        return await self._storage.content.add(io, within_limit())
 
     async def upload_path(
         self, io: Driver, title: str, path: os.PathLike[str], replacing: Blob | None
     ) -> Blob:
         with await io.call(FileIO, path) as file:
-            return await self.upload_file(io, title, file, replacing)
+            size = os.fstat(file.fileno()).st_size
+            return await self.upload(io, title, chunks_of(io, file), size, replacing)
 
-    async def prepare_commit(self, io: Driver) -> FilesChange | None:
+    async def prepare_commit(self, io: Driver) -> Change | None:
         """For a writer that has ended: save its documents, and return what its commit changes."""
         new = await self.manifest(io)
+        assert self._old is not None
         with self.lock:  # Whoever gets it next finds that the block has ended.
-            unsaved = self.unsaved
-            self.unsaved = {}
-        for name in unsaved:  # All first, so that one may grow by what another shrinks.
-            new.documents.pop(name, None)
+            unsaved, self.unsaved = self.unsaved, {}
+        for document in unsaved.values():  # All first: one may grow by what another shrinks.
+            await document.save(io, self)
         for document in unsaved.values():
             await document.store(io, self)
         if new == self._old:
             return None
         self.retire_outdated(new)
-        change = self._stored.change(self._old, new)
-        self.shared.remember(self.block.head.uid, change.stamp, new.copy())
-        return change
+        return self._storage.change(self._old, new)
 
     def roll_back(self) -> None:
         self.unsaved = {}  # A large value should not wait for the collection of this block.
-        if self._new is not None and self._new != self._old:
+        if self._old is not None and self._new != self._old:
             self.retire_outdated(self._old)
 
     def retire_outdated(self, manifest: Manifest) -> None:
@@ -200,3 +178,8 @@ class BlockFiles:
                 for entry in table.of_session(usage.uid) if table.is_versioned else ():
                     if entry.source not in contents and not entry.is_newer_than(usage):
                         usage.displaced += table.retire([entry])
+
+
+def _append(path: Path, chunk: memoryview) -> None:
+    with path.open("ab") as file:
+        file.write(chunk)

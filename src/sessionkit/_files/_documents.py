@@ -1,23 +1,24 @@
 """`store.document`: an object that is kept in memory, and saved as a blob whenever it changes.
 
-A kept value always equals the stored version that is its entry's source. So `edit` takes the value
-out of the table before anybody changes it, and only saving it puts it back.
+A kept value always equals the stored version that is its entry's source. Read-only blocks share it.
+A writing block takes it out of the table, or loads its own, and only saving it puts it back.
 """
 
+import hashlib
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
-from attrs import define
+from attrs import define, field
 
 from .. import _arguments
 from .._engine._drivers import BLOCKING, Awaiting, Driver, run
 from .._errors import MissingState, StateError
-from .._live._table import IMMUTABLE, Entry, Table
+from .._live._table import Entry, Table
 from ._block_files import BlockFiles, FilesBlock
 from ._manifest import LONGEST_NAME, Blob
-from ._store_files import StoreFiles
 
 V = TypeVar("V")
 SessionT = TypeVar("SessionT")
@@ -62,13 +63,18 @@ class DocumentTable(Table):
     def has_room(self) -> bool:
         return not 0 < self.max_live <= len(self.entries) or bool(self.least_recently_used())
 
-    async def fetch(self, io: Driver, files: BlockFiles, entry: Entry, blob: Blob) -> None:
-        """Give a new entry the stored value. The file stays, since a value may read it later."""
-        await self.load(io, files, entry, await files.download(io, blob, entry, self._file_name))
+    async def fetch(self, io: Driver, files: BlockFiles, entry: Entry) -> None:
+        """Give a new entry the stored value that is its source."""
+        assert isinstance(entry.source, Blob)
+        path = await files.download(io, entry.source, entry, self._file_name)
+        entry.digest = await io.call(_digest, path)
+        await self.load(io, files, entry, path)
 
     async def load(self, io: Driver, files: BlockFiles, entry: Entry, path: Path) -> None:
+        """The file stays for as long as the entry, since the value may read it later."""
         await io.pause()
         entry.value = await io.call(self._load, path)
+        entry.stamp = object()
         files.shared.document_entries[id(entry.value)] = entry
 
     async def save(self, io: Driver, files: BlockFiles, entry: Entry, value: Any) -> Path:
@@ -77,36 +83,75 @@ class DocumentTable(Table):
         path = await files.new_file(io, entry, self._file_name)
         await io.call(self._save, value, path)
         if not os.path.isfile(path):
-            raise StateError(
-                f"{self.title} was not stored, because its `save` wrote no file at the path that "
-                "it was given. If it adds a suffix to the path, pass that as suffix=."
+            raise self._refusal(
+                "its `save` wrote no file at the path that it was given. "
+                "If it adds a suffix to the path, pass that as suffix=."
             )
+        if others := sorted(set(os.listdir(path.parent)) - {path.name}):
+            raise self._refusal(
+                f"its `save` also wrote {others[0]!r}, which would be lost. A document is one "
+                "file: pack several into a zip, and remove those that `load` does not need."
+            )
+        entry.digest = await io.call(_digest, path)
         return path
+
+    async def load_saved(self, io: Driver, files: BlockFiles, entry: Entry, path: Path) -> None:
+        try:
+            await self.load(io, files, entry, path)
+        except Exception as error:
+            cause = f"its `load` raises {type(error).__name__} for what its `save` wrote."
+            raise self._refusal(cause) from error
+
+    def _refusal(self, cause: str) -> StateError:
+        return StateError(f"{self.title} was not stored, because {cause}")
+
+
+def _digest(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 @define
-class UnsavedDocument:
+class Draft:
+    """A document as a writing block has it.
+
+    Attributes:
+        entry: Where the value comes from, if this block alone has it. An object that was given to
+            `set` has none: it may be a template, so it is copied before the block may change it.
+    """
+
     table: DocumentTable
-    entry: Entry
-    # Whether the value is also another block's, session's or document's, and so must not change.
-    is_borrowed: bool = False
+    value: Any
+    entry: Entry | None
+    was_set: bool
+    _saved: Entry = field(init=False)
+    _path: Path = field(init=False)
+
+    async def save(self, io: Driver, files: BlockFiles) -> None:
+        """Write the file. If it differs from the stored one, that leaves the manifest."""
+        table, documents = self.table, (await files.manifest(io)).documents
+        with files.lock:
+            self._saved = table.new_entry(files.usage)
+            self._saved.use(files.usage)
+            known = self.entry or table.kept(files.usage.uid, None)
+        self._path = await table.save(io, files, self._saved, self.value)
+        stored = documents.get(table.name), self._saved.digest
+        if known is None or (known.source, known.digest) != stored:
+            files.assign(documents, table.name, None)
 
     async def store(self, io: Driver, files: BlockFiles) -> None:
-        table, cache, usage = self.table, files.shared.cache, files.usage
-        temporary = table.new_entry(usage, None, None)
-        try:
-            path = await table.save(io, files, temporary, self.entry.value)
-            blob = await files.upload_path(io, table.title, path, None)
-        finally:
-            await cache.close(io, [temporary])
-        await io.pause()
-        manifest = await files.manifest(io)
+        table, documents = self.table, (await files.manifest(io)).documents
+        entry = self._saved if self.was_set or self.entry is None else self.entry
+        if table.name not in documents:
+            blob = await files.upload_path(io, table.title, self._path, None)
+            files.assign(documents, table.name, blob)
+            entry.stamp = object()
+        if entry is self._saved:  # After the upload, because `load` may change its file.
+            await table.load_saved(io, files, entry, self._path)
+        # Kept before the commit, so that the next writer finds it. Nobody asks for it sooner.
         with files.lock:
-            manifest.documents[table.name] = blob
-            # Kept before the commit, so that the next writer finds it. Nobody asks for it sooner.
-            if not self.is_borrowed:
-                self.entry.source = blob
-                usage.displaced += cache.add(usage, self.entry)
+            entry.source, entry.digest = documents[table.name], self._saved.digest
+            files.usage.displaced += files.shared.cache.add(files.usage, entry)
 
 
 class AsyncDocument(Generic[SessionT, V]):
@@ -119,134 +164,103 @@ class AsyncDocument(Generic[SessionT, V]):
         self._block_of = block_of
         self._driver = driver
 
-    def _files(self, session: SessionT, *, to_write: bool) -> BlockFiles:
+    def _files_to_write(self, session: SessionT) -> BlockFiles:
         block = self._block_of(session, self._table.title)
-        if to_write:
-            block.check_writable()
+        block.check_writable()
         return block.files()
 
     async def get(self, session: SessionT) -> V | None:
-        """Return the value, only to read, or `None` if there is none."""
-        table, files = self._table, self._files(session, to_write=False)
-
-        async def fetch(entry: Entry) -> None:
-            assert blob is not None
-            await table.fetch(io, files, entry, blob)
-
+        """Return the value, or `None` if there is none. A writing block stores changes to it."""
+        files = self._block_of(session, self._table.title).files()
         with self._driver() as io:
-            manifest = await files.manifest(io)
-            if unsaved := files.unsaved.get(table.name):
-                entry = unsaved.entry
-            elif blob := manifest.documents.get(table.name):
-                entry = await files.shared.cache.get(io, files.block, table, None, blob, fetch)
-            else:
-                if table.of_session(files.usage.uid):  # Another process has deleted it.
-                    files.retire_outdated(manifest)
-                return None
-        value: V = entry.value
-        return value
+            entry = await (self._shared if files.block.is_readonly else self._own)(io, files)
+        return None if entry is None else cast(V, entry.value)
 
     async def edit(self, session: SessionT) -> V:
         """Return the value, to change. It is stored at the commit."""
-        table, files = self._table, self._files(session, to_write=True)
+        files = self._files_to_write(session)
         with self._driver() as io:
-            manifest = await files.manifest(io)
-            while (entry := self._take(files, manifest.documents.get(table.name))) is None:
-                await self._load_own(io, files, manifest.documents.get(table.name))
-        value: V = entry.value
-        return value
+            entry = await self._own(io, files)
+        if entry is None:
+            name = self._table.name
+            raise MissingState(f"This session has no {name} yet. Create or load it first.")
+        entry.stamp = object()  # What was built from the value is out of date.
+        return cast(V, entry.value)
 
-    def _take(self, files: BlockFiles, blob: Blob | None) -> Entry | None:
-        """The value that the block may change, if there is one that no other block has."""
-        table = self._table
-        with files.lock:
-            usage = files.block.live_usage()
-            if unsaved := files.unsaved.get(table.name):
-                entry = None if unsaved.is_borrowed else unsaved.entry
-            elif blob is None:
-                raise MissingState(
-                    f"This session has no {table.name} yet. Create or load it first."
-                )
-            else:
-                entry = table.find(usage, None, blob, files.shared.cache.now())
-                if entry is None or not entry.users <= {usage}:
-                    return None
-                self._begin_edit(files, entry)
-            if entry is not None:
-                entry.source = object()  # What was built from the value is out of date.
-                entry.was_edited = True
-            return entry
+    async def _shared(self, io: Driver, files: BlockFiles) -> Entry | None:
+        table, manifest = self._table, await files.manifest(io)
+        if blob := manifest.documents.get(table.name):
+            fetch = partial(table.fetch, io, files)
+            return await files.shared.cache.get(io, files.block, table, None, blob, fetch)
+        if table.kept(files.usage.uid, None):  # Another process has deleted it.
+            files.retire_outdated(manifest)
+        return None
 
-    async def _load_own(self, io: Driver, files: BlockFiles, blob: Blob | None) -> None:
-        table = self._table
-        borrowed = files.unsaved.get(table.name)
-        entry = table.new_entry(files.usage, None, object())
-        try:
-            if borrowed is not None:
-                path = await table.save(io, files, entry, borrowed.entry.value)
-                await table.load(io, files, entry, path)
-            elif blob is not None:
-                await table.fetch(io, files, entry, blob)
-            else:
-                return
-            await io.pause()
+    async def _own(self, io: Driver, files: BlockFiles) -> Entry | None:
+        """The value, as an object that no other block has."""
+        table, cache, manifest = self._table, files.shared.cache, await files.manifest(io)
+        while True:  # Another task of this block may set the value while it is loaded.
             with files.lock:
-                files.block.check()
-                if files.unsaved.get(table.name) is borrowed:  # Else another task was first.
-                    self._begin_edit(files, entry)
-        finally:
-            await files.shared.cache.close(io, [entry])
+                usage = files.block.live_usage()
+                draft, blob = self._draft(files), manifest.documents.get(table.name)
+                if draft and draft.entry:
+                    return draft.entry
+                if not (draft or blob):
+                    return None
+                kept = None if draft else table.find(usage, None, blob, cache.now())
+                if kept and not kept.users:
+                    return self._take(files, kept, was_set=False)
+                entry = table.new_entry(usage, None, None if draft else blob)
+            try:
+                if draft:
+                    path = await table.save(io, files, entry, draft.value)
+                    await table.load_saved(io, files, entry, path)
+                else:
+                    await table.fetch(io, files, entry)
+                with files.lock:
+                    files.block.check()
+                    if self._draft(files) is draft and manifest.documents.get(table.name) is blob:
+                        return self._take(files, entry, was_set=draft is not None)
+            finally:
+                await cache.close(io, [entry])
 
-    def _begin_edit(self, files: BlockFiles, entry: Entry, *, is_borrowed: bool = False) -> None:
+    def _draft(self, files: BlockFiles) -> Draft | None:
+        return cast(Draft | None, files.unsaved.get(self._table.name))
+
+    def _take(self, files: BlockFiles, entry: Entry, *, was_set: bool) -> Entry:
         entry.use(files.usage)
-        entry.table.retire([entry])
-        entry.source = object()
-        files.unsaved[self._table.name] = UnsavedDocument(self._table, entry, is_borrowed)
+        self._table.retire([entry])
+        files.unsaved[self._table.name] = Draft(self._table, entry.value, entry, was_set)
+        return entry
 
     async def set(self, session: SessionT, value: V) -> None:
         """Make this the value. It is stored at the commit."""
-        table, files = self._table, self._files(session, to_write=True)
-        with files.lock:
-            usage = files.block.live_usage()
-            lender = _entry_with(files.shared, value)
-            if lender is not None and lender.table is table and lender.uid == usage.uid:
-                # It came from `get` or `edit`, and may have been changed since.
-                if lender.users <= {usage}:
-                    self._begin_edit(files, lender)
+        table, files = self._table, self._files_to_write(session)
+        with self._driver() as io:
+            await files.manifest(io)
+            with files.lock:
+                files.block.check()
+                draft = self._draft(files)
+                if draft and draft.entry and draft.value is value:
+                    draft.was_set, draft.entry.stamp = True, object()
                     return
-                usage.displaced += table.retire([lender])
-            elif lender is not None and lender.was_given and lender.was_edited and not lender.users:
-                raise StateError(
-                    f"{table.title} was not set, because this very object was set before and has "
-                    "another session's or document's edits in it. Pass a new object each time, "
-                    "such as copy.deepcopy(template)."
-                )
-            entry = table.new_entry(usage, None, None)
-            entry.value = value
-            entry.was_given = True
-            self._begin_edit(files, entry, is_borrowed=lender is not None)
-            entry.need_copies(usage)
-            if lender is None:
-                files.shared.document_entries[id(value)] = entry
-            else:
-                entry.need(lender)
+                files.unsaved[table.name] = Draft(table, value, None, was_set=True)
+                lender = files.shared.document_entries.get(id(value))
+                if lender:  # It came from a `get`, and may have been changed since.
+                    files.usage.displaced += lender.table.retire([lender])
+            if lender:  # Its own document may yet be edited, so it is copied as it is now.
+                await self._own(io, files)
 
     async def delete(self, session: SessionT) -> bool:
         """Remove the value at the commit, and return whether there was one."""
-        files = self._files(session, to_write=True)
+        name, files = self._table.name, self._files_to_write(session)
         with self._driver() as io:
             manifest = await files.manifest(io)
         with files.lock:
             files.block.check()
-            unsaved = files.unsaved.pop(self._table.name, None)
-            stored = manifest.documents.pop(self._table.name, None)
-        return unsaved is not None or stored is not None
-
-
-def _entry_with(files: StoreFiles, value: object) -> Entry | None:
-    """The entry that has this very object, if it is kept or in use."""
-    entry = None if isinstance(value, IMMUTABLE) else files.document_entries.get(id(value))
-    return entry if entry is not None and (entry.users or not entry.is_retired) else None
+            existed = files.unsaved.pop(name, None) is not None or name in manifest.documents
+            files.assign(manifest.documents, name, None)
+        return existed
 
 
 class Document(Generic[SessionT, V]):
@@ -264,7 +278,10 @@ class Document(Generic[SessionT, V]):
         return f"<Document {self._name!r}>"
 
     def get(self, session: SessionT) -> V | None:
-        """Return the value, or `None` if there is none. Other blocks share it: only read it."""
+        """Return the value, or `None` if there is none.
+
+        A writing block stores changes to it. Read-only blocks share it, and must not change it.
+        """
         return run(self._calls.get(session))
 
     def edit(self, session: SessionT) -> V:
@@ -275,7 +292,7 @@ class Document(Generic[SessionT, V]):
         return run(self._calls.edit(session))
 
     def set(self, session: SessionT, value: V) -> None:
-        """Make this the value. It is stored at the commit, and is the store's from then on."""
+        """Make this the value. The commit saves it, and keeps a copy loaded from that file."""
         run(self._calls.set(session, value))
 
     def delete(self, session: SessionT) -> bool:

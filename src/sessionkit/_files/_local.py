@@ -6,31 +6,59 @@ process. It keeps `<holder>.lock` locked, so that others can remove what it leav
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 
 from .._errors import BackendError
-from .._live._closers import Closer, FunctionCloser
+from .._live._closers import Closer
 from .._system._files import list_directory, remove_file
 from .._system._lock_files import LockFile, LockFiles
 from .._system._trees import remove_tree
 
-_DIRECTORY = re.compile(
-    r"(?P<holder>[0-9a-f]{16})-(?P<origin>[0-9a-f]+)-(?P<tag>[0-9a-f]*)-[0-9a-f]{16}"
-)
+_DIRECTORY = re.compile(r"(?P<holder>[0-9a-f]{16})-[0-9a-f]+-[0-9a-f]*-\w{8,16}")
 
 
-def _remove(directory: Path, lock_file: LockFile) -> None:
+@contextmanager
+def writing_in(directory: Path) -> Iterator[None]:
+    """Explains why files cannot be made in a directory under `workspace_root`."""
+    if not directory.is_absolute():  # It still begins with "~".
+        raise BackendError(
+            "Cannot keep local files, because this user has no home directory. "
+            "Pass workspace_root to the store."
+        )
+    try:
+        yield
+    except OSError as error:
+        raise BackendError(
+            f"Cannot write in {directory}: {error}. Check workspace_root."
+        ) from error
+
+
+def remove_orphans(lock_files: LockFiles, ours: re.Pattern[str]) -> None:
+    """Remove the directories of holders that are dead. `ours` finds a directory's `holder`.
+
+    Others stay: `workspace_root` may be a directory in which the author has files too.
+    """
+    with suppress(OSError):
+        with lock_files.guard():
+            lock_files.tidy()
+            names = set(list_directory(lock_files.directory))
+        for found in filter(None, map(ours.fullmatch, names)):
+            if f"{found['holder']}.lock" not in names:
+                remove_tree(lock_files.directory / found.string)
+
+
+def _remove(path: Path, lock_file: LockFile) -> None:
     """`lock_file` is passed so that it lasts as long as any of its directories."""
     # Not `rmtree` as a rule: a KeyboardInterrupt in it can close a descriptor twice, and is lost.
-    for name in list_directory(directory):
-        remove_file(directory / name)
+    remove_file(path)
     try:
-        directory.rmdir()
+        path.parent.rmdir()
     except OSError:
-        remove_tree(directory)
+        remove_tree(path.parent)
 
 
 class LocalFiles:
@@ -39,24 +67,13 @@ class LocalFiles:
         self._lock_files = LockFiles(directory)
         self._holders: dict[int, tuple[str, LockFile]] = {}  # By process id, because of forks.
 
-    @contextmanager
-    def errors_explained(self) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise BackendError(
-                f"Cannot write a local copy in {self._directory}: {error}. Check workspace_root."
-            ) from error
-
     def new_file(self, origin: str, record_key: str, name: str) -> tuple[Path, Closer]:
         """Return a private path where there is no file yet, and what removes it. This blocks."""
-        with self.errors_explained():
+        with writing_in(self._directory):
             holder, lock_file = self._holder()
-            tag = record_key.partition("/")[0]
-            directory = self._directory / f"{holder}-{origin}-{tag}-{os.urandom(8).hex()}"
-            closer = FunctionCloser(name, partial(_remove, directory, lock_file))
-            directory.mkdir(0o700)
-        return directory / name, closer
+            prefix = f"{holder}-{origin}-{record_key.partition('/')[0]}-"
+            path = Path(tempfile.mkdtemp(prefix=prefix, dir=self._directory), name)
+        return path, Closer(name, partial(_remove, path, lock_file))
 
     def _holder(self) -> tuple[str, LockFile]:
         found = self._holders.get(os.getpid())
@@ -64,35 +81,19 @@ class LocalFiles:
             self.remove_orphans()
             holder = os.urandom(8).hex()
             with self._lock_files.guard():
-                found = holder, self._lock_files.lock(holder)
-            self._holders[os.getpid()] = found
+                found = self._holders[os.getpid()] = holder, self._lock_files.lock(holder)
         return found
-
-    def _directories(self) -> Iterator[re.Match[str]]:
-        """Only ours: `workspace_root` may be a directory in which the author has files too."""
-        return filter(None, map(_DIRECTORY.fullmatch, list_directory(self._directory)))
 
     def may_exist(self) -> bool:
         return os.path.isdir(self._directory)
 
     def remove_orphans(self) -> None:
-        """Remove the files of holders that are dead."""
-        with suppress(OSError):
-            with self._lock_files.guard():
-                self._lock_files.tidy()
-                orphans = [
-                    found.string
-                    for found in self._directories()
-                    if not (self._directory / f"{found['holder']}.lock").exists()
-                ]
-            for name in orphans:
-                remove_tree(self._directory / name)
+        remove_orphans(self._lock_files, _DIRECTORY)
 
     def erase(self, origin: str, tag: str) -> None:
         """Remove one owner's files, whichever process has them, and even if they are in use."""
-        for found in self._directories():
-            if (found["origin"], found["tag"]) == (origin, tag):
-                remove_tree(self._directory / found.string)
+        for directory in self._directory.glob(f"*-{origin}-{tag}-*"):
+            remove_tree(directory)
 
     def close(self) -> None:
         self._holders.pop(os.getpid(), None)

@@ -1,12 +1,14 @@
 """What all blocks of one store share for their blobs and documents."""
 
 from pathlib import Path
+from typing import Protocol
 from weakref import WeakValueDictionary
 
 from .._engine._drivers import Driver
 from .._engine._engine import Engine
 from .._engine._head import Head
-from .._engine._pieces import NO_MANIFEST, Pieces
+from .._engine._locks import Hold
+from .._engine._pieces import NO_MANIFEST, FilesChange, Pieces
 from .._live._cache import LiveCache
 from .._live._table import Entry, Table
 from ._local import LocalFiles
@@ -28,8 +30,8 @@ class CopyTable(Table):
     is_versioned = True
 
     def is_over_bounds(self) -> bool:
-        size = sum(entry.value.size for entry in self.entries)
-        return super().is_over_bounds() or size > MOST_COPIED_BYTES
+        sizes = (entry.value.size for entry in self.entries)
+        return super().is_over_bounds() or sum(sizes) > MOST_COPIED_BYTES
 
 
 class StoreFiles:
@@ -67,6 +69,46 @@ class StoreFiles:
             self._cached_names -= _weight(earlier[1])
         self._cached_names += _weight(manifest)
         self._manifests[uid] = stamp, manifest
+
+
+class HeldBlock(Protocol):
+    """A block, as far as the engine knows it."""
+
+    head: Head
+    hold: Hold
+
+
+Change = FilesChange
+
+
+class BlockStorage:
+    """All that one block's files need of the engine."""
+
+    def __init__(self, shared: StoreFiles, block: HeldBlock) -> None:
+        self._shared = shared
+        self._block = block
+        self._hold = block.hold
+        self.content = StoredFiles(shared.engine, block.hold)
+
+    @property
+    def origin(self) -> str:
+        return self._shared.engine.namespace.origin
+
+    @property
+    def max_bytes(self) -> int:
+        return self._shared.engine.namespace.rules.config.max_blob_bytes
+
+    async def manifest(self, io: Driver) -> Manifest:
+        """That of the commit which the block sees. Nobody may change it."""
+        if self._hold is not self._block.hold:  # A blank session has been stored since.
+            self.content = StoredFiles(self._shared.engine, self._block.hold)
+            self._hold = self._block.hold
+        return await self._shared.manifest(io, self.content, self._block.head)
+
+    def change(self, old: Manifest, new: Manifest) -> Change:
+        change = self.content.change(old, new)
+        self._shared.remember(self._block.head.uid, change.stamp, new.copy())
+        return change
 
 
 def _weight(manifest: Manifest) -> int:

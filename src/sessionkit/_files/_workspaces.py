@@ -8,13 +8,15 @@ the process keeps locked, so that the next one can tell what a killed process le
 """
 
 import os
+import re
 import threading
 import weakref
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
+from unicodedata import normalize
 
 from .. import _arguments
-from .._errors import BackendError, SessionError
+from .._errors import SessionError, StateError
 from .._system._files import (
     AnyPath,
     is_reserved,
@@ -24,11 +26,13 @@ from .._system._files import (
     state_directory,
     write_atomically,
 )
-from .._system._lock_files import HOLDER_NAME, LockFile, LockFiles
+from .._system._lock_files import LockFile, LockFiles
 from .._system._trees import remove_tree
 from ..backends._interface import Backend
+from ._local import remove_orphans, writing_in
 
 _KEY_SUFFIX = ".key"
+_MEMORY_HOME = re.compile(r"(?P<holder>[0-9a-f]{16,}-\d+)")
 _LONGEST_PATH = 4096  # As on Linux. Resolving a path takes time by the square of its length.
 
 
@@ -51,13 +55,27 @@ def file_in(workspace: Path, name: AnyPath) -> Path:
 def _resolved_inside(workspace: Path, relative: str) -> Path | None:
     if len(relative) > _LONGEST_PATH or ".." in PureWindowsPath(relative).parts:
         return None
+    # A file that is there may have its accents composed or, from a Mac, decomposed.
+    spellings = (relative, normalize("NFC", relative), normalize("NFD", relative))
+    relative = next((each for each in spellings if os.path.lexists(workspace / each)), relative)
     path = (workspace / relative).resolve()
     if workspace not in path.parents or any(map(is_reserved, path.relative_to(workspace).parts)):
         return None
     return path if all(len(os.fsencode(part)) <= 255 for part in path.parts) else None
 
 
+def check_forkable(uid: bytes, state: bytes | None) -> None:
+    """Refuse a state that names the session's workspace. Only such a path has the uid in it."""
+    if state is not None and uid in state:
+        raise StateError(
+            "This session was not forked: its state has a path inside its workspace, so the copy "
+            "would overwrite its files. Keep the name that session.file() takes instead of the "
+            "path, or keep the file in session.blobs."
+        )
+
+
 def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:
+    _occupied.pop(home, None)
     if os.getpid() == pid:
         remove_tree(home)
         lock_file.release()
@@ -75,7 +93,9 @@ class Workspaces:
         self._backend = backend
         self._is_shared_root = root is None and backend.directory is None
         default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
-        self.root = Path(os.path.realpath(default if root is None else os.path.expanduser(root)))
+        path = os.path.expanduser(default if root is None else root)
+        # Without a home directory the "~" stays. That is an error only once a file is needed.
+        self.root = Path(path if path.startswith("~") else os.path.realpath(path))
         self._lock_files = None if backend.durable else LockFiles(self.root / "memory")
         self.copies = self.root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
@@ -104,16 +124,12 @@ class Workspaces:
 
     def make(self, origin: str, uid: str, record_key: str) -> Path:
         home = self._home(origin)
-        try:
+        with writing_in(self.root):
             if self._lock_files is not None and home not in _occupied:
                 self._occupy(self._lock_files, home)
             if not os.path.isdir(home / uid):
                 self.note_key(origin, uid, record_key)
                 make_private_directory(home / uid)
-        except OSError as error:
-            raise BackendError(
-                f"Cannot make a workspace in {self.root}: {error}. Check workspace_root."
-            ) from error
         self.in_use = True
         return home / uid
 
@@ -121,23 +137,11 @@ class Workspaces:
         write_atomically(self._home(origin) / f"{uid}{_KEY_SUFFIX}", record_key.encode())
 
     def _occupy(self, lock_files: LockFiles, home: Path) -> None:
-        self._remove_orphans(lock_files)
+        remove_orphans(lock_files, _MEMORY_HOME)
         with _occupying, lock_files.guard():
-            for path in [path for path, vacate in _occupied.items() if not vacate.alive]:
-                del _occupied[path]
             if home not in _occupied:
-                lock_file = lock_files.lock(home.name)
-                _occupied[home] = weakref.finalize(
-                    self._backend, _vacate, home, lock_file, os.getpid()
-                )
-
-    def _remove_orphans(self, lock_files: LockFiles) -> None:
-        with lock_files.guard():
-            names = filter(HOLDER_NAME.fullmatch, list_directory(lock_files.directory))
-            orphans = [name for name in names if not lock_files.is_locked(name)]
-            lock_files.tidy()
-        for name in orphans:
-            remove_tree(lock_files.directory / name)
+                leave = home, lock_files.lock(home.name), os.getpid()
+                _occupied[home] = weakref.finalize(self._backend, _vacate, *leave)
 
     def remove(self, origin: str, uid: str) -> None:
         if path := self.find(origin, uid):
@@ -151,8 +155,7 @@ class Workspaces:
         A workspace of format 1 has no key.
         """
         if self._lock_files is not None:
-            with suppress(OSError):
-                self._remove_orphans(self._lock_files)
+            remove_orphans(self._lock_files, _MEMORY_HOME)
         self.in_use = False
         home = self._home(origin)
         found: dict[str, str | None] = {}

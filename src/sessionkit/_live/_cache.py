@@ -8,7 +8,7 @@ from typing import Protocol
 from .._engine._drivers import Driver, current_task
 from .._errors import SessionError
 from .._system._forking import forks
-from ._table import Build, Entry, Table, Usage
+from ._table import Bound, Build, Entry, Table, Usage
 
 
 class OpenBlock(Protocol):
@@ -29,7 +29,6 @@ class LiveCache:
         self.tables: list[Table] = []
         self.is_closed = False
         self._sweep_soon = sweep_soon
-        self._left_to_sweep: list[Entry] = []
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
@@ -54,13 +53,13 @@ class LiveCache:
                 if entry := table.find(usage, key, source, self.now()):
                     entry.use(usage)
                     return entry
-                other = table.build_of(usage.uid, key)
+                other = table.builds.get((usage.uid, key))
                 # A blocking caller may be what keeps that task from running.
                 if other is None or (other.is_async and io.blocks):
-                    entry = table.new_entry(usage, key, source)
-                    displaced = table.prepare(usage, entry, self.now())
-                    mine = Build(entry, usage, me, is_async=not io.blocks)
-                    table.builds.append(mine)
+                    displaced = table.prepare(usage, key, self.now())
+                    mine = Build(table.new_entry(usage, key, source), me, not io.blocks)
+                    usage.builds.append(mine)
+                    table.builds.setdefault((usage.uid, key), mine)
                     break
                 if other.builder is me:
                     raise SessionError(
@@ -71,20 +70,19 @@ class LiveCache:
             await io.wait(built)
         try:
             await self.close(io, displaced)
-            displaced = [entry]  # Closed below, unless it is kept or used.
-            await build(entry)
+            displaced = [mine.entry]  # Closed below, unless it is kept or used.
+            await build(mine.entry)
             with self.lock:
                 usage = block.live_usage()
-                if table.is_versioned and (found := table.find(usage, key, source, self.now())):
-                    entry = found
+                if table.is_versioned and (entry := table.find(usage, key, source, self.now())):
                     entry.use(usage)
-                else:
-                    displaced += self.add(usage, entry)
+                    return entry
+                displaced += self.add(usage, mine.entry)
+                return mine.entry
         finally:
             with self.lock:
-                table.end_builds([mine])
+                mine.end()
             await self.close(io, displaced)
-        return entry
 
     def add(self, usage: Usage, entry: Entry) -> list[Entry]:
         """Under the lock: give a block a new entry, and return those that it displaces."""
@@ -100,13 +98,11 @@ class LiveCache:
             for entry in usage.entries:
                 entry.last_used = self.now()
                 entry.users.discard(usage)
+                entry.table.touch(entry)
                 if entry.is_retired:
                     entry.table.retire([entry])  # In case that was interrupted.
-                elif entry in entry.table.entries:  # Not in a forked child.
-                    entry.table.entries.move_to_end(entry)
-            for table in self.tables:
-                if table.builds:
-                    table.end_builds(build for build in table.builds if build.usage is usage)
+            for build in usage.builds:
+                build.end()
             for table in {entry.table for entry in usage.entries}:
                 usage.displaced += table.retire_excess()
             usage.is_open = False
@@ -117,9 +113,10 @@ class LiveCache:
             self.leave(usage)
         await self.close(io, [*usage.entries, *usage.displaced])
         # A kept entry may go on referring to the usage.
-        usage.entries = {}
-        usage.displaced = []
         usage.editing = None
+        for references in (usage.entries, usage.by_key, usage.by_value, usage.copies):
+            references.clear()
+        usage.displaced, usage.builds, usage.endings = [], [], {}
 
     async def close(self, io: Driver, entries: Iterable[Entry]) -> None:
         """Close those of these entries that are retired, and that nothing uses."""
@@ -131,13 +128,7 @@ class LiveCache:
                 await entry.closer.close(io)
             with self.lock:
                 needs = entry.release_needs()
-            if needs:
-                await self.close(io, needs)
-
-    def forget(self, entry: Entry) -> None:
-        """Retire an entry that is closing by itself. The sweep frees what it needed."""
-        with self.lock:
-            self._left_to_sweep += entry.table.retire([entry])
+            await self.close(io, needs)
 
     def has_entries(self) -> bool:
         return any(table.entries for table in self.tables)
@@ -147,34 +138,32 @@ class LiveCache:
         with self.lock:
             return {entry.uid: entry.record_key for table in self.tables for entry in table.entries}
 
-    def _retire(self, choose: Callable[[Table], Iterable[Entry]]) -> list[Entry]:
-        with self.lock:
-            return [entry for table in self.tables for entry in table.retire(choose(table))]
-
     def retire_sessions(self, uids: Collection[str]) -> list[Entry]:
-        return self._retire(lambda table: [each for uid in uids for each in table.of_session(uid)])
+        with self.lock:
+            own = [each for table in self.tables for uid in uids for each in table.of_session(uid)]
+            return [retired for entry in own for retired in entry.table.retire([entry])]
+
+    def _retire(self, choose: Callable[[Entry], bool], bound: Bound | None = None) -> list[Entry]:
+        retired: list[Entry] = []
+        with self.lock:
+            for table in self.tables:
+                retired += table.retire(filter(choose, table.entries), bound)
+        return retired
 
     def retire_all(self) -> list[Entry]:
-        return self._retire(lambda table: table.entries) + self._take_left_to_sweep()
+        return self._retire(lambda entry: True)
 
     def retire_idle(self) -> list[Entry]:
+        """Also those that have closed by themselves, so that what they needed is freed."""
         now = self.now()
-        idle = self._retire(lambda table: [e for e in table.entries if table.is_idle(e, now)])
-        return idle + self._take_left_to_sweep()
-
-    def _take_left_to_sweep(self) -> list[Entry]:
-        with self.lock:
-            left = self._left_to_sweep
-            self._left_to_sweep = []
-        return left
+        void = self._retire(lambda entry: entry.is_void)
+        return void + self._retire(lambda entry: entry.table.is_idle(entry, now), "idle")
 
     def retire_stale(self, uids: Collection[str], clears: Mapping[str, int]) -> list[Entry]:
         """Retire what these sessions had before they ended or were cleared.
 
         `clears` says how often each was cleared, and lacks those that have ended.
         """
-
-        def is_stale(entry: Entry) -> bool:
-            return entry.uid in uids and entry.clears < clears.get(entry.uid, math.inf)
-
-        return self._retire(lambda table: filter(is_stale, table.entries))
+        return self._retire(
+            lambda entry: entry.uid in uids and entry.clears < clears.get(entry.uid, math.inf)
+        )

@@ -7,18 +7,20 @@ import asyncio
 import atexit
 import logging
 import os
-import threading
-from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Callable, Generator
+from concurrent.futures import Future
 from typing import Any
 
-from .._engine._drivers import BLOCKING, Driver, Signal, current_task, run
+from .._engine._drivers import BLOCKING, Driver, current_task, run
 
 log = logging.getLogger("sessionkit")
 
 _PATIENCE = 30.0  # Seconds that a caller waits for a closer on an event loop.
 _NOTHING = object()
-_unclosed: dict["Closer", None] = {}
+_FAILED = "Closing the live object %s failed"
+
+# Each closer that has yet to run, with what to call at the exit. Whoever removes it runs it.
+_unclosed: dict[object, Callable[[], None]] = {}
 
 
 def _yielded(name: str, value: object) -> Any:
@@ -27,42 +29,24 @@ def _yielded(name: str, value: object) -> Any:
     return value
 
 
-class Closer(ABC):
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def _take_turn(self) -> bool:
-        """True for the first caller only."""
-        return _unclosed.pop(self, _NOTHING) is None
-
-    def _report(self) -> None:
-        log.exception("Closing the live object %s failed", self._name)
-
-    @abstractmethod
-    async def close(self, io: Driver) -> None: ...
-
-    def close_at_exit(self) -> None:
-        run(self.close(BLOCKING))
-
-
-class FunctionCloser(Closer):
+class Closer:
     """Calls a function that may block."""
 
     def __init__(self, name: str, function: Callable[[], object]) -> None:
-        super().__init__(name)
+        self._name = name
         self._function = function
-        _unclosed[self] = None
+        _unclosed[self] = self._finish
 
     async def close(self, io: Driver) -> None:
         if self in _unclosed:
             await io.call(self._finish)
 
     def _finish(self) -> None:
-        if self._take_turn():
+        if _unclosed.pop(self, None):
             try:
                 self._function()
             except Exception:
-                self._report()
+                log.exception(_FAILED, self._name)
 
 
 def start_generator(name: str, generator: Generator[Any, Any, object]) -> tuple[Any, Closer]:
@@ -72,11 +56,10 @@ def start_generator(name: str, generator: Generator[Any, Any, object]) -> tuple[
         next(generator, None)
         generator.close()
 
-    value = _yielded(name, next(generator, _NOTHING))
-    return value, FunctionCloser(name, finish)
+    return _yielded(name, next(generator, _NOTHING)), Closer(name, finish)
 
 
-class AsyncCloser(Closer):
+class AsyncCloser:
     """Keeps a generator in a task of its own: a task group must be left where it was entered.
 
     `on_shutdown` is called if that task is cancelled, as `asyncio.run` does when it ends.
@@ -85,15 +68,15 @@ class AsyncCloser(Closer):
     def __init__(
         self, name: str, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]
     ) -> None:
-        super().__init__(name)
+        self._name = name
         self._loop = asyncio.get_running_loop()
-        self._lock = threading.Lock()
-        self._waiters: list[Signal] | None = []  # None once the task has finished.
-        self._has_yielded = False
         self._should_close = asyncio.Event()
         self._ready: asyncio.Future[Any] = self._loop.create_future()
+        self._has_yielded = False
+        self._closed: Future[None] = Future()  # Any thread can wait for this one.
         self._task = self._loop.create_task(self._keep(generator, on_shutdown))
-        self._task.add_done_callback(self._finished)
+        self._task.add_done_callback(lambda _: self._ready.cancel())
+        self._task.add_done_callback(lambda _: self._closed.set_result(None))
 
     async def value(self) -> Any:
         """Wait for the `yield`. If the caller is cancelled, so is the code before it."""
@@ -114,57 +97,43 @@ class AsyncCloser(Closer):
                 self._ready.set_exception(error)
             return
         self._has_yielded = True
-        _unclosed[self] = None
+        _unclosed[self] = self._close_at_exit
         if not self._ready.done():
             self._ready.set_result(value)
             try:
                 await self._should_close.wait()
             except asyncio.CancelledError:
                 on_shutdown()
-        self._take_turn()
+        _unclosed.pop(self, None)
         try:
             await anext(generator, None)
             await generator.aclose()
         except Exception:
-            self._report()
-
-    def _finished(self, _: object) -> None:
-        self._ready.cancel()
-        with self._lock:
-            waiters = self._waiters or []
-            self._waiters = None
-        for waiter in waiters:
-            waiter.set()
+            log.exception(_FAILED, self._name)
 
     async def close(self, io: Driver) -> None:
         try:
             self._loop.call_soon_threadsafe(self._should_close.set)
         except RuntimeError:
-            if self._take_turn():
-                log.warning(
-                    "The live object %s cannot be closed: the loop that built it is gone",
-                    self._name,
-                )
+            if _unclosed.pop(self, None):
+                log.warning("The live object %s cannot be closed: its loop is gone", self._name)
         task = current_task()
-        is_on_its_loop = task is not None and task.get_loop() is self._loop
-        would_stall = is_on_its_loop and (io.blocks or task is self._task)
-        done = io.signal()
-        with self._lock:
-            if would_stall or self._waiters is None or not self._loop.is_running():
-                return
-            self._waiters.append(done)
-        await io.outlast(done, _PATIENCE)
+        would_stall = task and task.get_loop() is self._loop and (io.blocks or task is self._task)
+        if self._loop.is_running() and not would_stall:
+            closed = io.signal()
+            self._closed.add_done_callback(lambda _: closed.set())
+            await io.outlast(closed, _PATIENCE)
 
-    def close_at_exit(self) -> None:
-        super().close_at_exit()
+    def _close_at_exit(self) -> None:
+        run(self.close(BLOCKING))
         if not (self._loop.is_running() or self._loop.is_closed()):
             self._loop.run_until_complete(self._task)
 
 
 @atexit.register
 def _close_all() -> None:
-    for closer in reversed(list(_unclosed)):
-        closer.close_at_exit()
+    for close in reversed(list(_unclosed.values())):
+        close()
 
 
 def _disown() -> None:

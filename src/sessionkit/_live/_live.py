@@ -1,17 +1,19 @@
 """`@store.live`: a function whose value is kept for each session, in this process."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterator
+from collections import OrderedDict
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
 from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from .. import _arguments
 from .._engine._drivers import BLOCKING, Awaiting, Driver, run
 from .._errors import LimitExceeded
-from ._arguments import as_it_is_now
+from ._arguments import Arguments
 from ._cache import LiveCache, OpenBlock
 from ._closers import AsyncCloser, start_generator
-from ._table import IMMUTABLE, Entry, Table, Usage
+from ._table import Bound, Entry, Table, Usage
 
 P = ParamSpec("P")
 V = TypeVar("V")
@@ -21,25 +23,54 @@ SessionT = TypeVar("SessionT")
 # Returns the block of a session that an author passed to the thing with this name, or raises.
 BlockOf = Callable[[Any, str], OpenBlock]
 
+_MOST_ENDINGS = 10_000  # That one function remembers.
+
 
 class LiveTable(Table):
     """Makes room before a value is built, so that there are never more than `max_live`."""
 
-    def prepare(self, usage: Usage, entry: Entry, now: int) -> list[Entry]:
-        if self.current(usage, entry.key, now):  # It stays until its replacement exists.
+    def __init__(self, name: str, max_live: int, idle: float) -> None:
+        super().__init__(name, max_live, idle)
+        # The bound for which a value was closed, until the next is built. Oldest first.
+        self.endings: OrderedDict[object, Bound] = OrderedDict()
+
+    def retire(self, entries: Iterable[Entry], bound: Bound | None = None) -> list[Entry]:
+        retired = super().retire(entries)
+        if bound is not None:
+            self.endings |= {_place(entry, entry.key): bound for entry in retired}
+            while len(self.endings) > _MOST_ENDINGS:
+                self.endings.popitem(last=False)
+        return retired
+
+    def retire_if_idle(self, usage: Usage, key: object, now: int) -> list[Entry]:
+        kept = self.kept(usage.uid, key)
+        return self.retire([kept], "idle") if kept and self.is_idle(kept, now) else []
+
+    def prepare(self, usage: Usage, key: object, now: int) -> list[Entry]:
+        if self.candidates(usage, key, now):  # It stays until its replacement exists.
             return []
-        if stale := self.kept(entry.uid, entry.key):
-            return self.retire([stale])
-        if not self.max_live or self.build_of(entry.uid, entry.key):  # That has made room.
+        if stale := self.kept(usage.uid, key):
+            return self.retire_if_idle(usage, key, now) or self.retire([stale])
+        if not self.max_live or (usage.uid, key) in self.builds:  # That has made room.
             return []
-        coming = sum(not self.kept(build.entry.uid, build.entry.key) for build in self.builds)
+        coming = sum(not self.kept(*place) for place in self.builds)
         if len(self.entries) + coming < self.max_live:
             return []
         if unused := self.least_recently_used():
-            return self.retire([unused])
+            return self.retire([unused], "max_live")
         raise LimitExceeded(
             f"All {self.max_live} live objects of {self.name} are in use. Try again in a moment."
         )
+
+    def add(self, usage: Usage, entry: Entry) -> list[Entry]:
+        usage.endings[self, entry.key] = self.endings.pop(_place(usage, entry.key), None)
+        entry.need_copies(usage)
+        return super().add(usage, entry)
+
+
+def _place(session: Usage | Entry, key: object) -> object:
+    """Names a value in `endings`. Its arguments may be large or private, so they are not kept."""
+    return session.uid, session.clears, hash(key)
 
 
 class Live(Generic[SessionT, P, V, R]):
@@ -66,15 +97,16 @@ class Live(Generic[SessionT, P, V, R]):
             raise TypeError(
                 f"The live object {self._name} must take the session as its first parameter."
             )
-        is_async_generator = inspect.isasyncgenfunction(function)
-        self._is_async = is_async_generator or inspect.iscoroutinefunction(function)
+        self._is_async = any(
+            test(function) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
+        )
         self._table = LiveTable(self._name, max_live, idle)
         cache.tables.append(self._table)
 
     def __call__(self, session: SessionT, /, *args: P.args, **kwargs: P.kwargs) -> R:
         """Return the session's value, building it if there is none for these arguments."""
         if self._is_async:
-            return self._await(session, args, kwargs)  # type: ignore[return-value]
+            return self._get(Awaiting(), session, args, kwargs)  # type: ignore[return-value]
         value: R = run(self._get(BLOCKING, session, args, kwargs))
         return value
 
@@ -112,9 +144,8 @@ class Live(Generic[SessionT, P, V, R]):
                     return
             entry = table.new_entry(usage, key, source)
             entry.value = value
-            usage.displaced += table.prepare(usage, entry, now)
+            usage.displaced += table.prepare(usage, key, now)
             usage.displaced += self._cache.add(usage, entry)
-            entry.need_copies(usage)
 
     @overload
     def drop(self, session: SessionT) -> None: ...
@@ -127,12 +158,23 @@ class Live(Generic[SessionT, P, V, R]):
         """
         with self._cache.lock:
             usage, key = self._usage_and_key(session, args, kwargs)
-            for entry in self._table.candidates(usage, key, self._cache.now()):
-                if entry.is_retired:  # The block's own, beside a newer one.
-                    entry.hide()
-            kept = self._table.kept(usage.uid, key)
-            if kept is not None and not kept.is_newer_than(usage):
-                usage.displaced += self._table.retire([kept])
+            self._table.endings.pop(_place(usage, key), None)
+            for entry in (usage.by_key.get((self._table, key)), self._table.kept(usage.uid, key)):
+                if entry and (entry.is_retired or not entry.is_newer_than(usage)):
+                    entry.make_void()
+                    usage.displaced += self._table.retire([entry])
+
+    def previous_ending(self, session: SessionT, *args: Any, **kwargs: Any) -> Bound | None:
+        """Return "max_live" or "idle" if this process closed the last value for that bound.
+
+        That holds until the block that builds the next has ended, so both the function and its
+        caller can ask. A keyed live object takes the value's arguments.
+        """
+        table = self._table
+        with self._cache.lock:
+            usage, key = self._usage_and_key(session, args, kwargs)
+            usage.displaced += table.retire_if_idle(usage, key, self._cache.now())
+            return table.endings.get(_place(usage, key)) or usage.endings.get((table, key))
 
     def _usage_and_key(
         self, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
@@ -142,55 +184,39 @@ class Live(Generic[SessionT, P, V, R]):
             return usage, self._source(usage, session, args, kwargs)
         if args or kwargs:
             raise TypeError(
-                f"The live object {self._name} has one value for each session, so peek and drop "
-                "take only the session. For several values, use @store.live(keyed=True)."
+                f"The live object {self._name} has one value for each session, so this call "
+                "takes only the session. For several values, use @store.live(keyed=True)."
             )
         return usage, None
 
     def _source(
         self, usage: Usage, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> dict[str, Any]:
-        """A call's arguments by name, as they are now."""
+    ) -> Arguments:
         bound = self._signature.bind(session, *args, **kwargs)
         bound.apply_defaults()
-        used = {id(entry.value): entry for entry in usage.entries}
-        seen = set(used)  # Another live object stands for itself.
-        source = {}
-        for name, value in list(bound.arguments.items())[1:]:
-            entry = None if isinstance(value, IMMUTABLE) else used.get(id(value))
-            if entry and entry.table.is_versioned:
-                # It is edited in place, so both the version and which load of it this is count.
-                source[name] = entry.source, entry.serial
-            else:
-                source[name] = as_it_is_now(value, seen)
-        return source
-
-    async def _await(self, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        with Awaiting() as io:
-            return await self._get(io, session, args, kwargs)
+        return Arguments(list(bound.arguments.values())[1:], usage.by_value)
 
     async def _get(
         self, io: Driver, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> Any:
-        block = self._block_of(session, self._name)
-        await block.make_stored(io)
-        with self._cache.lock:
-            source = self._source(block.live_usage(), session, args, kwargs)
-
         async def build(entry: Entry) -> None:
             await self._build(entry, self._function(session, *args, **kwargs))
-            with self._cache.lock:
-                entry.need_copies(block.live_usage())
 
-        key = source if self._is_keyed else None
-        return (await self._cache.get(io, block, self._table, key, source, build)).value
+        block = self._block_of(session, self._name)
+        with io:
+            await block.make_stored(io)
+            with self._cache.lock:
+                source = self._source(block.live_usage(), session, args, kwargs)
+            key = source if self._is_keyed else None
+            return (await self._cache.get(io, block, self._table, key, source, build)).value
 
     async def _build(self, entry: Entry, made: Any) -> None:
         """Give the entry its value, from what the function has returned."""
+        entry.loop = asyncio.get_running_loop() if self._is_async else None
         if inspect.isgenerator(made):
             entry.value, entry.closer = start_generator(self._name, made)
         elif self._is_async and inspect.isasyncgen(made):
-            entry.closer = AsyncCloser(self._name, made, partial(self._cache.forget, entry))
+            entry.closer = AsyncCloser(self._name, made, entry.make_void)
             entry.value = await entry.closer.value()
         elif type(made).__module__ == "contextlib" and hasattr(made, "gen"):
             raise TypeError(

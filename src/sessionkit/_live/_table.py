@@ -8,21 +8,20 @@ Who uses an entry is a set and not a count, so a step that a KeyboardInterrupt h
 simply be taken again. Every method needs the cache's lock.
 """
 
+from asyncio import AbstractEventLoop
 from collections import OrderedDict
 from collections.abc import Iterable
 from itertools import count
-from typing import Any
+from typing import Any, Literal
 
 from attrs import Factory, define
 
-from .._engine._drivers import Signal
-from .._state._compare import are_equal
-from ._closers import Closer
+from .._engine._drivers import Signal, current_task
+from ._closers import AsyncCloser, Closer
+
+Bound = Literal["max_live", "idle"]
 
 _serials = count()
-
-# Values of these types may be one object by chance, so their identity means nothing.
-IMMUTABLE = (str, bytes, int, float, tuple, type(None))
 
 
 @define(eq=False)
@@ -35,8 +34,16 @@ class Usage:
     commit: int = 0  # The number of the commit that it sees. A writer sees the one that it makes.
     is_open: bool = True
     editing: "Usage | None" = None  # That of the block from which `edit()` was called.
-    entries: dict["Entry", None] = Factory(dict)  # Those that it has used, the latest last.
     displaced: list["Entry"] = Factory(list)  # Those that it has retired, to close when it ends.
+    builds: list["Build"] = Factory(list)
+    # For each live object that it has built: the bound for which the one before was closed.
+    endings: dict[tuple["Table", object], Bound | None] = Factory(dict)
+
+    # The entries that it has used, the latest last, and three ways to look for one of them.
+    entries: dict["Entry", None] = Factory(dict)
+    by_key: dict[tuple["Table", object], "Entry"] = Factory(dict)
+    by_value: dict[int, "Entry"] = Factory(dict)  # By `id`.
+    copies: set["Entry"] = Factory(set)
 
 
 @define(eq=False)
@@ -49,47 +56,53 @@ class Entry:
     clears: int
     newest_user: Usage  # Of all blocks that have used it, the one on the latest commit.
     value: Any = None
-    closer: Closer | None = None
+    closer: Closer | AsyncCloser | None = None
+    loop: AbstractEventLoop | None = None  # Where an async function has built it.
     serial: int = 0  # In the order in which values became ready.
     last_used: int = 0
     is_retired: bool = True
-    was_given: bool = False  # For a document: whether the value came from `set`, not from `load`.
-    was_edited: bool = False
+    is_void: bool = False  # Then even the blocks that have it do not get it again.
     users: set[object] = Factory(set)  # Blocks, and entries that need it.
-    needs: list["Entry"] = Factory(list)  # What it may be built from, such as local copies.
+    needs: set["Entry"] = Factory(set)  # The local copies that it may be built from.
+    # For a document: its file's digest, and what stands for the value as it is now in arguments.
+    digest: bytes = b""
+    stamp: object = None
 
     def is_newer_than(self, usage: Usage) -> bool:
         return self.newest_user.commit > usage.commit
+
+    def make_void(self) -> None:
+        self.is_void = True
+
+    def works_here(self) -> bool:
+        if self.is_void or self.loop is None:
+            return not self.is_void
+        task = current_task()
+        return task.get_loop() is self.loop if task else not self.loop.is_closed()
 
     def use(self, usage: Usage) -> None:
         usage.entries.pop(self, None)
         usage.entries[self] = None
         self.users.add(usage)
+        usage.by_key[self.table, self.key] = usage.by_value[id(self.value)] = self
+        if self.table.holds_copies:
+            usage.copies.add(self)
         if not self.is_newer_than(usage):
             self.newest_user = usage
-
-    def hide(self) -> None:
-        """Keep the blocks that have this retired entry from finding it again."""
-        self.key = object()
+        self.table.touch(self)
 
     def need_copies(self, usage: Usage) -> None:
         """Keep the local copies that this block has asked for, in place of any earlier ones."""
-        used = [*usage.entries, *(usage.editing.entries if usage.editing else ())]
         usage.displaced += self.release_needs()
-        for entry in used:
-            if entry.table.holds_copies:
-                self.need(entry)
+        self.needs = usage.copies.union(usage.editing.copies if usage.editing else ())
+        for copy in self.needs:
+            copy.users.add(self)
 
-    def need(self, other: "Entry") -> None:
-        """Keep another entry in use until this one is closed."""
-        self.needs.append(other)
-        other.users.add(self)
-
-    def release_needs(self) -> list["Entry"]:
+    def release_needs(self) -> set["Entry"]:
         needs = self.needs
-        for other in needs:
-            other.users.discard(self)
-        self.needs = []
+        for copy in needs:
+            copy.users.discard(self)
+        self.needs = set()
         return needs
 
 
@@ -98,14 +111,20 @@ class Build:
     """An entry that is being built. Other callers who want it wait."""
 
     entry: Entry
-    usage: Usage
     builder: object  # A thread or a task.
     is_async: bool
     waiters: list[Signal] = Factory(list)
 
+    def end(self) -> None:
+        builds, place = self.entry.table.builds, (self.entry.uid, self.entry.key)
+        for waiter in self.waiters:
+            waiter.set()
+        if builds.get(place) is self:
+            del builds[place]
+
 
 class Table:
-    """Subclasses say what happens when the table is full."""
+    """What exceeds its bounds goes when a block ends. Subclasses may make room sooner."""
 
     holds_copies = False
     # Whether a source is a stored version, so that a value is right for it for ever.
@@ -119,67 +138,73 @@ class Table:
 
     def forget_all(self) -> None:
         self.entries: OrderedDict[Entry, None] = OrderedDict()  # Least recently used first.
-        self.builds: list[Build] = []
-        self._by_session: dict[str, list[Entry]] = {}
+        self.builds: dict[tuple[str, object], Build] = {}  # By uid and key.
+        self._by_session: dict[str, dict[object, Entry]] = {}
 
-    def new_entry(self, usage: Usage, key: object, source: object) -> Entry:
+    def new_entry(self, usage: Usage, key: object = None, source: object = None) -> Entry:
         return Entry(self, key, source, usage.uid, usage.record_key, usage.clears, usage)
 
     def of_session(self, uid: str) -> list[Entry]:
-        return list(self._by_session.get(uid, ()))
+        return list(self._by_session.get(uid, {}).values())
 
     def kept(self, uid: str, key: object) -> Entry | None:
-        for entry in self._by_session.get(uid, ()):
-            if are_equal(entry.key, key) and not entry.is_retired:
-                return entry
-        return None
+        entry = self._by_session.get(uid, {}).get(key)
+        return None if entry is None or entry.is_retired else entry
+
+    def touch(self, entry: Entry) -> None:
+        if entry in self.entries:
+            self.entries.move_to_end(entry)
 
     def is_idle(self, entry: Entry, now: int) -> bool:
         return not entry.users and 0 < self.idle * 1e6 < now - entry.last_used
 
-    def current(self, usage: Usage, key: object, now: int) -> Entry | None:
-        """The kept entry, unless it is from before a `clear()` or has been idle for too long."""
-        entry = self.kept(usage.uid, key)
-        if entry is None or entry.clears < usage.clears or self.is_idle(entry, now):
-            return None
-        return entry
-
     def candidates(self, usage: Usage, key: object, now: int) -> list[Entry]:
         """What a block may be given. One on an older commit may have a value of its own."""
-        kept = self.current(usage, key, now)
-        found = [] if kept is None else [kept]
-        if self.is_versioned or (kept is not None and kept.is_newer_than(usage)):
-            for own in reversed(usage.entries):
-                if own.table is self and are_equal(own.key, key):
-                    return [own, *found]
-        return found
+        kept = self.kept(usage.uid, key)
+        if kept and (kept.clears < usage.clears or self.is_idle(kept, now)):
+            kept = None
+        may_have_own = self.is_versioned or (kept and kept.is_newer_than(usage))
+        own = usage.by_key.get((self, key)) if may_have_own else None
+        return [entry for entry in (own, kept) if entry and entry.works_here()]
 
     def find(self, usage: Usage, key: object, source: object, now: int) -> Entry | None:
-        for entry in self.candidates(usage, key, now):
-            if are_equal(entry.source, source):
-                return entry
-        return None
+        found = (entry for entry in self.candidates(usage, key, now) if entry.source == source)
+        return next(found, None)
 
-    def build_of(self, uid: str, key: object) -> Build | None:
-        for build in self.builds:
-            if build.entry.uid == uid and are_equal(build.entry.key, key):
-                return build
-        return None
-
-    def end_builds(self, builds: Iterable[Build]) -> None:
-        for build in list(builds):
-            for waiter in build.waiters:
-                waiter.set()
-            if build in self.builds:
-                self.builds.remove(build)
-
-    def prepare(self, usage: Usage, entry: Entry, now: int) -> list[Entry]:
-        """Retire what must be closed before this entry is built."""
+    def prepare(self, usage: Usage, key: object, now: int) -> list[Entry]:
+        """Retire what must be closed before a value with this key is built."""
         return []
 
     def has_room(self) -> bool:
         """Whether one more entry may be kept."""
         return True
+
+    def add(self, usage: Usage, entry: Entry) -> list[Entry]:
+        """Give a block its new value, and keep that unless a newer commit's is in its place."""
+        entry.serial = next(_serials)
+        entry.use(usage)
+        earlier = self.kept(entry.uid, entry.key)
+        if earlier and earlier.is_newer_than(usage):
+            return []
+        replaced = self.retire([earlier] if earlier else [])
+        if self.has_room():
+            self.entries[entry] = None
+            self._by_session.setdefault(entry.uid, {})[entry.key] = entry
+            entry.is_retired = False
+        return replaced
+
+    def retire(self, entries: Iterable[Entry], bound: Bound | None = None) -> list[Entry]:
+        """`bound` is the setting for which they go, if any."""
+        retired = list(entries)
+        for entry in retired:
+            entry.is_retired = True
+            siblings = self._by_session.get(entry.uid, {})
+            if siblings.get(entry.key) is entry:
+                del siblings[entry.key]
+            if not siblings:
+                self._by_session.pop(entry.uid, None)
+            self.entries.pop(entry, None)
+        return retired
 
     def is_over_bounds(self) -> bool:
         return 0 < self.max_live < len(self.entries)
@@ -187,38 +212,10 @@ class Table:
     def retire_excess(self) -> list[Entry]:
         retired: list[Entry] = []
         while self.is_over_bounds() and (unused := self.least_recently_used()):
-            retired += self.retire([unused])
-        return retired
-
-    def add(self, usage: Usage, entry: Entry) -> list[Entry]:
-        """Give a block its new value, and keep that unless a newer commit's is in its place."""
-        entry.serial = next(_serials)
-        entry.use(usage)
-        earlier = self.kept(entry.uid, entry.key)
-        if earlier is not None and earlier.is_newer_than(usage):
-            return []
-        replaced = self.retire([earlier] if earlier else [])
-        if self.has_room():
-            self.entries[entry] = None
-            self._by_session.setdefault(entry.uid, []).append(entry)
-            entry.is_retired = False
-        return replaced + self.retire_excess()
-
-    def retire(self, entries: Iterable[Entry]) -> list[Entry]:
-        retired = list(entries)
-        for entry in retired:
-            entry.is_retired = True
-            others = [each for each in self.of_session(entry.uid) if each is not entry]
-            if others:
-                self._by_session[entry.uid] = others
-            else:
-                self._by_session.pop(entry.uid, None)
-            self.entries.pop(entry, None)
+            retired += self.retire([unused], "max_live")
         return retired
 
     def least_recently_used(self) -> Entry | None:
         """Of the entries that are neither in use nor being replaced."""
-        for entry in self.entries:
-            if not entry.users and self.build_of(entry.uid, entry.key) is None:
-                return entry
-        return None
+        unused = (entry for entry in self.entries if not entry.users)
+        return next((each for each in unused if (each.uid, each.key) not in self.builds), None)

@@ -19,6 +19,7 @@ from ..._engine._writes import Commit
 from ..._errors import SessionBusy, SessionError
 from ..._files._manifest import Blob, Manifest
 from ..._files._stored import StoredFiles, add_blob
+from ..._files._workspaces import check_forkable
 from .._ids import new_handle
 from .._shared import Shared
 
@@ -168,6 +169,7 @@ async def fork(shared: Shared, io: Driver, key: Key) -> str:
     await engine.begin_storing(io)
     removed: list[Removed] = []
     async with last_commit(shared, io, key) as source:
+        check_forkable(source.contents.head.uid, source.contents.state)
 
         async def add_files(new: NewFiles) -> None:
             for name, blob in source.manifest.blobs.items():
