@@ -71,14 +71,10 @@ class _Namespace:
         return self.put(Write(key, self.get(key)[0], None, **options))
 
     def scan(
-        self, group: str, order: str, after: int | None = None, limit: int = _MANY
+        self, groups: str | list[str], order: str, after: int | None = None, limit: int = _MANY
     ) -> list[Record]:
-        return self.scan_all([group], order, after, limit)
-
-    def scan_all(
-        self, groups: Sequence[str], order: str, after: int | None = None, limit: int = _MANY
-    ) -> list[Record]:
-        return _patiently(self.backend.scan, self.name, groups, order, after, limit)
+        names = [groups] if isinstance(groups, str) else groups
+        return _patiently(self.backend.scan, self.name, names, order, after, limit)
 
     def count(self, group: str, times: range | None = None, limit: int = _MANY) -> int:
         return _patiently(self.backend.count, self.name, group, times, limit)
@@ -350,13 +346,13 @@ class BackendContract:
             assert space.get("key", "a", "b")[1] == {}
             assert space.get("other", "a")[1] == {"a": b"other"}
 
-    def test_parts_may_be_large(self, backend: Backend) -> None:
-        content = random.Random(1).randbytes(4 * 2**20)
+    def test_a_part_may_be_large_and_leaves_no_tail_when_it_shrinks(self, backend: Backend) -> None:
         with _opened(backend) as space:
-            space.store(_record("key"), parts={"large": content})
-            is_whole = space.get("key", "large")[1] == {"large": content}
-            assert is_whole
-            space.remove("key")
+            for size in (4 * 2**20, 2**20 + 1, 2**16, 300, 1, 0):
+                content = random.Random(size).randbytes(size)
+                stored = space.store(_record("key", content[: size // 32]), parts={"part": content})
+                is_exact = space.get("key", "part") == (stored, {"part": content})
+                assert is_exact, f"A part of {size} bytes, or its head, came back changed."
 
     def test_one_call_may_name_thousands_of_parts(self, backend: Backend) -> None:
         parts = {f"t{number}": b"%d" % number for number in range(9000)}
@@ -381,9 +377,7 @@ class BackendContract:
 
     # The index
 
-    def test_a_write_takes_the_next_sequence_unless_it_keeps_its_own(
-        self, backend: Backend
-    ) -> None:
+    def test_a_write_takes_the_next_sequence_or_keeps_its_own(self, backend: Backend) -> None:
         with _opened(backend) as space:
             a = space.store(_record("a", groups=("group",)))
             b = space.store(_record("b", groups=("other",)))
@@ -420,11 +414,11 @@ class BackendContract:
                 space.store(_record(f"k{number}", b"", each, -number))
                 for number, each in enumerate(memberships)
             ]
-            assert space.scan_all(groups, "oldest") == stored
-            assert space.scan_all(groups, "oldest", stored[0].sequence, 3) == stored[1:4]
-            assert space.scan_all(groups, "newest", stored[5].sequence, 3) == stored[4:1:-1]
-            assert space.scan_all(groups, "earliest", None, 4) == stored[5:1:-1]
-            assert space.scan_all(["missing", "y"], "newest") == [stored[5], stored[1]]
+            assert space.scan(groups, "oldest") == stored
+            assert space.scan(groups, "oldest", stored[0].sequence, 3) == stored[1:4]
+            assert space.scan(groups, "newest", stored[5].sequence, 3) == stored[4:1:-1]
+            assert space.scan(groups, "earliest", None, 4) == stored[5:1:-1]
+            assert space.scan(["missing", "y"], "newest") == [stored[5], stored[1]]
 
     def test_counts_are_exact_to_the_microsecond(self, backend: Backend) -> None:
         now = 1_767_225_600_000_001
@@ -601,7 +595,7 @@ class BackendContract:
 
             def look() -> None:
                 assert sum(space.counters("up", "down").values()) == 0
-                assert len(space.scan_all(["odd", "even"], "oldest")) == 1
+                assert len(space.scan(["odd", "even"], "oldest")) == 1
                 assert space.count("group") == 1
 
             write(-1)

@@ -15,6 +15,7 @@ from support.waiting import until
 from sessionkit import SessionStore
 from sessionkit._system import _processes
 from sessionkit.adapters import by_handle, by_user
+from sessionkit.backends import SQLiteBackend
 from sessionkit.status import Status, StatusBoard
 
 
@@ -67,6 +68,22 @@ def test_the_default_directory(private_home, monkeypatch):
         for path in private_home.rglob("current.json")
     }
     assert found == {"status/shop", "shop/status"}
+
+
+@pytest.mark.linux
+def test_without_a_home_directory_the_error_names_a_setting(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "XDG_STATE_HOME", "SESSIONKIT_STATUS_DIR"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)
+    for make, setting in [
+        (lambda: StatusBoard("shop"), "SESSIONKIT_STATUS_DIR"),
+        (lambda: SQLiteBackend.for_app("shop"), "XDG_STATE_HOME"),
+        (lambda: SQLiteBackend("sqlite:///~/a.db"), "HOME"),
+    ]:
+        with pytest.raises(FileNotFoundError, match=f"no home directory. Set {setting}"):
+            make()
+    assert not (tmp_path / "~").exists()
 
 
 def test_every_id_gets_its_own_file_inside_the_directory(board, directory):

@@ -85,6 +85,18 @@ class KeepsDroppedParts(MemoryBackend):
         return super().put(namespace, evolve(write, drop=()))
 
 
+class LeavesTails(MemoryBackend):
+    """It stores a part in chunks, and overwrites only as many as the new content needs."""
+
+    def put(self, namespace, write):
+        _, old = self.get(namespace, write.key, list(write.parts))
+        parts = {
+            name: content + old.get(name, b"")[(len(content) // 100_000 + 1) * 100_000 :]
+            for name, content in write.parts.items()
+        }
+        return super().put(namespace, evolve(write, parts=parts))
+
+
 class NeverExpiresLeases(MemoryBackend):
     lease = 0.04
 
@@ -98,6 +110,7 @@ class NeverExpiresLeases(MemoryBackend):
         (IgnoresCaseInNamespaces, BackendContract.test_namespaces_share_nothing),
         (LosesCounts, BackendContract.test_racing_writes_get_their_own_sequences_and_counts),
         (KeepsDroppedParts, BackendContract.test_parts_are_stored_and_dropped_one_by_one),
+        (LeavesTails, BackendContract.test_a_part_may_be_large_and_leaves_no_tail_when_it_shrinks),
         (NeverExpiresLeases, BackendContract.test_a_lease_runs_out_unless_it_is_renewed),
     ],
 )

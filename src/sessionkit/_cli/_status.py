@@ -1,12 +1,11 @@
 """`sessionkit status`."""
 
-from __future__ import annotations
-
 import _thread
 import json
 import os
 import re
 from argparse import Namespace
+from collections.abc import Iterator
 
 from .. import _arguments
 from .._system import _processes
@@ -14,10 +13,6 @@ from .._system._files import digest, path_from_json
 from ..status import Status, StatusBoard
 from ..status._status import to_json
 from ._text import CommandError, number, without_controls
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterator
 
 _STDIN_PATIENCE = 0.2
 

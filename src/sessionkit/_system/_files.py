@@ -1,8 +1,6 @@
 """Private directories, atomic files and safe file names."""
 
 # `sessionkit status` loads this module, so it keeps to os.path and imports slow modules late.
-from __future__ import annotations
-
 import os
 import re
 import sys

@@ -1,13 +1,8 @@
 """Who started this process."""
 
-from __future__ import annotations
-
 import os
 import sys
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from collections.abc import Iterable
+from collections.abc import Iterable
 
 # Programs that only start other programs. The agent that wants the server is above them.
 _LAUNCHERS = frozenset(
@@ -29,6 +24,7 @@ class Process:
         self.started = started
 
 
+# Importing psutil would double a status line's start-up time.
 if sys.platform == "linux":
 
     def find(pid: int) -> Process | None:

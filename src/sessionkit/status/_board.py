@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 import stat
 import time
+from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 
 from .. import _arguments
@@ -12,6 +14,7 @@ from .._system import _processes
 from .._system._files import (
     AnyPath,
     digest,
+    expand_home,
     list_directory,
     plain_name,
     remove_file,
@@ -22,26 +25,23 @@ from ._status import Status, Withdrawal, from_json, stamped, to_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
-
     from ._throttle import Throttle
 
 _KEPT_FOR = 7 * 24 * 3600
 _LARGEST = 2**20  # Bytes. Anything larger is not one of ours.
-# No capitals: some file systems ignore case.
-_SAFE = frozenset("abcdefghijklmnopqrstuvwxyz0123456789_-")
-_DEVICES = {
-    "con",
-    "prn",
-    "aux",
-    "nul",
-    *(f"{port}{digit}" for port in ("com", "lpt") for digit in range(10)),
-}
+# No capitals, since some file systems ignore case, and none of Windows' devices.
+_SAFE_NAME = r"(?!(con|prn|aux|nul|(com|lpt)\d)\Z)[a-z0-9_-]{0,100}"
 
 
 def _file_name(session_id: str) -> str:
-    is_safe = len(session_id) <= 100 and _SAFE.issuperset(session_id) and session_id not in _DEVICES
+    is_safe = re.fullmatch(_SAFE_NAME, session_id)
     return f"{session_id}.json" if is_safe else f"+{digest(session_id)}.json"
+
+
+def _default_directory(app: str) -> str:
+    if parent := os.environ.get("SESSIONKIT_STATUS_DIR"):
+        return os.path.join(parent, app)
+    return os.path.join(state_directory(app), "status")
 
 
 def _upwards(directory: AnyPath) -> Iterator[str]:
@@ -99,17 +99,10 @@ class StatusBoard:
         clock: Callable[[], float] = time.time,
     ) -> None:
         plain_name("app", app)
-        if directory is None:
-            parent = os.environ.get("SESSIONKIT_STATUS_DIR")
-            directory = (
-                os.path.join(parent, app)
-                if parent
-                else os.path.join(state_directory(app), "status")
-            )
         _arguments.clock(clock)
-        self._directory = os.path.abspath(
-            os.path.expanduser(_arguments.path("directory", directory))
-        )
+        path = _default_directory(app) if directory is None else directory
+        path = expand_home(_arguments.path("directory", path), "SESSIONKIT_STATUS_DIR")
+        self._directory = os.path.abspath(path)
         self._interval, self._clock = _arguments.seconds("interval", interval), clock
         self._tidied_at = float("-inf")
         self._throttles: dict[None, Throttle] = {}  # Made on first use, and by one thread only.
@@ -138,13 +131,11 @@ class StatusBoard:
             if (found := _read(path)) and found.session_id == ended.session_id:
                 remove_file(path)
         if root := ended.project_root:  # The project's latest is now another session's.
-            others = (
-                each for each in self._fresh_around(root, _KEPT_FOR) if each.project_root == root
-            )
+            around = self._fresh_around(root, _KEPT_FOR)
+            others = (each for each in around if each.project_root == root)
             if latest := max(others, key=_updated, default=None):
-                _write(
-                    [path for path in self._paths(latest)[1:] if not os.path.exists(path)], latest
-                )
+                missing = [path for path in self._paths(latest)[1:] if not os.path.exists(path)]
+                _write(missing, latest)
 
     def publish(self, status: Status) -> None:
         """Write a status in the background.

@@ -5,17 +5,15 @@ from __future__ import annotations
 
 import json
 import time
+from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 
 from .. import _arguments
-from .._system._files import path_from_json
+from .._system._files import AnyPath, path_from_json
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Mapping
     from typing import Any, NoReturn
-
-    from .._system._files import AnyPath
 
 _ADAPTER_COUNTERS = ("tool_calls", "tool_errors")
 
@@ -48,11 +46,8 @@ def _read_time(stored: Any) -> datetime | None:
 
 
 def _read_amounts(stored: object) -> dict[str, float]:
-    return (
-        {name: value for name, value in stored.items() if _is_number(value)}
-        if isinstance(stored, dict)
-        else {}
-    )
+    amounts = stored if isinstance(stored, dict) else {}
+    return {name: value for name, value in amounts.items() if _is_number(value)}
 
 
 class Status:
@@ -83,11 +78,10 @@ class Status:
     ) -> None:
         if not (host_started is None or _is_number(host_started)):
             raise TypeError(f"host_started must be a number, not {type(host_started).__name__}.")
+        root = None if project_root is None else _arguments.path("project_root", project_root)
         vars(self).update(
             session_id=_arguments.label("session_id", session_id),
-            project_root=None
-            if project_root is None
-            else _arguments.path("project_root", project_root),
+            project_root=root,
             started_at=_aware("started_at", started_at),
             updated_at=_aware("updated_at", updated_at),
             counters=_amounts("counters", counters),
@@ -126,11 +120,8 @@ class Status:
     def saved_pct(self) -> float | None:
         """`tokens_saved` over `tokens_input`, from 0 to 100, or `None` without input."""
         total = self.counters.get("tokens_input", 0)
-        return (
-            min(max(100 * self.counters.get("tokens_saved", 0) / total, 0.0), 100.0)
-            if total > 0
-            else None
-        )
+        saved = self.counters.get("tokens_saved", 0)
+        return min(max(100 * saved / total, 0.0), 100.0) if total > 0 else None
 
 
 class Withdrawal(Status):
@@ -152,18 +143,16 @@ def from_json(content: bytes) -> Status | None:
     """Keep the fields that make sense. Without a session id, the file is not one of ours."""
     try:
         stored = json.loads(content)
-        root, pid, started, schema = map(
-            stored.get, ("project_root", "host_pid", "host_started", "schema")
-        )
+        started, schema = stored.get("host_started"), stored.get("schema")
         return Status(
             session_id=stored["session_id"],
-            project_root=path_from_json(root),
+            project_root=path_from_json(stored.get("project_root")),
             started_at=_read_time(stored.get("started_at")),
             updated_at=_read_time(stored.get("updated_at")),
             counters=_read_amounts(stored.get("counters")),
             alerts=_read_amounts(stored.get("alerts")),
             # An unreadable host is damage: dropping it would show these numbers to everybody.
-            host_pid=pid,
+            host_pid=stored.get("host_pid"),
             host_started=started if _is_number(started) else None,
             schema=schema if type(schema) is int and schema >= 0 else 1,
         )
