@@ -56,12 +56,15 @@ warnings.filterwarnings("ignore", "A configured store is unstable")
 
 
 @contextmanager
-def full_stores(kits, backend=None, **options):
+def full_stores(kits, backend=None, fsync=True, **options):
     """A store of each version. A path stands for a SQLite file of its own for each."""
     with ExitStack() as stack:
         stores = []
         for kit in kits:
-            own = backend / f"{kit.__name__}.db" if isinstance(backend, Path) else backend
+            own = backend
+            if isinstance(backend, Path):
+                sqlite = import_module(f"{kit.__name__}.backends").SQLiteBackend
+                own = sqlite(backend / f"{kit.__name__}.db", fsync=fsync)
             stores.append(stack.enter_context(full_store(own, kit=kit, **options)))
         yield stores
 
@@ -133,7 +136,7 @@ async def sqlite_record(kits, directory, fsync):
         ours = []
         for kit in kits:
             path = directory / f"{kit.__name__}.db"
-            full_store(path, kit=kit).close()  # Filled without flushing.
+            full_store(path, kit=kit).close()
             backend = import_module(f"{kit.__name__}.backends").SQLiteBackend(path, fsync=fsync)
             store = kit.SessionStore(state=State, backend=backend, namespace=f"{kit.__name__} a")
             ours.append(awaited(record(stack.enter_context(store).aio), IDS))
@@ -141,9 +144,10 @@ async def sqlite_record(kits, directory, fsync):
 
 
 async def sqlite_update(kits, directory):
-    with full_stores(kits, directory) as stores, diskcache.Cache(directory / "peer") as cache:
-        ours = (blocking(update(store), IDS) for store in stores)
-        return await race(1000, blocking(diskcache_update(cache, IDS), IDS), *ours)
+    ours = full_stores(kits, directory, fsync=False)
+    with ours as stores, diskcache.Cache(directory / "peer") as cache:
+        updates = (blocking(update(store), IDS) for store in stores)
+        return await race(1000, blocking(diskcache_update(cache, IDS), IDS), *updates)
 
 
 async def redis_record(kits, url):

@@ -487,6 +487,12 @@ def test_a_checkpoint_runs_only_while_no_other_process_can_write(backend, monkey
     assert backend._connection._cursor.execute("PRAGMA wal_autocheckpoint").fetchone() == (0,)
 
 
+def occurrences(content, path):
+    """Counted in another process, since closing the file here would drop our locks."""
+    script = f"import sys; print(sum(open(f, 'rb').read().count({content}) for f in sys.argv[1:]))"
+    return int(subprocess.check_output([sys.executable, "-c", script, path, f"{path}-wal"]))
+
+
 @on("sqlite")
 def test_erasing_leaves_no_trace_while_other_processes_write(make, place, children):
     def write(store):
@@ -499,13 +505,6 @@ def test_erasing_leaves_no_trace_while_other_processes_write(make, place, childr
         while listener.is_alive():
             store.record("busy", "q", "a")
 
-    def occurrences():  # In another process, since closing the file here would drop our locks.
-        script = (
-            "import sys; print(sum(open(f, 'rb').read().count(b'zelda') for f in sys.argv[1:]))"
-        )
-        files = [place.path, f"{place.path}-wal"]
-        return int(subprocess.check_output([sys.executable, "-c", script, *files]))
-
     store = make(max_turns_per_session=3)
     for number in range(160):
         owner = "zelda" if number % 2 else "link"
@@ -514,13 +513,26 @@ def test_erasing_leaves_no_trace_while_other_processes_write(make, place, childr
     workers = [children.with_store(place, write, options=options) for _ in range(2)]
     for worker in workers:
         worker.hear()
-    assert occurrences() > 0
+    assert occurrences(b"zelda", place.path) > 0
     assert store.for_owner("zelda").erase() == 20
-    assert occurrences() == 0
+    assert occurrences(b"zelda", place.path) == 0
     for worker in workers:
         worker.tell()
         worker.finish()
     assert store.for_owner("link").session_count() == 20
+
+
+def test_scrubbing_leaves_nothing_that_was_replaced_dropped_or_removed(backend):
+    for number, size in enumerate([1, 100, 100_000] * 20):
+        key, plain = str(number), b"plain" * size
+        old = Record(key, "v1", plain)
+        old = backend.put("space", Write(key, None, old, {"a": plain, "b": plain}, flush=False))
+        new = Record(key, "v2", b"sealed") if number % 2 else None
+        backend.put("space", Write(key, old.record, new, {"a": b"sealed"}, ["b"], flush=False))
+    assert occurrences(b"plain", backend.location) > 0
+    backend.scrub("space")
+    assert occurrences(b"plain", backend.location) == 0
+    assert backend.get("space", "1", ["a", "b"])[1] == {"a": b"sealed"}
 
 
 def test_the_order_is_exact_when_writers_take_turns_and_one_is_rolled_back(backend):

@@ -99,9 +99,9 @@ class Tables:
         return self._record(key), self._parts(key, parts)
 
     def put(self, write: Write) -> Outcome:
-        if self._format != FORMAT or self._id is None:  # This refuses workers of format 1.
+        if self._format != FORMAT or self._id is None:
             create_tables(self.execute)
-            self.execute(_MARK, (FORMAT, self.names[1]))
+            self.execute(_MARK, (FORMAT, self.names[1]))  # Workers of 1.0.0 stop when they see it.
             self.execute("INSERT OR IGNORE INTO spaces (name) VALUES (?)", self.names[:1])
             self.begin()
         outcome = self._remove(write) if write.new is None else self._store(write, write.new)
@@ -175,23 +175,23 @@ class Tables:
         read = self._parts(key, write.read) if write.read else {}
         if write.drop_all:
             self.execute(_DROP_ALL, (self._id, key))
-        if write.parts or write.drop:
-            self._change_parts((self._id, key), write.parts, write.drop)
+        if write.drop:
+            self._replace_parts((self._id, key), write.parts, write.drop)
+        else:
+            for name, content in write.parts.items():
+                self.execute(_STORE_PART, (self._id, key, name, content))
         return Outcome(True, new, read)
 
-    def _change_parts(
+    def _replace_parts(
         self, record: tuple[int, str], parts: Mapping[str, bytes], drop: Sequence[str]
     ) -> None:
         """A new turn takes over the row of the one that is dropped, which changes fewer pages."""
-        dropped = [name for name in drop if name not in parts] if drop else []
-        old = {name: dropped.pop() for name in reversed([*parts]) if dropped} if dropped else {}
+        dropped = [name for name in drop if name not in parts]
+        old = {name: dropped.pop() for name in reversed([*parts]) if dropped}
         for name, content in parts.items():
-            if (
-                name in old
-                and self.execute(_TAKE_OVER, (name, content, *record, old[name])).rowcount
-            ):
-                continue
-            self.execute(_STORE_PART, (*record, name, content))
+            taken = name in old and self.execute(_TAKE_OVER, (name, content, *record, old[name]))
+            if not (taken and taken.rowcount):
+                self.execute(_STORE_PART, (*record, name, content))
         for name in dropped:
             self.execute(f"{_DROP_ALL} AND name = ?", (*record, name))
 
