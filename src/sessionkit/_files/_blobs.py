@@ -4,23 +4,20 @@ import io as streams
 import os
 import re
 import stat
-from collections.abc import AsyncIterator, Callable
+from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 from heapq import nlargest
 from pathlib import Path
-from typing import Any
 from unicodedata import normalize
-
-from attrs import frozen
 
 from .. import _arguments
 from .._engine._drivers import BLOCKING, Driver, run
 from .._errors import LimitExceeded, MissingState
 from .._live._table import Entry
-from ._block_files import BlockFiles, FilesBlock
+from ._block_files import FilesBlock
 from ._manifest import LONGEST_NAME, MOST_BLOBS, Blob, Manifest
-from ._stored import PIECE_SIZE, Readable, chunks_of
+from ._stored import Readable
 
 Content = bytes | bytearray | memoryview | os.PathLike[str] | Readable
 
@@ -32,24 +29,12 @@ class _NameTooLong(LimitExceeded, ValueError):
     """A SessionError, because names come from the model, which must be told."""
 
 
-@frozen
-class LocalCopy:
-    path: Path
-    size: int
-    modified: int
-
-    @classmethod
-    def sealed(cls, path: Path) -> "LocalCopy":
-        path.chmod(stat.S_IRUSR)
+def _fingerprint(path: Path) -> object:
+    """Differs once somebody has moved or changed the file."""
+    with suppress(OSError):
         found = path.stat()
-        return cls(path, found.st_size, found.st_mtime_ns)
-
-    def is_intact(self) -> bool:
-        try:
-            found = self.path.stat()
-        except OSError:
-            return False
-        return (found.st_size, found.st_mtime_ns) == (self.size, self.modified)
+        return found.st_size, found.st_mtime_ns
+    return None
 
 
 def _title(name: str) -> str:
@@ -85,46 +70,16 @@ def _check_count(manifest: Manifest, name: str) -> None:
         )
 
 
-async def _slices_of(content: memoryview) -> AsyncIterator[memoryview]:
-    for start in range(0, len(content), PIECE_SIZE):
-        yield content[start : start + PIECE_SIZE]
-
-
-def _position_and_rest(file: Any) -> tuple[int, int]:
-    """How much of a file lies before its position and after it, or 0 where that is not known."""
-    start = end = 0
-    with suppress(AttributeError, OSError):  # A pipe, or an object that can only read.
-        start = end = file.tell()
-        # Other files may claim to be seekable and then read to their end for good, as gzip's do.
-        if isinstance(getattr(file, "raw", file), streams.FileIO | streams.BytesIO):
-            end = file.seek(0, os.SEEK_END)
-            file.seek(start)
-    return start, end - start
-
-
-async def _upload(
-    files: BlockFiles, io: Driver, title: str, content: Content, replacing: Blob | None
-) -> Blob:
+def _as_file(content: Content) -> Readable | os.PathLike[str]:
     if isinstance(content, bytes | bytearray | memoryview):
-        view = memoryview(content)
-        if not (view.c_contiguous and view.nbytes):
-            view = memoryview(view.tobytes())
-        return await files.upload(io, title, _slices_of(view.cast("B")), view.nbytes, replacing)
-    if isinstance(content, os.PathLike):
-        return await files.upload_path(io, title, content, replacing)
-    if isinstance(content, streams.TextIOBase) or not hasattr(content, "read"):
-        raise TypeError(
-            f"content must be bytes, a Path or a binary file, not {type(content).__name__}. "
-            "Pass text.encode() for text, and Path(name) for a file's name."
-        )
-    position, rest = await io.call(_position_and_rest, content)
-    blob = await files.upload(io, title, chunks_of(io, content), rest, replacing)
-    if position and not blob.size:
-        raise ValueError(
-            f"{title} was not stored: the file is at its end, as after writing or reading it. "
-            "Rewind it with seek(0) first."
-        )
-    return blob
+        return streams.BytesIO(bytes(content))
+    is_binary = hasattr(content, "read") and not isinstance(content, streams.TextIOBase)
+    if is_binary or isinstance(content, os.PathLike):
+        return content
+    raise TypeError(
+        f"content must be bytes, a Path or a binary file, not {type(content).__name__}. "
+        "Pass text.encode() for text, and Path(name) for a file's name."
+    )
 
 
 class AsyncBlobs:
@@ -148,7 +103,7 @@ class AsyncBlobs:
             with files.lock:
                 name = _stored_name(manifest, name)
             _check_count(manifest, name)
-            blob = await _upload(files, io, _title(name), content, manifest.blobs.get(name))
+            blob = await files.upload(io, _title(name), _as_file(content), manifest.blobs.get(name))
             await io.pause()  # A call that is cancelled has no effect.
             with files.lock:  # Others of the block may have put blobs meanwhile.
                 self._block.check()
@@ -184,16 +139,17 @@ class AsyncBlobs:
         async def download(entry: Entry) -> None:
             suffix = _SUFFIX.search(name)
             path = await files.download(io, blob, entry, f"blob{suffix[0] if suffix else ''}")
-            entry.value = await io.call(LocalCopy.sealed, path)
+            await io.call(path.chmod, stat.S_IRUSR)
+            entry.value = path, _fingerprint(path)
 
         with self._driver() as io:
             name, blob = await self._find(io, name)
-            entry = await cache.get(io, self._block, copies, name, blob, download)
-            if not entry.value.is_intact():  # Somebody has moved or changed it.
-                entry.make_void()
+            while True:
                 entry = await cache.get(io, self._block, copies, name, blob, download)
-        copy: LocalCopy = entry.value
-        return copy.path
+                path, fingerprint = entry.value
+                if _fingerprint(path) == fingerprint:
+                    return Path(path)
+                entry.make_void()
 
     async def delete(self, name: str) -> bool:
         """Remove a blob, and return whether it existed."""
@@ -204,10 +160,7 @@ class AsyncBlobs:
             manifest = await files.manifest(io)
         with files.lock:
             self._block.check()
-            name = _stored_name(manifest, name)
-            existed = name in manifest.blobs
-            files.assign(manifest.blobs, name, None)
-        return existed
+            return bool(files.assign(manifest.blobs, _stored_name(manifest, name), None))
 
     async def sizes(self) -> dict[str, int]:
         """Each blob's size in bytes, by name."""

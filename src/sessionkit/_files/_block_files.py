@@ -5,21 +5,20 @@ Content is stored as soon as it is put, but counts only once a committed manifes
 
 import math
 import os
-from collections.abc import AsyncIterable, AsyncIterator
-from io import FileIO
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from io import BytesIO, FileIO
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
-from .._engine._drivers import Driver
+from .._engine._drivers import BLOCKING, Driver
 from .._errors import LimitExceeded
 from .._live._cache import OpenBlock
 from .._live._table import Entry
 from ._local import writing_in
 from ._manifest import Blob, Manifest
 from ._store_files import BlockStorage, Change, HeldBlock, StoreFiles
-from ._stored import chunks_of
-
-Chunks = AsyncIterable[bytes | memoryview]
+from ._stored import Readable, chunks_of
 
 
 class FilesBlock(OpenBlock, HeldBlock, Protocol):
@@ -39,11 +38,10 @@ class FilesBlock(OpenBlock, HeldBlock, Protocol):
 
 
 class Unsaved(Protocol):
-    """A document that a writing block has. The commit saves all, and then stores all."""
+    """A document that a writing block has."""
 
-    async def save(self, io: Driver, files: "BlockFiles") -> None: ...
-
-    async def store(self, io: Driver, files: "BlockFiles") -> None: ...
+    async def store(self, io: Driver, files: "BlockFiles", stored: Blob | None) -> Blob:
+        """Return its content, which is `stored` if that has not changed."""
 
 
 class BlockFiles:
@@ -74,16 +72,14 @@ class BlockFiles:
                     self._old = committed
         return self._new
 
-    def assign(self, names: dict[str, Blob], name: str, blob: Blob | None) -> None:
-        """Set or remove one of the manifest's blobs or documents."""
+    def assign(self, names: dict[str, Blob], name: str, blob: Blob | None) -> Blob | None:
+        """Set or remove one of the manifest's blobs or documents, and return what it was."""
         with self.lock:
-            if name in names:
-                self._size -= names[name].size
-            if blob is None:
-                names.pop(name, None)
-            else:
+            earlier = names.get(name) if blob else names.pop(name, None)
+            if blob:
                 names[name] = blob
-                self._size += blob.size
+            self._size += _size_of(blob) - _size_of(earlier)
+        return earlier
 
     def replace_all(self, manifest: Manifest) -> None:
         """Give a writer these blobs and documents, and forget what it has done to documents."""
@@ -118,7 +114,7 @@ class BlockFiles:
         """Raise unless content of this size fits in. The manifest must have been asked for."""
         assert self._old is not None
         limit = self._storage.max_bytes or math.inf
-        others = self._size - (replacing.size if replacing else 0)
+        others = self._size - _size_of(replacing)
         # A session that is above a lowered limit may do anything but grow.
         if others + size > limit and others + size > self._old.size:
             raise LimitExceeded(
@@ -128,26 +124,30 @@ class BlockFiles:
             )
 
     async def upload(
-        self, io: Driver, title: str, chunks: Chunks, size: int, replacing: Blob | None
+        self, io: Driver, title: str, file: Readable | os.PathLike[str], replacing: Blob | None
     ) -> Blob:
-        """Store content of at least `size` bytes, and stop as soon as it cannot fit."""
+        """Store the rest of a file, and stop as soon as it cannot fit."""
+        if isinstance(file, os.PathLike):
+            with await io.call(FileIO, file) as opened:
+                return await self.upload(io, title, opened, replacing)
+        reader = BLOCKING if isinstance(file, BytesIO) else io
 
-        async def within_limit() -> AsyncIterator[bytes | memoryview]:
+        async def within_limit() -> AsyncIterator[bytes]:
             total = 0
-            async for chunk in chunks:
+            async for chunk in chunks_of(reader, file):
                 total += len(chunk)
                 self.check_size(title, total, replacing)
                 yield chunk
 
-        self.check_size(title, size, replacing)
-        return await self._storage.content.add(io, within_limit())
-
-    async def upload_path(
-        self, io: Driver, title: str, path: os.PathLike[str], replacing: Blob | None
-    ) -> Blob:
-        with await io.call(FileIO, path) as file:
-            size = os.fstat(file.fileno()).st_size
-            return await self.upload(io, title, chunks_of(io, file), size, replacing)
+        position, rest = await reader.call(_position_and_rest, file)
+        self.check_size(title, rest, replacing)
+        blob = await self._storage.content.add(io, within_limit())
+        if position and not blob.size:
+            raise ValueError(
+                f"{title} was not stored: the file is at its end, as after writing or reading it. "
+                "Rewind it with seek(0) first."
+            )
+        return blob
 
     async def prepare_commit(self, io: Driver) -> Change | None:
         """For a writer that has ended: save its documents, and return what its commit changes."""
@@ -155,10 +155,10 @@ class BlockFiles:
         assert self._old is not None
         with self.lock:  # Whoever gets it next finds that the block has ended.
             unsaved, self.unsaved = self.unsaved, {}
-        for document in unsaved.values():  # All first: one may grow by what another shrinks.
-            await document.save(io, self)
-        for document in unsaved.values():
-            await document.store(io, self)
+        # All leave first, so that one may grow by what another shrinks.
+        stored = {name: self.assign(new.documents, name, None) for name in unsaved}
+        for name, document in unsaved.items():
+            self.assign(new.documents, name, await document.store(io, self, stored[name]))
         if new == self._old:
             return None
         self.retire_outdated(new)
@@ -178,6 +178,22 @@ class BlockFiles:
                 for entry in table.of_session(usage.uid) if table.is_versioned else ():
                     if entry.source not in contents and not entry.is_newer_than(usage):
                         usage.displaced += table.retire([entry])
+
+
+def _size_of(blob: Blob | None) -> int:
+    return blob.size if blob else 0
+
+
+def _position_and_rest(file: Any) -> tuple[int, int]:
+    """How much of a file lies before its position and after it, or 0 where that is not known."""
+    start = end = 0
+    with suppress(AttributeError, OSError):  # A pipe, or an object that can only read.
+        start = end = file.tell()
+        # Other files may claim to be seekable and then read to their end for good, as gzip's do.
+        if isinstance(getattr(file, "raw", file), FileIO | BytesIO):
+            end = file.seek(0, os.SEEK_END)
+            file.seek(start)
+    return start, end - start
 
 
 def _append(path: Path, chunk: memoryview) -> None:

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Generic, TypeVar, cast
 
-from attrs import define, field
+from attrs import define
 
 from .. import _arguments
 from .._engine._drivers import BLOCKING, Awaiting, Driver, run
@@ -65,7 +65,6 @@ class DocumentTable(Table):
 
     async def fetch(self, io: Driver, files: BlockFiles, entry: Entry) -> None:
         """Give a new entry the stored value that is its source."""
-        assert isinstance(entry.source, Blob)
         path = await files.download(io, entry.source, entry, self._file_name)
         entry.digest = await io.call(_digest, path)
         await self.load(io, files, entry, path)
@@ -124,34 +123,27 @@ class Draft:
     value: Any
     entry: Entry | None
     was_set: bool
-    _saved: Entry = field(init=False)
-    _path: Path = field(init=False)
 
-    async def save(self, io: Driver, files: BlockFiles) -> None:
-        """Write the file. If it differs from the stored one, that leaves the manifest."""
-        table, documents = self.table, (await files.manifest(io)).documents
+    async def store(self, io: Driver, files: BlockFiles, stored: Blob | None) -> Blob:
+        table, usage = self.table, files.usage
         with files.lock:
-            self._saved = table.new_entry(files.usage)
-            self._saved.use(files.usage)
-            known = self.entry or table.kept(files.usage.uid, None)
-        self._path = await table.save(io, files, self._saved, self.value)
-        stored = documents.get(table.name), self._saved.digest
-        if known is None or (known.source, known.digest) != stored:
-            files.assign(documents, table.name, None)
-
-    async def store(self, io: Driver, files: BlockFiles) -> None:
-        table, documents = self.table, (await files.manifest(io)).documents
-        entry = self._saved if self.was_set or self.entry is None else self.entry
-        if table.name not in documents:
-            blob = await files.upload_path(io, table.title, self._path, None)
-            files.assign(documents, table.name, blob)
+            known = self.entry or table.kept(usage.uid, None)
+            saved = table.new_entry(usage)
+            saved.use(usage)
+        path = await table.save(io, files, saved, self.value)
+        entry = self.entry if self.entry and not self.was_set else saved
+        if stored and known and (known.source, known.digest) == (stored, saved.digest):
+            files.check_size(table.title, stored.size, None)  # Others may have grown meanwhile.
+        else:
+            stored = await files.upload(io, table.title, path, None)
             entry.stamp = object()
-        if entry is self._saved:  # After the upload, because `load` may change its file.
-            await table.load_saved(io, files, entry, self._path)
+        if entry is saved:  # After the upload, because `load` may change its file.
+            await table.load_saved(io, files, saved, path)
         # Kept before the commit, so that the next writer finds it. Nobody asks for it sooner.
         with files.lock:
-            entry.source, entry.digest = documents[table.name], self._saved.digest
-            files.usage.displaced += files.shared.cache.add(files.usage, entry)
+            entry.source, entry.digest = stored, saved.digest
+            usage.displaced += files.shared.cache.add(usage, entry)
+        return stored
 
 
 class AsyncDocument(Generic[SessionT, V]):
@@ -258,9 +250,8 @@ class AsyncDocument(Generic[SessionT, V]):
             manifest = await files.manifest(io)
         with files.lock:
             files.block.check()
-            existed = files.unsaved.pop(name, None) is not None or name in manifest.documents
-            files.assign(manifest.documents, name, None)
-        return existed
+            draft = files.unsaved.pop(name, None)
+            return bool(files.assign(manifest.documents, name, None) or draft)
 
 
 class Document(Generic[SessionT, V]):

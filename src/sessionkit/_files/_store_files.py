@@ -30,7 +30,7 @@ class CopyTable(Table):
     is_versioned = True
 
     def is_over_bounds(self) -> bool:
-        sizes = (entry.value.size for entry in self.entries)
+        sizes = (entry.source.size for entry in self.entries)
         return super().is_over_bounds() or sum(sizes) > MOST_COPIED_BYTES
 
 

@@ -7,8 +7,9 @@ import asyncio
 import atexit
 import logging
 import os
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 from .._engine._drivers import BLOCKING, Driver, current_task, run
@@ -16,17 +17,10 @@ from .._engine._drivers import BLOCKING, Driver, current_task, run
 log = logging.getLogger("sessionkit")
 
 _PATIENCE = 30.0  # Seconds that a caller waits for a closer on an event loop.
-_NOTHING = object()
 _FAILED = "Closing the live object %s failed"
 
 # Each closer that has yet to run, with what to call at the exit. Whoever removes it runs it.
 _unclosed: dict[object, Callable[[], None]] = {}
-
-
-def _yielded(name: str, value: object) -> Any:
-    if value is _NOTHING:
-        raise TypeError(f"The live object {name} must yield its value once, and it yielded none.")
-    return value
 
 
 class Closer:
@@ -49,24 +43,17 @@ class Closer:
                 log.exception(_FAILED, self._name)
 
 
-def start_generator(name: str, generator: Generator[Any, Any, object]) -> tuple[Any, Closer]:
-    """Return the value that it yields, and what runs the rest."""
-
-    def finish() -> None:
-        next(generator, None)
-        generator.close()
-
-    return _yielded(name, next(generator, _NOTHING)), Closer(name, finish)
-
-
 class AsyncCloser:
-    """Keeps a generator in a task of its own: a task group must be left where it was entered.
+    """Keeps a context open in a task of its own: a task group must be left where it was entered.
 
     `on_shutdown` is called if that task is cancelled, as `asyncio.run` does when it ends.
     """
 
     def __init__(
-        self, name: str, generator: AsyncGenerator[Any, Any], on_shutdown: Callable[[], object]
+        self,
+        name: str,
+        context: AbstractAsyncContextManager[Any],
+        on_shutdown: Callable[[], object],
     ) -> None:
         self._name = name
         self._loop = asyncio.get_running_loop()
@@ -74,7 +61,7 @@ class AsyncCloser:
         self._ready: asyncio.Future[Any] = self._loop.create_future()
         self._has_yielded = False
         self._closed: Future[None] = Future()  # Any thread can wait for this one.
-        self._task = self._loop.create_task(self._keep(generator, on_shutdown))
+        self._task = self._loop.create_task(self._keep(context, on_shutdown))
         self._task.add_done_callback(lambda _: self._ready.cancel())
         self._task.add_done_callback(lambda _: self._closed.set_result(None))
 
@@ -88,28 +75,27 @@ class AsyncCloser:
             raise
 
     async def _keep(
-        self, generator: AsyncGenerator[Any, None], on_shutdown: Callable[[], object]
+        self, context: AbstractAsyncContextManager[Any], on_shutdown: Callable[[], object]
     ) -> None:
         try:
-            value = _yielded(self._name, await anext(generator, _NOTHING))
+            async with context as value:
+                self._has_yielded = True
+                if not self._ready.done():
+                    self._ready.set_result(value)
+                    await self._until_closed(on_shutdown)
         except Exception as error:
-            if not self._ready.done():
+            if self._ready.done():
+                log.exception(_FAILED, self._name)
+            else:
                 self._ready.set_exception(error)
-            return
-        self._has_yielded = True
+
+    async def _until_closed(self, on_shutdown: Callable[[], object]) -> None:
         _unclosed[self] = self._close_at_exit
-        if not self._ready.done():
-            self._ready.set_result(value)
-            try:
-                await self._should_close.wait()
-            except asyncio.CancelledError:
-                on_shutdown()
-        _unclosed.pop(self, None)
         try:
-            await anext(generator, None)
-            await generator.aclose()
-        except Exception:
-            log.exception(_FAILED, self._name)
+            await self._should_close.wait()
+        except asyncio.CancelledError:  # It must not reach the code after `yield`.
+            on_shutdown()
+        _unclosed.pop(self, None)
 
     async def close(self, io: Driver) -> None:
         try:

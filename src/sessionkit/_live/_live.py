@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from functools import partial, update_wrapper
 from typing import Any, Concatenate, Generic, ParamSpec, Protocol, TypeVar, overload
 
@@ -12,13 +13,15 @@ from .._engine._drivers import BLOCKING, Awaiting, Driver, run
 from .._errors import LimitExceeded
 from ._arguments import Arguments
 from ._cache import LiveCache, OpenBlock
-from ._closers import AsyncCloser, start_generator
+from ._closers import AsyncCloser, Closer
 from ._table import Bound, Entry, Table, Usage
 
 P = ParamSpec("P")
 V = TypeVar("V")
 R = TypeVar("R")
 SessionT = TypeVar("SessionT")
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 # Returns the block of a session that an author passed to the thing with this name, or raises.
 BlockOf = Callable[[Any, str], OpenBlock]
@@ -97,9 +100,8 @@ class Live(Generic[SessionT, P, V, R]):
             raise TypeError(
                 f"The live object {self._name} must take the session as its first parameter."
             )
-        self._is_async = any(
-            test(function) for test in (inspect.iscoroutinefunction, inspect.isasyncgenfunction)
-        )
+        is_async_generator = inspect.isasyncgenfunction(function)
+        self._is_async = is_async_generator or inspect.iscoroutinefunction(function)
         self._table = LiveTable(self._name, max_live, idle)
         cache.tables.append(self._table)
 
@@ -133,7 +135,7 @@ class Live(Generic[SessionT, P, V, R]):
         table, now = self._table, self._cache.now()
         with self._cache.lock:
             usage = block.live_usage()
-            source = self._source(usage, session, args, kwargs)
+            source = self._source(usage, args, kwargs)
             key = source if self._is_keyed else None
             for entry in table.candidates(usage, key, now):
                 if entry.value is value:  # Replacing it would close it.
@@ -164,7 +166,7 @@ class Live(Generic[SessionT, P, V, R]):
                     entry.make_void()
                     usage.displaced += self._table.retire([entry])
 
-    def previous_ending(self, session: SessionT, *args: Any, **kwargs: Any) -> Bound | None:
+    def previous_ending(self, session: SessionT, /, *args: Any, **kwargs: Any) -> Bound | None:
         """Return "max_live" or "idle" if this process closed the last value for that bound.
 
         That holds until the block that builds the next has ended, so both the function and its
@@ -176,12 +178,10 @@ class Live(Generic[SessionT, P, V, R]):
             usage.displaced += table.retire_if_idle(usage, key, self._cache.now())
             return table.endings.get(_place(usage, key)) or usage.endings.get((table, key))
 
-    def _usage_and_key(
-        self, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> tuple[Usage, object]:
+    def _usage_and_key(self, session: SessionT, args: Args, kwargs: Kwargs) -> tuple[Usage, object]:
         usage = self._block_of(session, self._name).live_usage()
         if self._is_keyed:
-            return usage, self._source(usage, session, args, kwargs)
+            return usage, self._source(usage, args, kwargs)
         if args or kwargs:
             raise TypeError(
                 f"The live object {self._name} has one value for each session, so this call "
@@ -189,16 +189,12 @@ class Live(Generic[SessionT, P, V, R]):
             )
         return usage, None
 
-    def _source(
-        self, usage: Usage, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Arguments:
-        bound = self._signature.bind(session, *args, **kwargs)
+    def _source(self, usage: Usage, args: Args, kwargs: Kwargs) -> Arguments:
+        bound = self._signature.bind(None, *args, **kwargs)  # The session is not compared.
         bound.apply_defaults()
         return Arguments(list(bound.arguments.values())[1:], usage.by_value)
 
-    async def _get(
-        self, io: Driver, session: SessionT, args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    async def _get(self, io: Driver, session: SessionT, args: Args, kwargs: Kwargs) -> Any:
         async def build(entry: Entry) -> None:
             await self._build(entry, self._function(session, *args, **kwargs))
 
@@ -206,7 +202,7 @@ class Live(Generic[SessionT, P, V, R]):
         with io:
             await block.make_stored(io)
             with self._cache.lock:
-                source = self._source(block.live_usage(), session, args, kwargs)
+                source = self._source(block.live_usage(), args, kwargs)
             key = source if self._is_keyed else None
             return (await self._cache.get(io, block, self._table, key, source, build)).value
 
@@ -214,9 +210,12 @@ class Live(Generic[SessionT, P, V, R]):
         """Give the entry its value, from what the function has returned."""
         entry.loop = asyncio.get_running_loop() if self._is_async else None
         if inspect.isgenerator(made):
-            entry.value, entry.closer = start_generator(self._name, made)
+            context = contextmanager(lambda: made)()
+            entry.value = context.__enter__()
+            entry.closer = Closer(self._name, partial(context.__exit__, None, None, None))
         elif self._is_async and inspect.isasyncgen(made):
-            entry.closer = AsyncCloser(self._name, made, entry.make_void)
+            async_context = asynccontextmanager(lambda: made)()
+            entry.closer = AsyncCloser(self._name, async_context, entry.make_void)
             entry.value = await entry.closer.value()
         elif type(made).__module__ == "contextlib" and hasattr(made, "gen"):
             raise TypeError(

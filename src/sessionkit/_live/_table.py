@@ -50,7 +50,7 @@ class Usage:
 class Entry:
     table: "Table"
     key: object  # Tells it from the session's other entries in the table.
-    source: object  # What it was built from. A call with another source needs another value.
+    source: Any  # What it was built from. A call with another source needs another value.
     uid: str
     record_key: str
     clears: int
