@@ -87,7 +87,7 @@ def kept(bench):
 TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
-    *(files.large_blob, files.unused_blobs, files.documents),
+    *(files.large_blob, files.unused_blobs, files.documents, files.tenfold),
     *(operations.overheads, state.large_state),
 ]
 

@@ -1,4 +1,4 @@
-"""What blobs and documents cost. Each function yields a table's rows."""
+"""What blobs, documents and live objects cost. Each function yields a table's rows."""
 
 import asyncio
 import json
@@ -6,6 +6,7 @@ import multiprocessing
 import os
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 import psutil
 
@@ -154,3 +155,97 @@ async def documents(bench):
     )
     for name, backend in bench.backends().items():
         yield name, *await _document_row(backend)
+
+
+def _many_blobs(store, count):
+    with store.open("s") as session:
+        for number in range(count):
+            session.blobs.put(f"{number}.txt", b"content")
+    with store.open("s") as session:
+        for name in session.blobs.sizes():
+            session.blobs.read(name)
+            session.blobs.delete(name)
+
+
+def _many_copies(store, count):
+    with store.open("s") as session:
+        for number in range(count):
+            session.blobs.put(f"{number}.txt", b"content")
+            session.blobs.path(f"{number}.txt")
+
+
+def _many_pieces(store, count):
+    with store.open("s") as session:
+        session.blobs.put("large", bytes(count * 512 * 1024))
+    with store.open("s") as session:
+        session.blobs.path("large")
+        session.blobs.delete("large")
+
+
+def _document(store, name, **options):
+    return store.document(
+        name, load=Path.read_text, save=lambda text, path: path.write_text(text), **options
+    )
+
+
+def _documents_of_one_session(store, count):
+    models = [_document(store, f"model {number}") for number in range(count)]
+    with store.open("s") as session:
+        for number, model in enumerate(models):
+            model.set(session, f"text {number}")
+    with store.open("s") as session:
+        for model in models:
+            model.get(session)
+
+
+def _sessions_with_a_document(store, count):
+    model = _document(store, "model", max_live=count // 2)
+    for session_id in session_ids(count):
+        with store.open(session_id) as session:
+            model.set(session, session_id)
+
+
+def _live_objects_of_one_session(store, count):
+    page = store.live(lambda session, address: object(), keyed=True, max_live=count)
+    for first in (0, count):  # The second round displaces the first.
+        with store.open("s") as session:
+            for number in range(first, first + count):
+                page(session, {"page": number})
+
+
+def _sessions_with_a_live_object(store, count):
+    page = store.live(lambda session: object(), max_live=count // 2)
+    for session_id in session_ids(count):
+        with store.open(session_id) as session:
+            page(session)
+
+
+_TENFOLD = {
+    "blobs put, read and deleted": (_many_blobs, 100),
+    "local copies in one block": (_many_copies, 100),
+    "pieces of one blob": (_many_pieces, 40),
+    "documents of one session": (_documents_of_one_session, 20),
+    "sessions with a document": (_sessions_with_a_document, 100),
+    "live objects of one session": (_live_objects_of_one_session, 100),
+    "sessions with a live object": (_sessions_with_a_live_object, 100),
+}
+
+
+def _processor_time(directory, work, count):
+    """The time until the session's belongings are gone again, on a new SQLite file."""
+    directory.mkdir()
+    started = time.process_time()
+    with SessionStore(SessionConfig(), backend=directory / "sessions.db") as store:
+        work(store, count)
+    return time.process_time() - started
+
+
+async def tenfold(bench):
+    """Cost is in proportion if ten times as many take about ten times as long. Best of three."""
+    yield "on SQLite", "usual number", "CPU ms", "ten times as many, CPU ms", "ratio"
+    for title, (work, count) in _TENFOLD.items():
+        usual, many = (
+            min(_processor_time(bench.new_directory(), work, each) for _ in range(3))
+            for each in (count, 10 * count)
+        )
+        yield title, count, f"{usual * 1000:,.1f}", f"{many * 1000:,.1f}", f"{many / usual:.1f}"

@@ -4,6 +4,7 @@ import json
 import os
 import sys
 
+from support.files import local_files
 from support.processes import on
 from support.spy import Spy
 
@@ -58,14 +59,15 @@ def test_a_block_that_uses_no_file_and_no_live_object_runs_none_of_their_code(ma
     assert called and not called & {*_files.__path__, *_live.__path__}
 
 
-def test_with_all_max_live_in_use_a_document_is_loaded_without_being_kept(make):
+def test_documents_beyond_max_live_stay_only_while_they_are_in_use(make):
     store, loads = make(), []
     model = document_of(store, loads, max_live=1)
-    for session_id in ("late", "kept"):
+    for session_id in "ab":
         with store.open(session_id) as session:
             model.set(session, [session_id])
     loads.clear()
-    with store.open("late", readonly=True) as late, store.open("kept", readonly=True) as kept:
-        assert (model.get(kept), model.get(late), len(loads)) == (["kept"], ["late"], 1)
-    with store.open("kept", readonly=True) as kept:
-        assert (model.get(kept), len(loads)) == (["kept"], 1)
+    with store.open("a", readonly=True) as outer, store.open("b", readonly=True) as inner:
+        assert (model.get(inner), model.get(outer), len(loads)) == (["b"], ["a"], 1)
+    assert len(local_files(store)) == 1
+    with store.open("a", readonly=True) as session:
+        assert (model.get(session), len(loads)) == (["a"], 1)

@@ -149,7 +149,7 @@ class AsyncBlobs:
                 path, fingerprint = entry.value
                 if _fingerprint(path) == fingerprint:
                     return Path(path)
-                entry.make_void()
+                entry.is_void = True
 
     async def delete(self, name: str) -> bool:
         """Remove a blob, and return whether it existed."""

@@ -60,9 +60,6 @@ class DocumentTable(Table):
         self._save = save
         self._file_name = f"document{_checked_suffix(suffix)}"
 
-    def has_room(self) -> bool:
-        return not 0 < self.max_live <= len(self.entries) or bool(self.least_recently_used())
-
     async def fetch(self, io: Driver, files: BlockFiles, entry: Entry) -> None:
         """Give a new entry the stored value that is its source."""
         path = await files.download(io, entry.source, entry, self._file_name)

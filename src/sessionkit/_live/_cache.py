@@ -99,8 +99,6 @@ class LiveCache:
                 entry.last_used = self.now()
                 entry.users.discard(usage)
                 entry.table.touch(entry)
-                if entry.is_retired:
-                    entry.table.retire([entry])  # In case that was interrupted.
             for build in usage.builds:
                 build.end()
             for table in {entry.table for entry in usage.entries}:

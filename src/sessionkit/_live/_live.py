@@ -163,7 +163,7 @@ class Live(Generic[SessionT, P, V, R]):
             self._table.endings.pop(_place(usage, key), None)
             for entry in (usage.by_key.get((self._table, key)), self._table.kept(usage.uid, key)):
                 if entry and (entry.is_retired or not entry.is_newer_than(usage)):
-                    entry.make_void()
+                    entry.is_void = True
                     usage.displaced += self._table.retire([entry])
 
     def previous_ending(self, session: SessionT, /, *args: Any, **kwargs: Any) -> Bound | None:
@@ -214,8 +214,9 @@ class Live(Generic[SessionT, P, V, R]):
             entry.value = context.__enter__()
             entry.closer = Closer(self._name, partial(context.__exit__, None, None, None))
         elif self._is_async and inspect.isasyncgen(made):
+            make_void = partial(setattr, entry, "is_void", True)
             async_context = asynccontextmanager(lambda: made)()
-            entry.closer = AsyncCloser(self._name, async_context, entry.make_void)
+            entry.closer = AsyncCloser(self._name, async_context, make_void)
             entry.value = await entry.closer.value()
         elif type(made).__module__ == "contextlib" and hasattr(made, "gen"):
             raise TypeError(

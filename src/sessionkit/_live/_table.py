@@ -60,7 +60,6 @@ class Entry:
     loop: AbstractEventLoop | None = None  # Where an async function has built it.
     serial: int = 0  # In the order in which values became ready.
     last_used: int = 0
-    is_retired: bool = True
     is_void: bool = False  # Then even the blocks that have it do not get it again.
     users: set[object] = Factory(set)  # Blocks, and entries that need it.
     needs: set["Entry"] = Factory(set)  # The local copies that it may be built from.
@@ -68,11 +67,12 @@ class Entry:
     digest: bytes = b""
     stamp: object = None
 
+    @property
+    def is_retired(self) -> bool:
+        return self not in self.table.entries
+
     def is_newer_than(self, usage: Usage) -> bool:
         return self.newest_user.commit > usage.commit
-
-    def make_void(self) -> None:
-        self.is_void = True
 
     def works_here(self) -> bool:
         if self.is_void or self.loop is None:
@@ -152,7 +152,7 @@ class Table:
         return None if entry is None or entry.is_retired else entry
 
     def touch(self, entry: Entry) -> None:
-        if entry in self.entries:
+        if not entry.is_retired:
             self.entries.move_to_end(entry)
 
     def is_idle(self, entry: Entry, now: int) -> bool:
@@ -175,10 +175,6 @@ class Table:
         """Retire what must be closed before a value with this key is built."""
         return []
 
-    def has_room(self) -> bool:
-        """Whether one more entry may be kept."""
-        return True
-
     def add(self, usage: Usage, entry: Entry) -> list[Entry]:
         """Give a block its new value, and keep that unless a newer commit's is in its place."""
         entry.serial = next(_serials)
@@ -187,23 +183,20 @@ class Table:
         if earlier and earlier.is_newer_than(usage):
             return []
         replaced = self.retire([earlier] if earlier else [])
-        if self.has_room():
-            self.entries[entry] = None
-            self._by_session.setdefault(entry.uid, {})[entry.key] = entry
-            entry.is_retired = False
+        self._by_session.setdefault(entry.uid, {})[entry.key] = entry
+        self.entries[entry] = None
         return replaced
 
     def retire(self, entries: Iterable[Entry], bound: Bound | None = None) -> list[Entry]:
         """`bound` is the setting for which they go, if any."""
         retired = list(entries)
         for entry in retired:
-            entry.is_retired = True
+            self.entries.pop(entry, None)
             siblings = self._by_session.get(entry.uid, {})
             if siblings.get(entry.key) is entry:
                 del siblings[entry.key]
             if not siblings:
                 self._by_session.pop(entry.uid, None)
-            self.entries.pop(entry, None)
         return retired
 
     def is_over_bounds(self) -> bool:
