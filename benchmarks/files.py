@@ -160,7 +160,7 @@ async def documents(bench):
 def _many_blobs(store, count):
     with store.open("s") as session:
         for number in range(count):
-            session.blobs.put(f"{number}.txt", b"content")
+            session.blobs.put(f"résumé {number}.txt", b"content")
     with store.open("s") as session:
         for name in session.blobs.sizes():
             session.blobs.read(name)

@@ -9,7 +9,6 @@ from contextlib import suppress
 from difflib import SequenceMatcher
 from heapq import nlargest
 from pathlib import Path
-from unicodedata import normalize
 
 from .. import _arguments
 from .._engine._drivers import BLOCKING, Driver, run
@@ -39,14 +38,6 @@ def _fingerprint(path: Path) -> object:
 
 def _title(name: str) -> str:
     return f"The blob {name[:80]!r}"
-
-
-def _stored_name(manifest: Manifest, name: str) -> str:
-    """The name as the session spells it, if it has it. A Mac decomposes accents in file names."""
-    if name in manifest.blobs or name.isascii():
-        return name
-    composed = normalize("NFC", name)
-    return next((each for each in manifest.blobs if normalize("NFC", each) == composed), name)
 
 
 def _missing(name: str, names: list[str]) -> MissingState:
@@ -100,8 +91,7 @@ class AsyncBlobs:
         files = self._block.files()
         with self._driver() as io:
             manifest = await files.manifest(io)
-            with files.lock:
-                name = _stored_name(manifest, name)
+            name = files.stored_name(manifest, name)
             _check_count(manifest, name)
             blob = await files.upload(io, _title(name), _as_file(content), manifest.blobs.get(name))
             await io.pause()  # A call that is cancelled has no effect.
@@ -116,7 +106,7 @@ class AsyncBlobs:
         name, files = _arguments.text("name", name), self._block.files()
         manifest = await files.manifest(io)
         with files.lock:
-            name = _stored_name(manifest, name)
+            name = files.stored_name(manifest, name)
             if name in manifest.blobs:
                 return name, manifest.blobs[name]
             names = list(manifest.blobs)
@@ -160,7 +150,7 @@ class AsyncBlobs:
             manifest = await files.manifest(io)
         with files.lock:
             self._block.check()
-            return bool(files.assign(manifest.blobs, _stored_name(manifest, name), None))
+            return bool(files.assign(manifest.blobs, files.stored_name(manifest, name), None))
 
     async def sizes(self) -> dict[str, int]:
         """Each blob's size in bytes, by name."""

@@ -10,6 +10,7 @@ from contextlib import suppress
 from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any, Protocol
+from unicodedata import normalize
 
 from .._engine._drivers import BLOCKING, Driver
 from .._errors import LimitExceeded
@@ -58,6 +59,8 @@ class BlockFiles:
         self._old: Manifest | None = None
         self._new = Manifest()
         self._size = 0
+        # A manifest's blobs, and their names by the spelling with composed accents.
+        self._spellings: tuple[object, dict[str, str]] = None, {}
 
     async def manifest(self, io: Driver) -> Manifest:
         """What the block sees. A writer changes it with `assign`."""
@@ -71,6 +74,19 @@ class BlockFiles:
                     self.replace_all(Manifest(committed.blobs, documents))
                     self._old = committed
         return self._new
+
+    def stored_name(self, manifest: Manifest, name: str) -> str:
+        """A blob's name as the session spells it. A Mac decomposes the accents in file names."""
+        blobs = manifest.blobs
+        if name in blobs or name.isascii():
+            return name
+        with self.lock:
+            if self._spellings[0] is not blobs:
+                self._spellings = blobs, {normalize("NFC", each): each for each in blobs}
+            spellings, composed = self._spellings[1], normalize("NFC", name)
+            if spellings.get(composed) not in blobs:
+                spellings[composed] = name  # It may be about to be put.
+            return spellings[composed]
 
     def assign(self, names: dict[str, Blob], name: str, blob: Blob | None) -> Blob | None:
         """Set or remove one of the manifest's blobs or documents, and return what it was."""

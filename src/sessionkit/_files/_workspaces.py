@@ -9,7 +9,6 @@ the process keeps locked, so that the next one can tell what a killed process le
 
 import os
 import re
-import threading
 import weakref
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
@@ -83,7 +82,6 @@ def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:
 
 # The directories of memory backends that this process keeps, each until its backend is gone.
 _occupied: dict[Path, "weakref.finalize[..., Backend]"] = {}
-_occupying = threading.Lock()
 
 
 class Workspaces:
@@ -138,7 +136,7 @@ class Workspaces:
 
     def _occupy(self, lock_files: LockFiles, home: Path) -> None:
         remove_orphans(lock_files, _MEMORY_HOME)
-        with _occupying, lock_files.guard():
+        with lock_files.guard():  # It also keeps other threads out.
             if home not in _occupied:
                 leave = home, lock_files.lock(home.name), os.getpid()
                 _occupied[home] = weakref.finalize(self._backend, _vacate, *leave)

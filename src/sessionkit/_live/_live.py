@@ -45,15 +45,11 @@ class LiveTable(Table):
                 self.endings.popitem(last=False)
         return retired
 
-    def retire_if_idle(self, usage: Usage, key: object, now: int) -> list[Entry]:
-        kept = self.kept(usage.uid, key)
-        return self.retire([kept], "idle") if kept and self.is_idle(kept, now) else []
-
     def prepare(self, usage: Usage, key: object, now: int) -> list[Entry]:
         if self.candidates(usage, key, now):  # It stays until its replacement exists.
             return []
         if stale := self.kept(usage.uid, key):
-            return self.retire_if_idle(usage, key, now) or self.retire([stale])
+            return self.retire([stale], "idle" if self.is_idle(stale, now) else None)
         if not self.max_live or (usage.uid, key) in self.builds:  # That has made room.
             return []
         coming = sum(not self.kept(*place) for place in self.builds)
@@ -175,7 +171,8 @@ class Live(Generic[SessionT, P, V, R]):
         table = self._table
         with self._cache.lock:
             usage, key = self._usage_and_key(session, args, kwargs)
-            usage.displaced += table.retire_if_idle(usage, key, self._cache.now())
+            if (kept := table.kept(usage.uid, key)) and table.is_idle(kept, self._cache.now()):
+                return "idle"  # The sweep has not come by yet.
             return table.endings.get(_place(usage, key)) or usage.endings.get((table, key))
 
     def _usage_and_key(self, session: SessionT, args: Args, kwargs: Kwargs) -> tuple[Usage, object]:
