@@ -174,7 +174,9 @@ def server_with_a_global():
 def server_with_sessions(kit, how):
     server = MCPServer(how)
     adapter = import_module(f"{kit.__name__}.adapters.mcp").SessionAdapter
-    sessions, current_session = adapter(kit.SessionStore(state=State)), kit.current_session
+    by_project = import_module(f"{kit.__name__}.adapters").by_project
+    sessions = adapter(kit.SessionStore(state=State), identify=[by_project])
+    current_session = kit.current_session
 
     def add(amount: int) -> int:
         session = current_session()

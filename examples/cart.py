@@ -37,7 +37,7 @@ store = SessionStore(config, state=Cart, backend=os.getenv("CART_BACKEND"))
 gift_card = store.document("gift card", load=load_card, save=save_card, suffix=".xml")
 
 server = MCPServer("shop", log_level="CRITICAL")
-sessions = SessionAdapter(store, noun="cart", replay=True)
+sessions = SessionAdapter(store, noun="cart")
 sessions.install(server)
 
 

@@ -5,6 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import psutil
 from mcp import Client, StdioServerParameters
@@ -46,7 +47,7 @@ async def main(directory: str) -> None:
         await asyncio.gather(*adds)
         show("100 parallel adds", f"{len(set(await view(shop, crowded)))} items in the cart")
 
-        add_tea = {"items": ["tea"], "cart_id": first, "meta": {"idempotencyKey": "call 1"}}
+        add_tea = {"items": ["tea"], "cart_id": first, "meta": {"idempotencyKey": str(uuid4())}}
         await call(shop, "add", **add_tea)
         await call(shop, "add", items=["jam", "bread"], cart_id=second)
         show("Two carts, kept apart", f"{await view(shop, first)} and {await view(shop, second)}")

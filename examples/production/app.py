@@ -73,7 +73,7 @@ server = MCPServer(
         {"issuer_url": ISSUER, "resource_server_url": URL, "validate_token_resource": False}
     ),
 )
-sessions = SessionAdapter(store, noun="notebook", identify=(by_handle, by_user), replay=True)
+sessions = SessionAdapter(store, noun="notebook", identify=(by_handle, by_user))
 sessions.install(server, tools=["create", "list", "fork", "end"])
 
 
@@ -119,7 +119,7 @@ async def health(_: Request) -> Response:
 
 app = server.streamable_http_app(
     stateless_http=True,  # Any worker can take any call.
-    json_response=True,  # uvicorn waits for a plain reply at shutdown, where a stream is cut.
+    json_response=True,  # Not cut at shutdown, as a stream is. But it carries no progress.
     transport_security=TransportSecuritySettings(allowed_hosts=[urlsplit(URL).netloc]),
 )
 app.add_route("/health", health)

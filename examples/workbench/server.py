@@ -20,6 +20,7 @@ from mcp.server.mcpserver.exceptions import ToolError
 from model import Model, resample
 
 from sessionkit import Session, SessionBusy, SessionStore, require
+from sessionkit.adapters import by_handle, by_project
 from sessionkit.adapters.mcp import SessionAdapter
 from sessionkit.backends import SQLiteBackend
 
@@ -36,7 +37,8 @@ backend = os.getenv("WORKBENCH_BACKEND") or SQLiteBackend.for_app("sessionkit-wo
 store = SessionStore(state=Work, backend=backend)
 model = store.document("model", load=Model.load, save=Model.save, suffix=".json")
 server = MCPServer("workbench", log_level="WARNING")
-sessions = SessionAdapter(store)
+# One person runs it over stdio, so a call without a handle gets the project's session.
+sessions = SessionAdapter(store, identify=[by_handle, by_project])
 sessions.install(server)
 
 

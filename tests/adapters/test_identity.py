@@ -1,6 +1,10 @@
 """Who gets which session, with plain `Caller` values."""
 
 import inspect
+import random
+import re
+import string
+import uuid
 from functools import partial
 from types import SimpleNamespace
 
@@ -28,6 +32,7 @@ from sessionkit.adapters import (
 from sessionkit.testing import reset, restart
 
 LONG = "0123456789abcdef"
+NIL = str(uuid.UUID(int=0))
 ANN, BOB = signed_in("ann"), signed_in("bob")
 
 
@@ -123,14 +128,28 @@ async def test_a_guessable_conversation_id_does_not_identify_a_stranger(shop, cl
     assert "Call create_session" in await refusal(shop, "add", Caller(meta={"threadId": claim}))
 
 
-async def test_a_short_conversation_id_is_enough_when_local_or_signed_in(shop):
-    meta = {"threadId": "1"}
-    callers = [
-        Caller(local=True, meta=meta),
-        signed_in("ann", meta=meta),
-        signed_in("bob", meta=meta),
-    ]
-    assert await counts(shop, *callers, *callers) == [1, 1, 1, 2, 2, 2]
+@pytest.mark.parametrize("placeholder", ["1", NIL, NIL[:-1] + "1", "default-conversation-id"])
+async def test_a_placeholder_is_a_conversation_id_only_for_who_is_signed_in(placeholder):
+    shop, meta = Shop(SessionStore(), identify=[by_conversation]), {"threadId": placeholder}
+    callers = [signed_in("ann", meta=meta), signed_in("bob", meta=meta)]
+    assert await counts(shop, *callers, *callers) == [1, 1, 2, 2]
+    for local in (True, False):
+        assert "belongs to no" in await refusal(shop, "add", Caller(local=local, meta=meta))
+
+
+async def test_the_ids_that_hosts_generate_all_count():
+    shop, chance = Shop(SessionStore(), identify=[by_conversation]), random.Random(1)
+    for _ in range(200):
+        letters = "".join(chance.choices(string.ascii_letters + string.digits, k=26))
+        for each in (str(uuid.UUID(int=chance.getrandbits(128))), f"ses_{letters}"):
+            assert await shop("add", Caller(meta={"threadId": each})) == 1
+
+
+async def test_a_stranger_can_choose_a_name_that_nobody_could_guess():
+    shop, name = Shop(SessionStore(), identify=[by_name]), "7d444840-9dc0-41d1-b245-5ffdce74fad2"
+    assert await counts(shop, STRANGER, STRANGER, session_id=name) == [1, 2]
+    for weak in (None, NIL, "my-shopping-cart-for-christmas", "MyVeryOwnShoppingCart2026"):
+        assert "pass a random UUID" in await refusal(shop, "add", STRANGER, session_id=weak)
 
 
 async def test_the_first_source_that_answers_wins_and_sources_never_collide():
@@ -208,7 +227,7 @@ async def test_names_are_for_local_and_signed_in_callers():
         shop, LOCAL, session_id="default"
     ) == [1, 2]
     assert await shop("add", Caller(transport_id="a")) == 1
-    assert "signed-in" in await refusal(shop, "add", Caller(transport_id="a"), session_id="Work")
+    assert "Sign in" in await refusal(shop, "add", Caller(transport_id="a"), session_id="Work")
     assert "@" in await refusal(shop, "add", LOCAL, session_id="@transport:a")
     assert "512" in await refusal(shop, "add", LOCAL, session_id="x" * 513)
     assert set(shop.tools) == {"add", "end_session"}
@@ -328,7 +347,56 @@ async def test_a_tool_can_tell_first_use_and_expiry(shop, clock):
     assert told == [(True, None), (False, None)]
     await shop("add", LOCAL)
     clock.advance(61)
+    with pytest.raises(Refused, match="has expired"):
+        await shop(news, LOCAL)
     assert await shop(news, LOCAL) == (True, Reason.EXPIRED)
+
+
+@pytest.mark.parametrize("readonly", [False, True])
+@pytest.mark.parametrize("ending", ["expired", "evicted"])
+async def test_the_first_call_after_a_loss_fails_once_to_say_so(shop, clock, ending, readonly):
+    @shop.sessions.inject(readonly=readonly)
+    async def look(session: Session):
+        return session.state
+
+    user = Caller(transport_id="stays")
+    await shop("add", user)
+    if ending == "expired":
+        clock.advance(61)
+    else:
+        await counts(shop, *(Caller(transport_id=each) for each in "abc"))
+    with pytest.raises(Refused, match=f"{ending}.*Call again"):
+        await shop(look, user)
+    assert [await shop(look, user), await shop("add", user)] == [{}, 1]
+    await shop("end_session", user)
+    assert await shop("add", user) == 1
+
+
+@pytest.mark.parametrize(
+    "caller", [LOCAL, ANN, Caller(transport_id="a"), Caller(meta={"threadId": LONG})]
+)
+async def test_by_default_nobody_is_guessed(caller):
+    sessions, tools = ToyAdapter(SessionStore()), {}
+    sessions.install(tools)
+    with pytest.raises(InvalidSessionId, match="Call create_session"), sessions.open(caller):
+        pass
+    assert sessions.store.session_count() == 0
+
+
+async def test_an_error_names_only_tools_that_exist(caplog):
+    sessions, tools = ToyAdapter(SessionStore()), {}
+    add = sessions.inject(lambda: None)
+
+    async def advice(caller):
+        with pytest.raises(Refused) as caught:
+            await add(sessionkit_context=caller)
+        return re.findall(r"\w+_sessions?\b", str(caught.value))
+
+    assert [await advice(ANN) for _ in range(2)] == [[], []]
+    assert caplog.text.count("Call sessions.install(server)") == 1
+    sessions.install(tools, tools=["create", "list"])
+    assert await advice(ANN) == ["create_session", "list_sessions"]
+    assert await advice(STRANGER) == ["create_session"]
 
 
 @pytest.mark.parametrize(("calls", "warnings"), [(1, 1), (2, 0)])

@@ -325,7 +325,7 @@ def test_a_decorator_above_inject_passes_the_annotations_on(shop):
 async def test_the_state_class_may_be_defined_after_the_tool(shop):
     hint = "Session[Later]" if sys.version_info >= (3, 14) else "'Session[Later]'"
     names = {"Session": Session}
-    source = f"def tool(session: {hint}) -> bool: return session.is_new"
+    source = f"def tool(session: {hint}) -> bool: return session.is_blank"
     exec(compile(source, "tool", "exec", dont_inherit=True), names)
     assert await shop(shop.sessions.inject(names["tool"]), LOCAL) is True
 

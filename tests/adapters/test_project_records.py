@@ -3,11 +3,13 @@
 import json
 import os
 import platform
+import shutil
 
 import pytest
 from support.processes import durable, on
-from support.toy import LOCAL, Shop
+from support.toy import LOCAL, Refused, Shop
 
+from sessionkit import SessionStore
 from sessionkit._system._files import digest
 
 
@@ -76,3 +78,29 @@ async def test_without_a_writable_home_it_works_but_does_not_resume(
         assert [await shop("add", LOCAL) for _ in range(2)] == [1, 2]
     assert caplog.text.count("will not resume") == 2
     assert not (tmp_path / "~").exists()
+
+
+@pytest.mark.parametrize("with_records", [True, False])
+async def test_a_project_resumes_after_its_folder_is_renamed(tmp_path, monkeypatch, with_records):
+    async def add_in(folder):
+        monkeypatch.chdir(folder)
+        with SessionStore(backend=folder / "data" / "carts.db") as store:
+            count = await Shop(store)("add", LOCAL)
+        monkeypatch.chdir(tmp_path)
+        return count
+
+    (tmp_path / "old" / "data").mkdir(parents=True)
+    assert await add_in(tmp_path / "old") == 1
+    renamed = (tmp_path / "old").rename(tmp_path / "new")
+    if not with_records:
+        shutil.rmtree(renamed / "data" / "carts.db-sessionkit")
+    assert await add_in(renamed) == 2
+
+
+@on("sqlite")
+async def test_a_new_server_tells_that_the_projects_session_has_expired(make, clock):
+    await add_in_a_new_server(make, ttl=60)
+    clock.advance(61)
+    with pytest.raises(Refused, match="has expired"):
+        await add_in_a_new_server(make, ttl=60)
+    assert await add_in_a_new_server(make, ttl=60) == 1

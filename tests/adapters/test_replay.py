@@ -58,7 +58,26 @@ async def test_a_call_without_an_id_runs_again(shop, caller):
     assert [await shop("add", caller) for _ in range(2)] == [1, 2]
 
 
-async def test_replay_is_off_by_default_and_can_take_its_ids_from_a_function():
+@pytest.mark.parametrize(
+    ("call_id", "second"),
+    [
+        *((each, 1) for each in ("toolu_01A09q90qw90lq917835lq9", "call_Hx3aT9vQm2LpZr8KbW4yNe6d")),
+        *((each, 1) for each in ("7d444840-9dc0-41d1-b245-5ffdce74fad2", "D681PevKs")),
+        *((each, 2) for each in ("call_0", "call_000000000001", "functions.list_directory:0", 7)),
+        ("listDirectoryContents:12", 2),
+    ],
+)
+async def test_by_default_only_an_id_that_looks_random_marks_a_repeat(call_id, second):
+    shop, off = Shop(SessionStore()), Shop(SessionStore(), replay=False)
+    assert [await each("add", sent(call_id)) for each in (shop, shop, off, off)] == [
+        1,
+        second,
+        1,
+        2,
+    ]
+
+
+async def test_replay_can_take_its_ids_from_a_function():
     caller = Caller(local=True, headers={"Idempotency-Key": "k"}, meta={"callId": "1"})
     off = Shop(SessionStore())
     own = Shop(SessionStore(), replay=lambda caller: caller.headers.get("idempotency-key"))

@@ -306,6 +306,10 @@ async def test_two_adapters_can_divide_a_server(framework):
     carts.server.tool(name="wish")(add_async)
     async with connect(carts.server) as call:
         assert await arguments_of(call) == {
+            "create_cart": [],
+            "end_cart": ["cart_id"],
+            "create_list": [],
+            "end_list": ["list_id"],
             "add": ["item", "cart_id"],
             "wish": ["item", "list_id"],
         }

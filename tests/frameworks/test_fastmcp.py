@@ -9,10 +9,11 @@ from fastmcp.server.auth.providers.jwt import RSAKeyPair
 from fastmcp.server.middleware.caching import ResponseCachingMiddleware
 from fastmcp.tools import Tool
 from support.clients import ToolFailed, connect, serving
-from support.shop import IS_NEWER
+from support.shop import IS_NEWER, new_server
 
 from sessionkit import Session, SessionStore, current_session
-from sessionkit.adapters.fastmcp import SessionAdapter
+
+SessionAdapter = new_server("fastmcp")[1]
 
 
 def count() -> int:
@@ -42,6 +43,8 @@ async def test_mounted_tools_are_covered_unless_they_have_a_session_already():
     async with connect(server) as call:
         tools = await call.tools()
         assert {name for name, each in tools.items() if not each["inputSchema"]["properties"]} == {
+            "create_session",
+            "own_create_session",
             "plain_deep_create_session",
             "own_skipped",
         }

@@ -105,10 +105,10 @@ async def test_parameters_that_the_framework_fills_pass_through(framework):
     server, adapter = shop.new_server(framework)
 
     def resolved(session: Session, rate: Annotated[int, Resolve(lambda: 7)]) -> int:
-        return rate + session.is_new
+        return rate + session.is_blank
 
     def dependent(session: Session, rate: int = fastmcp.dependencies.Depends(lambda: 7)) -> int:
-        return rate + session.is_new
+        return rate + session.is_blank
 
     server.tool(name="price")(
         adapter(SessionStore()).inject(resolved if framework == "sdk" else dependent)

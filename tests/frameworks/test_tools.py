@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import sys
 import time
 from contextlib import suppress
 
@@ -13,10 +14,8 @@ from support import shop
 from support.clients import MODERN, ToolFailed, connect, stdio
 from support.processes import long
 from support.shop import IS_NEWER, Cart
-from support.waiting import until
 
 from sessionkit import Session, SessionConfig, SessionStore, current_session
-from sessionkit._engine._drivers import LoopSignal
 
 HIGH_LEVEL = ["sdk", "fastmcp"]
 MODES = ["legacy", MODERN] if IS_NEWER else ["legacy"]
@@ -231,18 +230,21 @@ async def test_a_direct_call_is_local_only_until_the_server_speaks_http():
         await server.call_tool("add", {"item": "tea"})
 
 
-async def test_a_step_inside_a_cancelled_anyio_scope_is_awaited_without_spinning(monkeypatch):
-    waits, wait, ended = [], LoopSignal.wait, []
-    monkeypatch.setattr(LoopSignal, "wait", lambda *arguments: waits.append(1) or wait(*arguments))
+async def test_a_wait_inside_a_cancelled_anyio_scope_does_not_spin():
+    ended = []
 
     def end_slowly(session):
-        until(lambda: len(waits) >= 2)
-        time.sleep(0.05)  # A caller that spins would wait many more times meanwhile.
+        time.sleep(0.1)
         ended.append(session)
 
-    store = SessionStore(on_end=end_slowly)
+    def count_steps(frame, event, _):
+        steps.append(event == "call" and frame.f_code.co_name == "_run_once")
+
+    store, steps = SessionStore(on_end=end_slowly), []
     with store, anyio.CancelScope() as scope:
         async with store.open("s") as session:
             session.delete()
             scope.cancel()
-    assert (len(ended), len(waits)) == (1, 2)
+            sys.setprofile(count_steps)
+    sys.setprofile(None)
+    assert len(ended) == 1 and sum(steps) < 50

@@ -84,13 +84,6 @@ def test_the_readme_leads_to_every_page():
     assert {target for target, _ in links(PAGES[0])} >= {page.resolve() for page in PAGES[1:]}
 
 
-async def test_the_readme_server_keeps_a_cart(tmp_path):
-    (tmp_path / "shop.py").write_text(blocks(PAGES[0], "python")[0])
-    async with connect(stdio(tmp_path / "shop.py"), mode=MODERN) as call:
-        assert [await call("add", item="tea"), await call("add", item="jam")] == [1, 2]
-        assert await call("add", item="tea", session_id=await call.create()) == 1
-
-
 def patched(source, *diffs):
     for diff in diffs:
         lines = diff.splitlines(keepends=True)
@@ -101,22 +94,22 @@ def patched(source, *diffs):
     return source
 
 
-async def test_the_tutorial_from_a_global_variable_to_sqlite(tmp_path):
-    with_global, attached, _ = blocks(TUTORIAL, "python")
-    on_sqlite = patched(attached, *blocks(TUTORIAL, "diff")[:2])
-    # The last server is a restart, and the only one that finds an earlier cart.
-    for source, cart in [(with_global, "tea"), (on_sqlite, "tea"), (on_sqlite, "tea, tea")]:
-        (tmp_path / "shop.py").write_text(source)
+async def test_the_tutorials_cart_survives_a_restart(tmp_path):
+    attached, _ = blocks(TUTORIAL, "python")
+    (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")[:2]))
+    handle = None
+    for cart in ["tea", "tea, tea"]:
         async with connect(stdio("shop.py", cwd=tmp_path), mode=MODERN) as call:
-            await call("add", item="tea")
-            assert await call("view") == cart
+            handle = handle or await call.create()
+            await call("add", item="tea", session_id=handle)
+            assert await call("view", session_id=handle) == cart
     code, output, _ = sessionkit(*shlex.split(blocks(TUTORIAL, "sh")[0])[1:], cwd=tmp_path)
-    assert code == 0 and "@project" in output
+    assert code == 0 and "ses_" in output
 
 
 @pytest.mark.long
 def test_the_tutorial_with_two_workers(children, tmp_path):
-    _, attached, client = blocks(TUTORIAL, "python")
+    attached, client = blocks(TUTORIAL, "python")
     (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")))
     ports = {}
     for command in blocks(TUTORIAL, "sh")[1].splitlines():

@@ -22,7 +22,7 @@ LAYERS = [
     *("backends", "_engine", "_state", "_live", "_files", "_store", "adapters", "__init__"),
     *("_contract", "testing", "_cli", "__main__"),
 ]
-FRAMEWORKS = {"mcp", "fastmcp", "starlette", "anyio"}
+FRAMEWORKS = {"mcp", "fastmcp", "starlette"}
 
 
 def module_name(path):

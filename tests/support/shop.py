@@ -10,6 +10,7 @@ import asyncio
 import logging
 import threading
 from datetime import timedelta
+from functools import partialmethod
 from importlib.util import find_spec
 from types import SimpleNamespace
 
@@ -20,6 +21,7 @@ from pydantic import BaseModel
 
 from sessionkit import Session, SessionConfig, SessionError, SessionStore, current_session
 from sessionkit.status import StatusBoard
+from support.toy import MANY_SOURCES
 
 IS_NEWER = find_spec("mcp.server.mcpserver") is not None
 
@@ -34,7 +36,17 @@ class Receipt(BaseModel):
     owner: str | None
 
 
-def new_server(framework, signs_in=False, stateless=False):
+def new_server(framework, **options):
+    """Like `plain_server`, but the adapter has many sources, so that a test can do without ids."""
+    server, adapter = plain_server(framework, **options)
+
+    class WithManySources(adapter):
+        __init__ = partialmethod(adapter.__init__, identify=MANY_SOURCES)
+
+    return server, WithManySources
+
+
+def plain_server(framework, signs_in=False, stateless=False, **options):
     """Return a server that masks exceptions, and its adapter class. A token is its user's name."""
     if framework == "fastmcp":
         from fastmcp import FastMCP
@@ -55,7 +67,7 @@ def new_server(framework, signs_in=False, stateless=False):
 
     if framework == "fastmcp":
         return FastMCP(
-            "shop", mask_error_details=True, auth=Verifier() if signs_in else None
+            "shop", mask_error_details=True, auth=Verifier() if signs_in else None, **options
         ), SessionAdapter
     auth = {
         "token_verifier": Verifier(),
@@ -64,7 +76,7 @@ def new_server(framework, signs_in=False, stateless=False):
     if IS_NEWER:
         from mcp.server.mcpserver import MCPServer
 
-        return MCPServer("shop", **(auth if signs_in else {})), SessionAdapter
+        return MCPServer("shop", **(auth if signs_in else {}), **options), SessionAdapter
     from mcp.server.fastmcp import FastMCP
 
     return FastMCP("shop", stateless_http=stateless, **(auth if signs_in else {})), SessionAdapter
@@ -265,7 +277,7 @@ def low_level(store):
 
     from sessionkit.adapters.mcp import SessionAdapter
 
-    sessions = SessionAdapter(store)
+    sessions = SessionAdapter(store, identify=MANY_SOURCES)
 
     async def answer(ctx, name, arguments):
         try:

@@ -3,9 +3,17 @@
 from types import SimpleNamespace
 
 from sessionkit import Session
-from sessionkit.adapters import BaseAdapter, Caller
+from sessionkit.adapters import (
+    BaseAdapter,
+    Caller,
+    by_conversation,
+    by_handle,
+    by_project,
+    by_transport,
+)
 
 LOCAL, STRANGER = Caller(local=True), Caller()
+MANY_SOURCES = (by_handle, by_conversation, by_transport, by_project)
 
 
 class Refused(Exception):
@@ -36,6 +44,7 @@ def signed_in(subject, issuer="https://id.example", **facts):
 
 class Shop:
     def __init__(self, store, **options):
+        options.setdefault("identify", MANY_SOURCES)
         self.store, self.sessions, self.tools = store, ToyAdapter(store, **options), {}
         self.sessions.install(self.tools, tools=("create", "end", "list"))
 

@@ -3,18 +3,19 @@
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from functools import partial
 from typing import Any
-
-from attrs import evolve
+from urllib.parse import unquote
 
 from .. import _arguments
-from .._errors import SessionError
-from .._store._ids import HANDLE
-from ._call import Mode, Setup, ToolCall
+from .._errors import InvalidSessionId, SessionError
+from .._store._for_adapters import HANDLE
+from ._call import Call, Mode, Setup
 from ._identity._caller import Caller
 from ._messages import ErrorMaker
 from ._replay import Called, ResultFormat
 from ._signature import id_schema
+from ._threads import extra_thread
 
 log = logging.getLogger("sessionkit")
 
@@ -44,7 +45,7 @@ def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
         is_named = any(fnmatchcase(tool.name, pattern) for pattern in patterns)
         return is_named or any(test(tool) for test in tests)
 
-    return is_chosen if patterns or tests else lambda tool: False
+    return is_chosen
 
 
 class Attachment:
@@ -57,12 +58,10 @@ class Attachment:
         self, setup: Setup, skip: ToolChoice, readonly: ToolChoice, timeout: float
     ) -> None:
         self._setup = setup
+        self._timeout = timeout
         self._argument = setup.resolver.argument
         self.skips = _chooser("skip", skip)
         self._only_reads = _chooser("readonly", readonly)
-        self._writing = Mode(timeout=timeout, is_attached=True, is_tool=True, may_use_thread=True)
-        self._reading = evolve(self._writing, readonly=True)
-        self._viewing = Mode(timeout=timeout, is_attached=True, readonly=True, is_view=True)
 
     def with_id(self, tool: Any) -> Any:
         """Return the tool as clients should see it."""
@@ -75,38 +74,102 @@ class Attachment:
         properties = tool.parameters.get("properties", {}) | added
         return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
-    async def call(
+    def split(self, tool: Any, arguments: Mapping[str, Any]) -> tuple[object, dict[str, Any]]:
+        """The id argument, and the tool's own."""
+        own = dict(arguments)
+        has_id = self._argument in own and not self._clash(tool)
+        return own.pop(self._argument) if self._argument and has_id else None, own
+
+    def mode(self, tool: Any, *, uses_threads: bool = False) -> Mode:
+        return Mode(
+            timeout=self._timeout,
+            tool=tool.name,
+            readonly=self._only_reads(tool),
+            opens=not self._clash(tool),
+            is_attached=True,
+            uses_threads=uses_threads,
+        )
+
+    async def use(
         self,
+        call: Call,
         tool: Any,
         caller: Caller,
         arguments: Mapping[str, Any],
         run: Callable[[dict[str, Any]], Awaitable[Any]],
-        make_error: ErrorMaker,
         results: ResultFormat,
-        request: object,
+        *,
+        uses_threads: bool,
     ) -> Any:
         """Call `run` with the arguments but the id, inside the caller's block."""
-        own = dict(arguments)
-        clash = self._clash(tool)
-        given = own.pop(self._argument, None) if self._argument and not clash else None
-        mode = self._reading if self._only_reads(tool) else self._writing
-        call = ToolCall(self._setup, mode, caller, given, make_error)
-        call.refusal = clash
-        if self._setup.call_id is not None:
-            call.expect_repeats(Called(tool.name, own, results, request))
-        return await call.run(lambda _: run(own))
+        given, own = self.split(tool, arguments)
 
-    async def view(
+        async def run_tool(call: Call) -> Any:
+            call.refusal = call.refusal or self._clash(tool)
+            with extra_thread():
+                return await run(own)
+
+        mode = self.mode(tool, uses_threads=uses_threads)
+        called = partial(Called, tool.name, own, results, call.request)
+        return await call.use(
+            mode, caller, call.given if given is None else given, run_tool, called
+        )
+
+    async def read(
         self,
         caller: Caller,
-        text: object,
+        uri: str,
+        templates: Callable[[], Awaitable[Iterable[str]]],
+        run: Callable[[str], Awaitable[Any]],
+        make_error: ErrorMaker,
+    ) -> Any:
+        """Read a resource. The id is in its URI: as `?<noun>_id=`, or a handle anywhere."""
+        address, _, query = uri.partition("?")
+        prefix, fields = f"{self._argument}=", query.split("&")
+        named = [unquote(each.removeprefix(prefix)) for each in fields if each.startswith(prefix)]
+        found = HANDLE.search(uri) if self._setup.resolver.has_handles else None
+        given = named[0] if self._argument and named else found and found[0]
+        if self._argument and named and not self._is_declared(address, await templates()):
+            rest = "&".join(each for each in fields if not each.startswith(prefix))
+            uri = f"{address}?{rest}" if rest else address
+        hint = f" A resource takes it in its URI, as ?{prefix}..." if self._argument else ""
+        return await self._view(caller, given, partial(run, uri), make_error, hint)
+
+    def _is_declared(self, address: str, templates: Iterable[str]) -> bool:
+        """Whether a template for this address has the id in a query of its own."""
+        return any(
+            str(self._argument) in query and address.startswith(path.partition("{")[0])
+            for path, _, query in (each.partition("?") for each in templates)
+        )
+
+    async def render(
+        self,
+        caller: Caller,
+        arguments: Mapping[str, Any] | None,
         run: Callable[[], Awaitable[Any]],
         make_error: ErrorMaker,
     ) -> Any:
-        """Read a resource or a prompt. These gain no argument, but a handle in `text` counts."""
-        found = HANDLE.search(str(text)) if self._setup.resolver.has_handles else None
-        call = ToolCall(self._setup, self._viewing, caller, found and found[0], make_error)
-        return await call.run(lambda _: run())
+        """Get a prompt. It gains no argument, but a handle in its own `<noun>_id` counts."""
+        text = str((arguments or {}).get(str(self._argument)))
+        found = HANDLE.search(text) if self._setup.resolver.has_handles else None
+        return await self._view(caller, found and found[0], run, make_error)
+
+    async def _view(
+        self,
+        caller: Caller,
+        given: object,
+        run: Callable[[], Awaitable[Any]],
+        make_error: ErrorMaker,
+        hint: str = "",
+    ) -> Any:
+        async def view(call: Call) -> Any:
+            await call.open(Mode(timeout=self._timeout, readonly=True, is_view=True), caller, given)
+            if isinstance(call.refusal, InvalidSessionId):
+                call.refusal = InvalidSessionId(f"{call.refusal}{hint}")
+            with extra_thread():
+                return await run()
+
+        return await Call(self._setup, make_error).run(view)
 
     def _clash(self, tool: Any) -> SessionError | None:
         """A parameter of the tool's own may mean anything, so it never picks the session."""

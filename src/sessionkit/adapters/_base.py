@@ -4,29 +4,30 @@ import inspect
 import logging
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import FrameType
-from typing import Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, overload
+from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
 
-from attrs import evolve, frozen
+from attrs import define, evolve
 
 from .. import _arguments
-from .._engine._drivers import Scope
-from .._store._session import Session
-from .._store._store import SessionStore, is_view, shared_by
+from .._errors import SessionError
+from .._store._for_adapters import SessionStore, StoreAccess
 from .._values import S
 from ..status import StatusBoard
+from ._advice import Advice
 from ._attachment import Attachment, ToolChoice
-from ._call import CallerBlock, Mode, Setup, ToolCall
+from ._call import Call, Mode, Setup, call_that_expects
+from ._caller_block import CallerBlock
 from ._identity._caller import Caller, token_owner
 from ._identity._resolver import Identifier, Resolver
-from ._identity._sources import by_conversation, by_handle, by_project, by_transport
-from ._messages import answer
+from ._identity._sources import by_handle
+from ._messages import explain
 from ._publisher import Publisher
 from ._replay import Called, CallId, ResultFormat, call_id_reader
-from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature
-from ._threads import run_in_thread
+from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature, signature_of
+from ._threads import in_thread
 from ._tools import SessionTools
 
 log = logging.getLogger("sessionkit")
@@ -34,8 +35,7 @@ log = logging.getLogger("sessionkit")
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# Given the framework's context, the id argument and the other arguments.
-_Handler = Callable[[Any, object, dict[str, Any]], Awaitable[Any]]
+_USUAL_TOOLS = ("create", "end")
 
 
 class InjectedTool(Protocol[P, R]):
@@ -51,13 +51,27 @@ class Injector(Protocol):
     def __call__(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
 
 
-@frozen
-class Registration:
-    """What the server was told about an injected function, by a decorator that ran after ours."""
+class Registration(NamedTuple):
+    """What a server has made of a function, by a decorator that may have run after ours."""
 
     name: str
+    function: object
     results: ResultFormat | None = None
     in_thread: bool = True
+
+
+@define
+class Served:
+    """What an adapter has done to one server.
+
+    Attributes:
+        stand_ins: The tools that `attach` has installed. `withdraw` takes them off the server.
+    """
+
+    attachment: Attachment | None = None
+    is_installed: bool = False
+    stand_ins: Iterable[Callable[..., Any]] = ()
+    withdraw: Callable[[Any], None] | None = None
 
 
 class BaseAdapter(ABC, Generic[S]):
@@ -70,7 +84,8 @@ class BaseAdapter(ABC, Generic[S]):
         owner: Says whose sessions a caller can reach.
         status: A board on which each call's counters are published.
         replay: Whether a writing call that is sent again gets its first result, and is not run.
-            `True` looks for the call's id in `_meta`; a function returns it for a `Caller`.
+            By default the call's id in `_meta` counts if it looks random. With `True` any id
+            counts, and a function returns the id for a `Caller`.
     """
 
     context_type: ClassVar[type]
@@ -96,30 +111,23 @@ class BaseAdapter(ABC, Generic[S]):
         store: SessionStore[S],
         *,
         noun: str = "session",
-        identify: Iterable[Identifier] = (by_handle, by_conversation, by_transport, by_project),
+        identify: Iterable[Identifier] = (by_handle,),
         owner: Identifier = token_owner,
         status: StatusBoard | None = None,
-        replay: bool | CallId = False,
+        replay: bool | CallId | None = None,
     ) -> None:
         if not isinstance(store, SessionStore):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
-        if is_view(store):
-            raise ValueError(
-                "store must be the whole store, not for_owner(...). "
-                "Pass owner= to choose the owner."
-            )
         self.store = store
-        shared = shared_by(store)
+        access = StoreAccess(store)
         publisher = None if status is None else Publisher(status)
         if publisher is not None:
-            shared.on_erase.append(publisher.erase)
-        self._setup = Setup(
-            shared,
-            Resolver(shared, noun, identify, owner),
-            publisher,
-            call_id_reader(replay),
-        )
-        self._attached: weakref.WeakSet[Any] = weakref.WeakSet()
+            access.on_erase.append(publisher.erase)
+        self._servers: weakref.WeakKeyDictionary[Any, Served] = weakref.WeakKeyDictionary()
+        self._advice = Advice(noun, self._registered)
+        resolver = Resolver(access, noun, identify, owner, self._advice)
+        self._setup = Setup(access, resolver, publisher, call_id_reader(replay))
+        self._prepare()
 
     def attach(
         self,
@@ -132,7 +140,8 @@ class BaseAdapter(ABC, Generic[S]):
         """Run each of a server's tools, resources and prompts inside its caller's block.
 
         They get their session from `current_session()`. Tools that are added or mounted later are
-        covered too, and those with `inject` or from `install` are left alone.
+        covered too, and those with `inject` or from `install` are left alone. With handles, this
+        also does `install(server)`, until you do.
 
         Args:
             server: The framework's server.
@@ -141,11 +150,19 @@ class BaseAdapter(ABC, Generic[S]):
             readonly: Tools that get a read-only block, chosen in the same way.
             timeout: How long a writing tool waits for its session. By default, `lock_timeout`.
         """
-        attachment = Attachment(self._setup, skip, readonly, self._setup.shared.timeout(timeout))
-        if server in self._attached:
+        attachment = Attachment(self._setup, skip, readonly, self._setup.store.timeout(timeout))
+        if not self._can_hook("attach", server):
+            raise NotImplementedError(
+                f"{type(self).__name__} cannot attach to a whole server. "
+                "Put @sessions.inject on each tool."
+            )
+        served = self._meet(server)
+        if served.attachment is not None:
             raise ValueError("This server is attached already. Call attach() once.")
-        self._hook(server, attachment)
-        self._attached.add(server)
+        served.attachment = attachment
+        if self._setup.resolver.has_handles and not served.is_installed:
+            served.stand_ins = functions = self._session_tools(_USUAL_TOOLS, None)
+            served.withdraw = self._add_stand_ins(server, functions)
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -172,9 +189,7 @@ class BaseAdapter(ABC, Generic[S]):
         The tool commits if it returns a result that is no error. With `new=True` it gets a session
         under a new handle, and should return `session.id`.
         """
-        mode = Mode(
-            timeout=self._setup.shared.timeout(timeout), readonly=readonly, new=new, is_tool=True
-        )
+        mode = Mode(timeout=self._setup.store.timeout(timeout), readonly=readonly, new=new)
         if new and not self._setup.resolver.has_handles:
             raise TypeError(
                 "new=True makes a handle that no call could pass back. Add by_handle to identify."
@@ -190,22 +205,33 @@ class BaseAdapter(ABC, Generic[S]):
         *,
         readonly: bool = False,
         timeout: _arguments.Duration | None = None,
-    ) -> Scope[Session[S]]:
+    ) -> CallerBlock[S]:
         """Open the caller's session under `with` or `async with`.
 
         `ctx` is the framework's context or a `Caller`. With a context, a `SessionError` that leaves
         the block is also the framework's own error, so its text is not masked.
         """
-        mode = Mode(timeout=self._setup.shared.timeout(timeout), readonly=readonly)
-        make_error = partial(self._error_in, ctx)
-        call = ToolCall(self._setup, mode, self._caller_of(ctx), session_id, make_error)
-        return CallerBlock(call, unmasks=not isinstance(ctx, Caller))
+        mode = Mode(timeout=self._setup.store.timeout(timeout), readonly=readonly, by_hand=True)
+        has_context = not isinstance(ctx, Caller)
+        caller = self.caller(ctx) if has_context else ctx
+        request = self._request_of(ctx) if has_context else None
+        if has_context and (server := self._server_of(ctx)) is not None:
+            self._meet(server)
+        elif has_context:  # A low-level server has one handler for all tools, and they are unseen.
+            self._advice.has_own_creator = True
+
+        def new_call() -> Call:
+            call = Call(self._setup, partial(self._error_in, ctx))
+            call.request = request
+            return call
+
+        return CallerBlock(new_call, mode, caller, session_id, has_context)
 
     def install(
         self,
         server: Any,
         *,
-        tools: Iterable[str] = ("create", "end"),
+        tools: Iterable[str] = _USUAL_TOOLS,
         describe: Callable[[S], str] | None = None,
     ) -> None:
         """Add tools with which the model manages sessions. Only `end` works without handles.
@@ -217,84 +243,108 @@ class BaseAdapter(ABC, Generic[S]):
             describe: Returns a line of text about a state. With it, the list tool is added and
                 also returns `details`: each id with that line and its last use.
         """
-        for tool in SessionTools(self.store, self._setup, describe).choose(tools):
-
-            async def handle(ctx: Any, given: object, _: object, run: Any = tool.run) -> Any:
-                return await answer(run(self._caller_of(ctx), given), self.tool_error)
-
-            signature = ToolSignature(tool.template(), self.context_type)
-            function = self._expose(signature, handle, takes_id=tool.takes_id)
-            vars(function)["hints"] = tool.hints
+        served = self._meet(server) if self._can_hook("install", server) else Served()
+        functions = self._session_tools(tools, describe)
+        if served.withdraw is not None and not served.is_installed:
+            served.withdraw(server)
+            for signature in filter(None, map(signature_of, served.stand_ins)):
+                del self._advice.roles[signature]
+        served.is_installed = True
+        for function in functions:
             self.add_tool(server, function)
 
-    def _hook(self, server: Any, attachment: Attachment) -> None:
-        """Route a server's requests through `attachment`."""
-        raise NotImplementedError(
-            f"{type(self).__name__} cannot attach to a whole server. "
-            "Put @sessions.inject on each tool."
-        )
+    # An adapter that can hook into its framework's servers also supplies the next eight.
 
-    async def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
-        """Find the tool that the server has made of an injected function."""
+    def _prepare(self) -> None:
+        """Do what must come before any call, on whichever server."""
+
+    def _can_hook(self, method: str, server: Any) -> bool:
+        """Raise `TypeError` for a server of the wrong kind."""
+        return False
+
+    def _hook(self, server: Any, served: Served) -> None:
+        """Make a server's requests begin and end in a `Call`."""
+
+    def _add_stand_ins(
+        self, server: Any, functions: list[Callable[..., Any]]
+    ) -> Callable[[Any], None]:
+        """Add tools that give way to the author's own, and return what removes them."""
+        raise NotImplementedError
+
+    def _tools_of(self, server: Any) -> Iterable[Registration]:
+        return ()
+
+    def _server_of(self, ctx: Any) -> Any:
         return None
 
     def _request_of(self, ctx: Any) -> object:
         """The one object that all contexts of a request share, if there is one."""
         return None
 
-    def _error_in(self, ctx: Any, message: str) -> Exception:
+    def _error_in(self, ctx: Any, error: SessionError) -> Exception:
         """The error that gets its text through from wherever `ctx` was handed out."""
-        return self.tool_error(message)
+        return self._error_in_tool(error)
 
-    def _caller_of(self, ctx: Any) -> Caller:
-        return ctx if isinstance(ctx, Caller) else self.caller(ctx)
+    def _error_in_tool(self, error: SessionError) -> Exception:
+        return self.tool_error(explain(error))
+
+    def _meet(self, server: Any) -> Served:
+        if server not in self._servers:
+            self._servers[server] = Served()
+            self._hook(server, self._servers[server])
+        return self._servers[server]
+
+    def _registered(self) -> Iterator[tuple[str, ToolSignature | None]]:
+        for server in list(self._servers):
+            yield from ((tool.name, signature_of(tool.function)) for tool in self._tools_of(server))
+
+    def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
+        """Find the tool that the server has made of an injected function."""
+        if isinstance(ctx, Caller) or (server := self._server_of(ctx)) is None:
+            return None
+        self._meet(server)
+        found = (
+            each for each in self._tools_of(server) if signature_of(each.function) is signature
+        )
+        return next(found, Registration(signature.name, None))
+
+    def _session_tools(
+        self, kinds: Iterable[str], describe: Callable[[S], str] | None
+    ) -> list[Callable[..., Any]]:
+        functions = []
+        for kind, tool in SessionTools(self.store, self._setup, describe).choose(kinds).items():
+            signature = ToolSignature(tool.function(), self.context_type)
+            function = self._expose(signature, tool.run, tool.mode, takes_id=tool.takes_id)
+            vars(function)["hints"] = tool.effects | {"openWorldHint": False}
+            self._advice.roles[signature] = kind
+            functions.append(function)
+        return functions
 
     def _injected(self, tool: Callable[..., Any], mode: Mode, frame: FrameType) -> Any:
-        setup = self._setup
         signature = ToolSignature(tool, self.context_type, frame)
-        for expected in filter(setup.shared.codec.is_another_class, signature.state_types):
+        for expected in filter(self._setup.store.is_another_class, signature.state_types):
             message = "%s expects Session[%s], which is not its store's state="
             log.warning(message, signature.name, expected.__name__)
-        is_async = inspect.iscoroutinefunction(tool)
-        mode = evolve(mode, may_use_thread=not is_async)
-        unregistered = Registration(signature.name)
-        registration = None
-
-        async def handle(ctx: Any, given: object, arguments: dict[str, Any]) -> Any:
-            nonlocal registration
-            call = ToolCall(setup, mode, self._caller_of(ctx), given, self.tool_error)
-            registration = registration or await self._registration(ctx, signature)
-            known = registration or unregistered
-            if setup.call_id is not None:
-                sent = signature.sent_by_client(arguments)
-                call.expect_repeats(Called(known.name, sent, known.results, self._request_of(ctx)))
-
-            async def run(session: Session[S]) -> Any:
-                if signature.session:
-                    arguments[signature.session] = session
-                if is_async or not known.in_thread:
-                    result = tool(**arguments)
-                else:
-                    result = await run_in_thread(tool, arguments)
-                return await result if inspect.isawaitable(result) else result
-
-            return await call.run(run)
-
+        uses_threads = not inspect.iscoroutinefunction(tool)
+        mode = evolve(mode, tool=signature.name, uses_threads=uses_threads)
+        function = self._expose(signature, tool, mode, takes_id=not mode.new)
         if mode.new:
-            setup.resolver.creators.append(signature.name)
-        function = self._expose(signature, handle, takes_id=not mode.new)
+            self._advice.roles[signature] = "create"
         return InjectedMethod(function) if signature.is_method else function
 
     def _expose(
-        self, signature: ToolSignature, handle: _Handler, *, takes_id: bool
+        self, signature: ToolSignature, tool: Callable[..., Any], mode: Mode, *, takes_id: bool
     ) -> Callable[..., Any]:
         """Return the function that the framework registers."""
-        resolver = self._setup.resolver
-        id_name = resolver.argument if takes_id else None
+        setup = self._setup
+        id_name = setup.resolver.argument if takes_id else None
+        unregistered = Registration(signature.name, None)
+        registration = None
 
         async def wrapper(*args: Any, **arguments: Any) -> Any:
-            if args:
-                arguments.update(zip(signature.names, args, strict=False))
+            nonlocal registration, mode
+            if args or signature.aliases:
+                arguments = signature.by_name(args, arguments)
             if signature.context:
                 ctx = arguments.get(signature.context)
             else:
@@ -303,9 +353,36 @@ class BaseAdapter(ABC, Generic[S]):
                 name = signature.name
                 raise TypeError(f"{name} was not called by its server. Call {name}.plain instead.")
             given = arguments.pop(id_name, None) if id_name else None
-            return await handle(ctx, given, arguments)
+            if registration is None and (registration := self._registration(ctx, signature)):
+                mode = evolve(mode, tool=mode.tool and registration.name)
+            known = registration or unregistered
+            hooked = call_that_expects(setup, signature)
 
-        signature.apply_to(wrapper, id_name, resolver.description)
+            def called() -> Called:
+                sent = signature.sent_by_client(arguments)
+                return Called(known.name, sent, known.results, call.request)
+
+            async def run_tool(call: Call) -> Any:
+                session = {signature.session: call.session} if signature.session else {}
+                if mode.uses_threads and known.in_thread:
+                    result = await in_thread(partial(tool, **arguments, **session))
+                else:
+                    result = tool(**arguments, **session)
+                result = await result if inspect.isawaitable(result) else result
+                # Without a hook, the framework checks the result only after the commit.
+                if not hooked and known.results and not hasattr(known.function, "__wrapped__"):
+                    known.results.check(result)
+                return result
+
+            call = hooked or Call(setup, self._error_in_tool)
+            has_context = type(ctx) is not Caller
+            caller = self.caller(ctx) if has_context else ctx
+            call.request = self._request_of(ctx) if has_context else None
+            if hooked:
+                return await call.use(mode, caller, given, run_tool, called)
+            return await call.run(lambda _: call.use(mode, caller, given, run_tool, called))
+
+        signature.apply_to(wrapper, id_name, setup.resolver.description)
         return wrapper
 
 

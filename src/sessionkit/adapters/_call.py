@@ -1,57 +1,52 @@
-"""One tool call from start to end. `inject`, `attach` and `open` all come through here.
+"""One call from start to end. `inject`, `attach` and `open` all come through here.
 
-A call finds its caller's session, opens a block on it, runs the tool, commits or rolls back by the
-result, and publishes the session's status.
+A call has three layers, because a framework puts code of its own and the author's between them:
+
+- `run` is outermost. It alone commits, so whatever fails within it has changed nothing.
+- `attempt` lies below all middleware. It notes a failure that middleware may hide or retry.
+- `use` gives the tool its session. If an earlier attempt had one, that is rolled back first.
+
+An inner layer finds its call by `expected`. Where there is none, it runs a call of its own.
 """
 
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+import asyncio
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import lru_cache
-from typing import Any, NoReturn
+from functools import lru_cache, partial
+from typing import Any
 
+from anyio.lowlevel import checkpoint_if_cancelled
 from attrs import frozen
 
-from .._engine._drivers import Driver, Scope
-from .._engine._head import NO_OWNER, RESULT_INDEX, STATE, Key
-from .._engine._locks import working_for
-from .._engine._tallies import TOOL_CALLS, TOOL_ERRORS
-from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError, WrongKeys
-from .._store._ids import new_handle
-from .._store._session import (
-    Block,
-    BorrowedBlock,
-    Session,
-    no_session_hooks,
-    open_sessions,
-    transaction_of,
-)
-from .._store._shared import Shared
-from .._store._transaction import Opening, Transaction
+from .._errors import BackendError, InvalidSessionId, SessionError, SessionNotFound, StateError
+from .._store import _for_adapters as blocks
+from .._store._for_adapters import NO_OWNER, Key, Session, StoreAccess, new_handle
 from ._identity._caller import Caller
-from ._identity._resolver import Resolver, Target, is_given
+from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
-from ._messages import ErrorMaker, answer, session_error_in, unmasked
+from ._messages import ErrorMaker, raise_as_shown, unmasked
 from ._publisher import Publisher
 from ._replay import Called, CallId, Replay
-from ._threads import notice_cancellation
+from ._threads import in_this_thread, in_thread, outlasting_threads
 
-Body = Callable[[Any], Awaitable[Any]]  # Given the session, it runs the tool.
+Body = Callable[["Call"], Awaitable[Any]]
+Route = tuple[object, ...]  # The inner layers that lie ahead, each known by any value.
+
+_HALF_DONE = (
+    "Nothing was saved: an inner call or block changed this session, and then failed or had not "
+    "finished. The tool must wait for it, and let its error through."
+)
 
 
 @frozen
 class Setup:
     """What all the calls of one adapter share."""
 
-    shared: Shared
+    store: StoreAccess
     resolver: Resolver
     publisher: Publisher | None
     call_id: CallId | None
-
-    def note_ending(self, caller: Caller, key: Key) -> None:
-        self.resolver.handles.discard(key[1])
-        if self.publisher is not None:
-            self.publisher.withdraw(caller, key)
 
 
 @frozen(kw_only=True)
@@ -59,241 +54,363 @@ class Mode:
     """How a call uses its session.
 
     Attributes:
+        tool: The author's tool that it runs. Such a call is counted, and can be a repeat.
         new: It gets a session under a new handle, which is removed again if the tool fails.
-        is_tool: It runs a tool of the author's, and counts in `tool_calls`.
-        is_view: It reads a resource or a prompt, and so creates no session.
+        creates: Whether a source other than handles may start the session.
+        opens: False if the tool opens a block by itself, or needs none.
+        is_view: It reads a resource or a prompt, and so stores no session.
         is_attached: It may never ask for its session, so it runs even for a caller who has none.
-        may_use_thread: Its tool may run in another thread than the one that holds the session.
+        by_hand: It is the author's own block, from `open`.
+        uses_threads: The tool may run in another thread than the one that holds the session.
     """
 
     timeout: float
+    tool: str | None = None
     readonly: bool = False
     new: bool = False
-    is_tool: bool = False
+    creates: bool = True
+    opens: bool = True
     is_view: bool = False
     is_attached: bool = False
-    may_use_thread: bool = False
+    by_hand: bool = False
+    uses_threads: bool = False
 
 
 class _RollBack(BaseException):
     """Leaves a block without a commit. It is no `Exception`, so it is not counted as an error."""
 
 
-class _FailedResult(_RollBack, Exception):
+class _FailedResult(Exception):
     """The tool returned an error instead of raising one."""
 
 
-_running: ContextVar["ToolCall | None"] = ContextVar("sessionkit.call", default=None)
+_innermost: ContextVar["Call | None"] = ContextVar("sessionkit.call", default=None)
+_watchers: ContextVar[tuple[list["Call"], ...]] = ContextVar("sessionkit.watchers", default=())
 
 
-def running_call() -> "ToolCall | None":
+def running_call() -> "Call | None":
     """The innermost call that this code runs in. A task can outlive the call that started it."""
-    call = _running.get()
+    call = _innermost.get()
     while call is not None and not call.is_running:
         call = call.outer
     return call
 
 
-class ToolCall(Scope[Any]):
-    """A caller's block. `run` puts it around a tool.
+def call_that_expects(setup: Setup, layer: object) -> "Call | None":
+    call = _innermost.get()
+    while call is not None and not (call.setup is setup and layer in call.expected):
+        call = call.outer
+    return call
+
+
+@contextmanager
+def watching_calls() -> Iterator[list["Call"]]:
+    """Gather the calls that begin in here, for a cache to know what depends on a session."""
+    calls: list[Call] = []
+    token = _watchers.set((*_watchers.get(), calls))
+    try:
+        yield calls
+    finally:
+        _watchers.reset(token)
+
+
+class Call:
+    """A caller's block, around a tool and all that leads to it.
 
     Attributes:
-        outer: The call whose tool made this one.
+        outer: The call within which this one was made.
+        found: What an outer layer has looked up, for each inner one.
+        request: The framework's object for the client's request, if there is one.
+        given: The id argument. Calls within this one fall back on it.
         refusal: Why an attached tool runs without a session. `current_session()` raises it.
     """
 
-    outer: "ToolCall | None" = None
-    refusal: SessionError | None = None
+    caller: Caller
+    request: object = None
+    given: object = None
     target: Target | None = None
+    session: Session[Any] | None = None
+    refusal: SessionError | None = None
     is_running = False
+    is_blocking = False
 
-    _block: Scope[Session[Any]] | None = None
-    _transaction: Transaction | None = None  # None if the session is the outer call's.
+    _block: Any = None
+    _owns_session = False  # False if it is an outer block's.
+    _call_id: str | None = None
     _replay: Replay | None = None
+    _failure: BaseException | None = None  # What keeps the latest attempt from committing.
+    _is_early = False  # Whether the block was opened ahead of the tool.
+    _lender: "Call | None" = None
     _without_handle: Target | None = None  # The session that the maker of a handle would get.
 
-    def __init__(
-        self, setup: Setup, mode: Mode, caller: Caller, given: object, make_error: ErrorMaker
-    ) -> None:
+    def __init__(self, setup: Setup, make_error: ErrorMaker, expected: Route = ()) -> None:
         self.setup = setup
-        self.mode = mode
         self.make_error = make_error
-        self._caller = caller
-        self._given = given
+        self.expected = expected
+        self.found: dict[object, Any] = {}
+        self.outer = _innermost.get()
+        self._tasks: list[object] = [None]  # Those that it waits for. None stands for threads.
+        self._borrowers: dict[Call, object] = {}  # How far the block had come when each began.
+        for calls in _watchers.get():
+            calls.append(self)
 
-    def expect_repeats(self, called: Called) -> None:
-        """Say what is called, so that `run` can tell whether it has been committed before."""
-        read_id = self.setup.call_id
-        if read_id is None or self.mode.readonly or self.mode.new:
-            return
-        if call_id := read_id(self._caller):
-            self._replay = Replay(call_id, called)
-
-    def run(self, body: Body) -> Awaitable[Any]:
-        """Run a tool with its session, and commit if its result is no error."""
-        return answer(self._run_in_block(body), self.make_error)
-
-    async def _run_in_block(self, body: Body) -> Any:
-        replay = self._replay
-        with suppress(_RollBack):
-            async with self as session:
-                own = self._transaction
-                if replay and own and await replay.find(own):
-                    own.tallies.clear()  # It was counted when it ran.
-                    raise _RollBack
-                result = await self._run_body(body, session)
-                _check_result(result)
-                if replay and own:
-                    replay.keep(own, result)
-        return replay.first_result() if replay and replay.is_repeat else result
-
-    async def _run_body(self, body: Body, session: Session[Any] | None) -> Any:
-        uses_thread = session is not None and self.mode.may_use_thread
-        held = working_for.set(transaction_of(session).hold if session and uses_thread else None)
-        running = _running.set(self)
+    async def run(self, body: Body) -> Any:
+        """Run all the work of a request, and commit if its result is no error."""
+        token = _innermost.set(self)
         self.is_running = True
         try:
-            result = await body(session)
-            await notice_cancellation()
-            return result
-        finally:
-            self.is_running = False
-            _running.reset(running)
-            working_for.reset(held)
-
-    async def enter(self, io: Driver) -> Session[Any] | None:
-        self.outer = running_call()
-        if self.refusal is not None:
-            return None
-        try:
-            self.target = target = await self._find(io)
-        except InvalidSessionId as error:
-            if not self.mode.is_attached or is_given(self._given):
+            try:
+                result = await body(self)
+                await checkpoint_if_cancelled()
+            except BaseException as error:
+                await self.close(self._failure or error)
                 raise
-            self.refusal = error
-            return None
-        self._block = self._shared_block(target)
-        if self._block is not None:
-            return await self._block.enter(io)
-        return await self._open(io, target)
+            await self.close(self._failure or _failure_in(result))
+            if self._replay is not None:
+                self._replay.count()
+            return result
+        except Exception as error:
+            raise_as_shown(error, self.make_error)
+            raise
+        finally:
+            self.is_running, self.expected = False, ()
+            _innermost.reset(token)
+            # A wait that outlasts a cancellation returns, and the request would get two answers.
+            await checkpoint_if_cancelled()
 
-    async def _find(self, io: Driver) -> Target:
-        resolver, caller = self.setup.resolver, self._caller
-        if self.mode.new:
+    async def attempt(self, ahead: Route, body: Body) -> Any:
+        """Run what lies below the middleware, which may do so again."""
+        expected, self.expected = self.expected, ahead
+        try:
+            result = await body(self)
+            self._failure = self._failure or _failure_in(result)
+            return result
+        except BaseException as error:
+            self._failure = error
+            raise
+        finally:
+            self.expected = expected if self.is_running else ()
+
+    def fail(self) -> None:
+        """Roll back at the end, though the result looks like no error."""
+        self._failure = self._failure or _FailedResult()
+
+    async def use(
+        self, mode: Mode, caller: Caller, given: object, body: Body, called: Callable[[], Called]
+    ) -> Any:
+        """Run a tool with its session. `called` describes it, if it may be a repeat."""
+        self.expected = ()
+        try:
+            await self.open(mode, caller, given)
+            session, replay = self.session, None
+            if session and self._owns_session and mode.tool:
+                if self._call_id:
+                    replay = Replay(session, self._call_id, called(), self.setup.store.now())
+                    self._replay = replay
+                    if found := await replay.find():
+                        self._failure = _RollBack()
+                        return replay.first_result(found)
+                blocks.count_call(session)
+            if session and mode.uses_threads:
+                with blocks.lent_to_threads(session):
+                    result = await outlasting_threads(partial(self._in_own_task, body))
+            else:
+                result = await body(self)
+            if replay is not None:
+                replay.keep(result)
+            return result
+        except Exception as error:
+            self._failure = self._failure or error
+            raise_as_shown(error, self.make_error)
+            raise
+
+    async def _in_own_task(self, body: Body) -> Any:
+        self._tasks.append(asyncio.current_task())
+        return await body(self)
+
+    async def open_early(self, mode: Mode, caller: Caller, given: object) -> None:
+        """Open the block for the middleware. It may refuse the call, so an error must wait."""
+        try:
+            await self.open(mode, caller, given)
+        except SessionError as error:
+            self.refusal = error
+        self._is_early = True
+
+    async def open(self, mode: Mode, caller: Caller, given: object) -> None:
+        """Find the caller's session, and open it."""
+        self.caller, self.given = caller, if_given(given)
+        early = self.target if self._is_early else None
+        self._is_early = False
+        if not self.is_blocking:
+            self._tasks.append(asyncio.current_task())
+        try:
+            if early is not None and early == await self.find(mode):  # Middleware may sign in.
+                if self.refusal is not None:
+                    raise self.refusal
+                return
+            if self._block is not None:
+                await self.close(self._failure or _RollBack())
+            self.target = self.refusal = self._failure = None
+            if mode.opens:
+                self.target = await self.find(mode)
+                await self.enter(mode, self.target)
+        except SessionError as error:
+            if not self._goes_on_without_session(mode, error):
+                raise
+            await self.close(error)
+            self.refusal = error
+
+    def _goes_on_without_session(self, mode: Mode, error: SessionError) -> bool:
+        if mode.is_view:
+            return self.given is None or isinstance(error, BackendError)
+        return mode.is_attached and self.given is None and isinstance(error, InvalidSessionId)
+
+    async def find(self, mode: Mode) -> Target:
+        resolver, caller, given = self.setup.resolver, self.caller, self.given
+        wait = in_this_thread if self.is_blocking else in_thread
+        if mode.new:
             owner = resolver.owner_of(caller)
-            self._without_handle = await resolver.find(io, caller, owner)
+            self._without_handle = await resolver.find(caller, owner, None, wait)
             return Target((owner, new_handle()), by_handle)
-        outer = self._sharing_call()
-        if outer is not None and outer.setup is self.setup and not is_given(self._given):
+        if given is None and (outer := self._leading_call()):
             # An in-memory client looks like a local user, whoever the outer call is for.
             if outer.refusal is not None:
                 raise outer.refusal
             if outer.target and resolver.owner_of(caller) in (NO_OWNER, outer.target.key[0]):
                 return outer.target
-        target = await resolver.resolve(io, caller, self._given)
-        if target.source is by_transport and outer is None and not self.mode.is_view:
-            resolver.connections.note_call(target.key[1])
-        return target
+            given = outer.given
+        return await resolver.resolve(caller, given, wait)
 
-    def _sharing_call(self) -> "ToolCall | None":
-        """The outer call, unless its author chose `inject` and now asks for a block of its own."""
-        outer, mode = self.outer, self.mode
-        return outer if outer and (mode.is_tool or mode.is_view or outer.mode.is_attached) else None
+    def _outer_calls(self) -> Iterator["Call"]:
+        """Innermost first. One that has ended still counts for a task of its own request."""
+        outer = self.outer
+        while outer is not None:
+            if outer.is_running or (self.request is not None and outer.request is self.request):
+                yield outer
+            outer = outer.outer
 
-    def _shared_block(self, target: Target) -> Scope[Session[Any]] | None:
-        """A call from within a call on the same session must not wait for it."""
-        if self._sharing_call() is None:
-            return None
-        for session in reversed(open_sessions()):
-            transaction = transaction_of(session)
-            if transaction.shared is self.setup.shared and transaction.opening.key == target.key:
-                needs_lock = transaction.opening.readonly and not self.mode.readonly
-                return session.edit(self.mode.timeout) if needs_lock else BorrowedBlock(session)
-        return None
+    def _leading_call(self) -> "Call | None":
+        """The outer call whose session this one means if it names none."""
+        ours = (each for each in self._outer_calls() if each.setup is self.setup)
+        return next((each for each in ours if each.target or each.refusal or each.given), None)
 
-    async def _open(self, io: Driver, target: Target) -> Session[Any]:
-        mode, resolver = self.mode, self.setup.resolver
-        is_handle = target.source is by_handle
-        # Some clients connect anew for each call, and their reads must not evict real sessions.
-        is_only_looking = mode.is_view or (mode.readonly and target.source is by_transport)
-        opening = Opening(
-            target.key,
-            mode.timeout,
-            create=mode.new or not is_handle,
-            readonly=mode.readonly,
-            blank_if_missing=is_only_looking and not is_handle,
-            by_author=mode.is_tool or not mode.new,
-            ends_on_failure=mode.new,
-            failure_tally=TOOL_ERRORS if mode.is_tool else None,
-            parts=(STATE, RESULT_INDEX) if self._replay else (STATE,),
-        )
-        self._block = Block(self.setup.shared, opening)
+    async def enter(self, mode: Mode, target: Target) -> Session[Any]:
+        """Open a block on a session that has been found."""
+        block = self.outer and self._shared_block(mode, target.key)
+        self._owns_session = block is None
+        block = block or self._own_block(mode, target)
+        resolver = self.setup.resolver
         try:
-            session = await self._block.enter(io)
+            session: Session[Any] = (
+                block.__enter__() if self.is_blocking else await block.__aenter__()
+            )
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
-        except WrongKeys:
-            raise  # A model that is told to end the session would destroy data that is whole.
         except StateError as error:
-            raise StateError(f"{error} To end it, call end_{resolver.noun}.") from error
-        self._transaction = transaction_of(session)
-        if mode.is_tool:
-            self._transaction.tallies[TOOL_CALLS] = 1
+            raise resolver.advice.for_unreadable(error) from error.__cause__
+        self.target, self.session, self._block = target, session, block
+        if self._owns_session and target.source is not by_handle:
+            await self._tell_of_loss(mode, target, session)
         return session
 
-    async def exit(self, io: Driver, error: BaseException | None) -> None:
-        if self._block is None or self.target is None:
+    def _own_block(self, mode: Mode, target: Target) -> Any:
+        setup, is_handle = self.setup, target.source is by_handle
+        if setup.call_id and mode.tool and not (mode.readonly or mode.new):
+            self._call_id = setup.call_id(self.caller)
+        if target.source is by_transport and not mode.is_view:
+            setup.resolver.connections.note_call(target.key[1])
+        # Some clients connect anew for each call, and their reads must not evict real sessions.
+        is_only_looking = mode.is_view or (mode.readonly and target.source is by_transport)
+        return setup.store.block(
+            target.key,
+            mode.timeout,
+            create=mode.new or (mode.creates and not is_handle),
+            readonly=mode.readonly,
+            blank_if_missing=is_only_looking and not is_handle,
+            stays_blank=mode.new and not mode.tool,
+            ends_on_failure=mode.new,
+            tool=mode.tool,
+            with_results=bool(self._call_id),
+        )
+
+    def _shared_block(self, mode: Mode, key: Key) -> Any:
+        """A call from within a call on the same session must not wait for it."""
+        outers = [each for each in self._outer_calls() if each.is_running]
+        session = self.setup.store.already_open(key) if outers else None
+        if session is None:
+            return None
+        lender = next((each for each in outers if each.session is session), None)
+        if mode.by_hand and lender and _current_task() not in lender._tasks:  # noqa: SLF001
+            return None  # This task may outlive the lender's block.
+        if blocks.is_readonly(session):
+            return blocks.borrowed(session) if mode.readonly else session.edit(mode.timeout)
+        if lender is not None:
+            self._lender = lender
+            lender._borrowers[self] = blocks.progress(session)  # noqa: SLF001
+        return blocks.borrowed(session)
+
+    async def _tell_of_loss(self, mode: Mode, target: Target, session: Session[Any]) -> None:
+        """Fail once, if the source has just replaced a session that held something."""
+        if (reason := blocks.loss(session)) is None:
             return
+        await self.close(_RollBack())
+        if not mode.is_view:  # The model may never see what a resource says.
+            successor = self.setup.store.block(target.key, mode.timeout, create=True, readonly=True)
+            if self.is_blocking:
+                with successor:
+                    pass
+            else:
+                async with successor:
+                    pass
+        raise self.setup.resolver.missing(target, reason)
+
+    async def close(self, error: BaseException | None) -> None:
+        """Commit, or with an error roll back."""
+        block, session, target = self._block, self.session, self.target
+        if block is None or session is None or target is None:
+            return
+        self._block = self.session = None
+        refusal = None
+        if self._borrowers and error is None and self._is_half_done(session):
+            error = refusal = SessionError(_HALF_DONE)
+        self._borrowers.clear()
+        if self._lender is not None:
+            self._lender.take_back(self, has_failed=error is not None)
+        ending = (None, None, None) if error is None else (type(error), error, None)
         try:
-            await self._block.exit(io, error)
+            block.__exit__(*ending) if self.is_blocking else await block.__aexit__(*ending)
         except SessionNotFound as failure:
-            raise self.setup.resolver.missing(self.target, failure.reason) from None
+            raise self.setup.resolver.missing(target, failure.reason) from None
         finally:
-            if self._transaction is not None:
-                self._report(self._transaction)
+            if self._owns_session:
+                self._report(target.key, session)
+        if refusal is not None:
+            raise refusal
 
-    def abandon(self) -> None:
-        if self._block is not None:
-            self._block.abandon()
+    def _is_half_done(self, session: Session[Any]) -> bool:
+        now = blocks.progress(session)
+        return any(before != now for before in self._borrowers.values())
 
-    def _report(self, transaction: Transaction) -> None:
-        setup, key = self.setup, transaction.opening.key
-        if transaction.is_deleted:
-            if not self.mode.new:
-                setup.note_ending(self._caller, key)
+    def take_back(self, borrower: "Call", *, has_failed: bool) -> None:
+        """A borrower that fails cannot be rolled back alone, so it must have changed nothing."""
+        if self.session is None or borrower not in self._borrowers:
+            return
+        if not has_failed or self._borrowers[borrower] == blocks.progress(self.session):
+            del self._borrowers[borrower]
+
+    def _report(self, key: Key, session: Session[Any]) -> None:
+        if blocks.has_ended(session):
+            self.note_ending(key)
             return
         if self._without_handle is not None:
-            setup.resolver.handles.add(key[1], self._without_handle.key)
-        if setup.publisher is not None and transaction.is_stored:
-            setup.publisher.publish(self._caller, transaction)
+            self.setup.resolver.handles.add(key[1], self._without_handle.key)
+        if self.setup.publisher is not None:
+            self.setup.publisher.publish(self.caller, key, session)
 
-
-class CallerBlock(Scope[Any]):
-    """What `open` returns: a call's block around the author's own code."""
-
-    def __init__(self, call: ToolCall, *, unmasks: bool) -> None:
-        self._call = call
-        self._unmasks = unmasks
-
-    async def enter(self, io: Driver) -> Any:
-        try:
-            return await self._call.enter(io)
-        except SessionError as error:
-            self._raise(error)
-
-    async def exit(self, io: Driver, error: BaseException | None) -> None:
-        try:
-            await self._call.exit(io, error)
-        except SessionError as failure:
-            self._raise(failure)
-        if self._unmasks and (cause := session_error_in(error)):
-            self._raise(cause)
-
-    def abandon(self) -> None:
-        self._call.abandon()
-
-    def _raise(self, error: SessionError) -> NoReturn:
-        raise unmasked(error, self._call.make_error) if self._unmasks else error
+    def note_ending(self, key: Key) -> None:
+        self.setup.resolver.handles.discard(key[1])
+        if self.setup.publisher is not None:
+            self.setup.publisher.withdraw(self.caller, key)
 
 
 @lru_cache(maxsize=256)
@@ -301,15 +418,23 @@ def _class_names(kind: type) -> frozenset[str]:
     return frozenset(base.__name__ for base in kind.__mro__)
 
 
-def _check_result(result: object) -> None:
+def _failure_in(result: Any) -> BaseException | None:
     """Results are told by class name, since each framework version keeps these somewhere else."""
     names = _class_names(type(result))  # type: ignore[arg-type]
     if "InputRequiredResult" in names or "InputRequiredToolResult" in names:
-        raise _RollBack  # The tool runs again from the top once the client has answered.
+        return _RollBack()  # The tool runs again from the top once the client has answered.
     if "CallToolResult" in names or "ToolResult" in names:
         flag = "is_error" if hasattr(result, "is_error") else "isError"
         if getattr(result, flag, False):
-            raise _FailedResult
+            return _FailedResult()
+    return None
+
+
+def _current_task() -> object:
+    try:
+        return asyncio.current_task()
+    except RuntimeError:
+        return None
 
 
 def _explain_no_session(error: SessionError) -> SessionError:
@@ -319,4 +444,4 @@ def _explain_no_session(error: SessionError) -> SessionError:
     return unmasked(call.refusal, call.make_error)
 
 
-no_session_hooks.append(_explain_no_session)
+blocks.no_session_hooks.append(_explain_no_session)

@@ -2,15 +2,13 @@
 
 import logging
 import re
-from collections.abc import Awaitable, Callable
-from typing import Any
+from collections.abc import Callable
 
 from .._errors import BackendError, SessionError
-from ._threads import notice_cancellation
 
 log = logging.getLogger("sessionkit")
 
-ErrorMaker = Callable[[str], Exception]  # Makes an error whose text the framework shows.
+ErrorMaker = Callable[[SessionError], Exception]  # Makes one whose text the framework shows.
 
 # The frameworks use the same classes as authors do, whose own errors must stay as they are.
 _WRAPPER = re.compile(
@@ -47,23 +45,17 @@ def explain(error: SessionError) -> str:
     )
 
 
-async def answer(work: Awaitable[Any], make_error: ErrorMaker) -> Any:
-    """Await all the work of a request, and raise a `SessionError` as the framework's own error."""
-    try:
-        return await work
-    except Exception as error:
-        if cause := session_error_behind(error):
-            raise make_error(explain(cause)) from error
-        raise
-    finally:
-        await notice_cancellation()
+def raise_as_shown(error: Exception, make_error: ErrorMaker) -> None:
+    """If a `SessionError` is behind this error, raise that as the framework's own."""
+    if cause := session_error_behind(error):
+        raise make_error(cause) from error
 
 
 def unmasked(error: SessionError, make_error: ErrorMaker) -> SessionError:
     """Return an error that the framework lets through, and that the author can still catch."""
     if isinstance(error, _Unmasked):
         return error
-    shown = make_error(explain(error))
+    shown = make_error(error)
     kind: type[SessionError] = type(type(error).__name__, (type(shown), type(error), _Unmasked), {})
     both = kind.__new__(kind)
     both.args = shown.args

@@ -6,15 +6,11 @@ import threading
 from collections import OrderedDict
 from contextlib import suppress
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from .._engine import _tallies
-from .._engine._head import Key
-from .._store._ids import HANDLE
-from .._store._transaction import Transaction
+from .._store._for_adapters import HANDLE, Key, Session, totals
 from .._system import _processes
 from .._system._files import digest
-from .._values import moment
 from ..status import Status, StatusBoard
 from ..status._status import Withdrawal
 from ._identity._caller import Caller
@@ -39,19 +35,21 @@ class Publisher:
         # The last `tool_calls` that was published, by session uid.
         self._calls: OrderedDict[str, float] = OrderedDict()
 
-    def publish(self, caller: Caller, transaction: Transaction) -> None:
-        window, tallies = self._window_of(caller), transaction.stored_tallies
+    def publish(self, caller: Caller, key: Key, session: Session[Any]) -> None:
+        if (found := totals(session)) is None:
+            return
+        window = self._window_of(caller)
         status = Status(
-            session_id=_name(transaction.opening.key, window),
+            session_id=_name(key, window),
             project_root=window.root,
-            started_at=moment(transaction.head.created_at),
-            counters=_tallies.of_kind(_tallies.COUNTER, tallies),
-            alerts=_tallies.of_kind(_tallies.ALERT, tallies),
+            started_at=session.created_at,
+            counters=found.counters,
+            alerts=found.alerts,
             host_pid=window.host_pid,
             host_started=window.host_started,
         )
         with self._lock:
-            if self._is_latest(transaction.uid, tallies.get(_tallies.TOOL_CALLS, 0)):
+            if self._is_latest(found.uid, found.counters.get("tool_calls", 0)):
                 self._board.publish(status)
 
     def withdraw(self, caller: Caller, key: Key) -> None:

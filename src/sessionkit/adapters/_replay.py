@@ -12,17 +12,14 @@ from dataclasses import fields, is_dataclass
 from typing import Any, NamedTuple, Protocol
 
 from .. import _arguments
-from .._engine._drivers import Awaiting
-from .._engine._head import RESULT_INDEX, RESULT_SLOTS, to_bytes
 from .._errors import SessionError
-from .._store._transaction import Transaction
+from .._store import _for_adapters as blocks
+from .._store._for_adapters import RESULT_INDEX, RESULT_SLOTS, Session
 from .._system._files import digest
-from ._identity._caller import Caller
+from ._identity._caller import Caller, call_id, random_call_id
 
 CallId = Callable[[Caller], str | None]
 
-# Not VS Code's `vscode.requestId`, which names a whole chat request with all its calls.
-_ID_KEYS = ("claudecode/toolUseId", "callId", "idempotencyKey")
 _KEPT_FOR = 600 * 10**6  # Microseconds.
 _MAX_BYTES = 64 * 1024
 _TOOK_EFFECT = (
@@ -33,6 +30,9 @@ _TOOK_EFFECT = (
 
 class ResultFormat(Protocol):
     """Turns a tool's result into JSON and back, as one framework does."""
+
+    def check(self, result: Any) -> None:
+        """Raise if the framework or the client would refuse it."""
 
     def dump(self, result: Any) -> dict[str, Any]: ...
 
@@ -54,18 +54,12 @@ class _Entry(NamedTuple):
     slot: str
 
 
-def _id_in_meta(caller: Caller) -> str | None:
-    for key in _ID_KEYS:
-        found = caller.meta.get(key)
-        if type(found) is int or (isinstance(found, str) and found.strip()):
-            return str(found)
-    return None
-
-
-def call_id_reader(replay: bool | CallId) -> CallId | None:
+def call_id_reader(replay: bool | CallId | None) -> CallId | None:
     """Check `replay=`, and return the function that finds a call's id."""
+    if replay is None:
+        return random_call_id
     if isinstance(replay, bool):
-        return _id_in_meta if replay else None
+        return call_id if replay else None
     _arguments.plain_function("replay, if it is not True or False,", replay)
 
     def checked(caller: Caller) -> str | None:
@@ -94,7 +88,7 @@ def _canonical(value: Any) -> str:
 
 
 def _to_json(value: object) -> bytes:
-    return to_bytes(json.dumps(value, ensure_ascii=False))
+    return json.dumps(value, ensure_ascii=False).encode("utf-8", "surrogatepass")
 
 
 def _is_json(value: object) -> bool:
@@ -105,58 +99,51 @@ def _is_json(value: object) -> bool:
     return value is None or type(value) in (str, int, float, bool)
 
 
-def _entries(transaction: Transaction) -> list[_Entry]:
-    """Those of the index that still count, oldest first."""
-    if transaction.is_cleared:
-        return []
-    since = transaction.shared.engine.now() - _KEPT_FOR
-    stored = json.loads(transaction.stored_parts.get(RESULT_INDEX, b"[]"))
-    return [entry for entry in map(_Entry._make, stored) if entry.time >= since]
-
-
 class Replay:
     """One call's use of its session's results: `find` before the tool runs, `keep` after it."""
 
-    def __init__(self, call_id: str, called: Called) -> None:
+    def __init__(self, session: Session[Any], call_id: str, called: Called, now: int) -> None:
+        self._session = session
+        self._now = now
         self._call = _canonical([call_id, called.tool, called.arguments])
         self._results = called.results
         # A tool may make the same call twice through its server, both with its own request's id.
         notes = {} if called.request is None else vars(called.request)
         self._earlier_in_request: Counter[str] = notes.setdefault("sessionkit_calls", Counter())
-        self._found = b"{}"
-        self.is_repeat = False
-
-    async def find(self, transaction: Transaction) -> bool:
-        """Whether this call has been committed before."""
         self._fingerprint = digest(f"{self._call}{self._earlier_in_request[self._call]}")
-        for entry in _entries(transaction):
-            if entry.fingerprint == self._fingerprint:
-                with Awaiting() as io:
-                    parts = await transaction.read_parts(io, [entry.slot])
-                self._found = parts.get(entry.slot, self._found)
-                self._earlier_in_request[self._call] += 1
-                self.is_repeat = True
-        return self.is_repeat
 
-    def first_result(self) -> Any:
+    def _entries(self) -> list[_Entry]:
+        """Those of the index that still count, oldest first."""
+        stored = json.loads(blocks.result_index(self._session) or b"[]")
+        return [each for each in map(_Entry._make, stored) if each.time >= self._now - _KEPT_FOR]
+
+    async def find(self) -> bytes | None:
+        """What was kept of this call, if it has been committed before."""
+        for entry in self._entries():
+            if entry.fingerprint == self._fingerprint:
+                return await blocks.read_result(self._session, entry.slot) or b"{}"
+        return None
+
+    def count(self) -> None:
+        """Say that the call is answered, so that an equal one in its request is another."""
+        self._earlier_in_request[self._call] += 1
+
+    def first_result(self, found: bytes) -> Any:
         """What the call that `find` found returned. Raises if that could not be kept."""
-        stored = json.loads(self._found)
+        stored = json.loads(found)
         if "value" in stored:
             return stored["value"]
         if "message" in stored and self._results is not None:
             return self._results.load(stored["message"])
         raise SessionError(_TOOK_EFFECT)
 
-    def keep(self, transaction: Transaction, result: object) -> None:
-        entries = _entries(transaction)
-        if len(entries) == len(RESULT_SLOTS):
-            del entries[0]
+    def keep(self, result: object) -> None:
+        entries = self._entries()[1 - len(RESULT_SLOTS) :]
         used = {entry.slot for entry in entries}
         slot = next(each for each in RESULT_SLOTS if each not in used)
-        entries.append(_Entry(self._fingerprint, transaction.shared.engine.now(), slot))
-        transaction.new_parts[RESULT_INDEX] = _to_json(entries)
-        transaction.new_parts[slot] = self._dump(result)
-        self._earlier_in_request[self._call] += 1
+        entries.append(_Entry(self._fingerprint, self._now, slot))
+        parts = {RESULT_INDEX: _to_json(entries), slot: self._dump(result)}
+        blocks.keep_results(self._session, parts)
 
     def _dump(self, result: object) -> bytes:
         # Whatever goes wrong here, the call itself has succeeded.

@@ -9,17 +9,17 @@ from inspect import Parameter
 from types import FrameType, MethodType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from .._store._session import REVERSED_DECORATORS, Session
+from .._store._for_adapters import REVERSED_DECORATORS, Session
 
 ADDED_CONTEXT = "sessionkit_context"
-_MARK = "sessionkit_signature"
+MARK = "sessionkit_signature"
 
 
 def signature_of(function: object) -> "ToolSignature | None":
     """What `inject` or `install` left on a function. `functools.wraps` passes it on."""
     while isinstance(function, partial):
         function = function.func
-    return getattr(function, _MARK, None)
+    return getattr(function, MARK, None)
 
 
 def id_schema(description: str) -> dict[str, str]:
@@ -50,10 +50,18 @@ def _is_a(hint: Any, kind: type) -> bool:
     return isinstance(origin or hint, type) and issubclass(origin or hint, kind)
 
 
+def _marks(parameter: Parameter) -> tuple[object, ...]:
+    return parameter.default, *getattr(parameter.annotation, "__metadata__", ())
+
+
+def _aliases(parameter: Parameter) -> list[str]:
+    found = (getattr(mark, "alias", None) for mark in _marks(parameter))
+    return [each for each in found if isinstance(each, str)]
+
+
 def _is_dependency(parameter: Parameter) -> bool:
     """Whether the framework fills it in: FastMCP's `Depends(...)` or the SDK's `Resolve(...)`."""
-    marks = (parameter.default, *getattr(parameter.annotation, "__metadata__", ()))
-    names = {kind.__name__ for mark in marks for kind in type(mark).__mro__}
+    names = {kind.__name__ for mark in _marks(parameter) for kind in type(mark).__mro__}
     return not names.isdisjoint({"Dependency", "Resolve"})
 
 
@@ -75,6 +83,7 @@ class ToolSignature:
         context: The name of its parameter for the framework's context, if it has one.
         state_types: What its `Session[...]` says that the state is.
         names: Its other parameters, in order.
+        aliases: The names of parameters that have an alias, under which the SDK passes them.
     """
 
     def __init__(
@@ -117,8 +126,14 @@ class ToolSignature:
         self.context = contexts[0] if contexts else None
         self._parameters = [each for each in parameters if each.name != self.session]
         self.names = [each.name for each in self._parameters]
+        self.aliases = {alias: each.name for each in parameters for alias in _aliases(each)}
         self.is_method = inspect.isfunction(tool) and self.names[:1] == ["self"]
         self._not_sent = {"self", *contexts} | {p.name for p in parameters if _is_dependency(p)}
+
+    def by_name(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
+        if not arguments.keys().isdisjoint(self.aliases.keys() - self.names):
+            arguments = {self.aliases.get(name, name): each for name, each in arguments.items()}
+        return arguments | dict(zip(self.names, args, strict=False))
 
     def sent_by_client(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         return {name: value for name, value in arguments.items() if name not in self._not_sent}
@@ -142,7 +157,7 @@ class ToolSignature:
         signature = inspect.Signature(parameters, return_annotation=self._returns)
         _imitate(wrapper, self._named, signature)
         wrapper.__name__ = self.name
-        vars(wrapper).update({"plain": self._tool, _MARK: self})
+        vars(wrapper).update({"plain": self._tool, MARK: self})
 
     def _check(self, body: Callable[..., Any], own: inspect.Signature) -> None:
         if hasattr(self._tool, "__fastmcp__"):

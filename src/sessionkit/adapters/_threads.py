@@ -1,72 +1,76 @@
-"""Runs `def` tools in threads, without letting them wait for one another's."""
+"""Runs `def` tools in threads. They never wait for one another's, and never outlive their block."""
 
 import asyncio
 import math
-import sys
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
-from .._engine._drivers import Awaiting
+import anyio
+from anyio import to_thread
+
+T = TypeVar("T")
 
 
-async def notice_cancellation() -> None:
-    """Raise anyio's cancellation, if a wait has outlasted it.
+async def outlasting_threads(work: Callable[[], Awaitable[T]]) -> T:
+    """Await `work`. If cancelled, cancel it too, but wait for the threads that it has started.
 
-    Such a wait returns normally, and some frameworks would then answer the request twice.
+    anyio does so under its own cancellation, and under `Task.cancel()` leaves them running.
     """
-    if anyio := sys.modules.get("anyio"):
-        await anyio.lowlevel.checkpoint_if_cancelled()
+    scope = anyio.CancelScope()
+
+    async def in_scope() -> Any:
+        with scope:
+            return await work()
+
+    task: asyncio.Task[T] = asyncio.create_task(in_scope())
+    try:
+        return await asyncio.shield(task)
+    except asyncio.CancelledError:
+        scope.cancel()
+        while not task.done():
+            with anyio.CancelScope(shield=True), suppress(asyncio.CancelledError):
+                await asyncio.wait([task])
+        raise
 
 
-async def run_in_thread(tool: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    """Run a `def` tool in a thread that is its own at once.
+async def in_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """Call a function in a thread that is its own at once.
 
     In a pool of fixed size, a tool that holds its session could wait for the threads of tools that
-    wait for that session. If cancelled, this waits for the thread, which can still change state.
+    wait for that session.
     """
-    running = threading.Lock()
-
-    def work() -> Any:
-        if not running.acquire(blocking=False):  # Cancelled before it began.
-            return None
-        try:
-            return tool(**arguments)
-        except StopIteration as error:  # A future cannot carry it, and the call would hang.
-            raise RuntimeError("The tool raised StopIteration.") from error
-        finally:
-            running.release()
-
-    try:
-        # In anyio's threads the tool can use `anyio.from_thread`, as it could without us.
-        if anyio := sys.modules.get("anyio"):
-            result = await anyio.to_thread.run_sync(work, limiter=_no_limit())
-        else:
-            result = await _in_new_thread(work)
-    except asyncio.CancelledError:
-        await Awaiting().call(running.acquire)
-        raise
-    return result
+    return await to_thread.run_sync(function, *arguments, limiter=_no_limit())
 
 
 @cache
-def _no_limit() -> Any:
-    return sys.modules["anyio"].CapacityLimiter(math.inf)
-
-
-async def _in_new_thread(work: Callable[[], Any]) -> Any:
-    with Awaiting() as io:
-        return await io.call(work)
+def _no_limit() -> anyio.CapacityLimiter:
+    return anyio.CapacityLimiter(math.inf)
 
 
 @contextmanager
 def extra_thread() -> Iterator[None]:
     """Widen anyio's shared pool by one, for a tool whose thread the framework starts."""
-    limiter = sys.modules["anyio"].to_thread.current_default_thread_limiter()
+    limiter = to_thread.current_default_thread_limiter()
     limiter.total_tokens += 1
     try:
         yield
     finally:
         limiter.total_tokens = max(1, limiter.total_tokens - 1)
+
+
+async def in_this_thread(function: Callable[..., T], *arguments: Any) -> T:
+    """What a blocking caller has in place of `in_thread`."""
+    return function(*arguments)
+
+
+def without_loop(work: Coroutine[Any, Any, T]) -> T:
+    """Finish a coroutine that waits for nothing."""
+    try:
+        work.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    work.close()
+    raise RuntimeError("This needs an event loop.")

@@ -1,56 +1,42 @@
-"""The tools that `install` adds."""
+"""The tools that `install` adds. Each is a method, whose parameters the model fills in."""
 
 import logging
-from collections.abc import Awaitable, Callable, Iterable
+import sys
+from collections.abc import Callable, Iterable
 from datetime import timedelta
-from typing import Any
+from functools import partial, update_wrapper
+from typing import Any, NamedTuple
 
-from attrs import frozen
+from attrs import evolve
 
 from .. import _arguments
-from .._engine._drivers import Awaiting
-from .._engine._rules import HUGE
-from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
-from .._store._calls import end_session
-from .._store._ids import HANDLE
-from .._store._store import SessionStore
+from .._errors import InvalidSessionId, SessionNotFound, StateError
+from .._store._for_adapters import HANDLE, Session, SessionStore
 from .._values import SessionInfo
-from ._call import Mode, Setup, ToolCall
-from ._identity._caller import Caller
-from ._identity._resolver import Target
+from ._call import Call, Mode, Setup, running_call
 from ._identity._sources import by_handle
 
 log = logging.getLogger("sessionkit")
 
-_KINDS = ("create", "end", "list", "fork")
 _ADDS = {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": False}
 _REMOVES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True}
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
 
 
-@frozen
-class SessionTool:
+class SessionTool(NamedTuple):
     name: str
     description: str
-    run: Callable[[Caller, object], Awaitable[Any]]  # Given the id argument too.
-    returns: Any
+    run: Callable[..., Any]
+    mode: Mode
     effects: dict[str, bool]
     takes_id: bool = False
 
-    @property
-    def hints(self) -> dict[str, bool]:
-        return self.effects | {"openWorldHint": False}
-
-    def template(self) -> Callable[[], None]:
-        """A function with this tool's name, description and type of result."""
-
-        def function() -> None: ...
-
-        function.__name__ = self.name
-        function.__qualname__ = self.name
+    def function(self) -> Callable[..., Any]:
+        """`run` under this tool's name and description."""
+        function: Any = update_wrapper(partial(self.run), self.run)
+        function.__name__ = function.__qualname__ = self.name
         function.__doc__ = self.description
-        function.__annotations__ = {"return": self.returns}
-        return function
+        return function  # type: ignore[no-any-return]
 
 
 def _idle_time(ttl: timedelta) -> str:
@@ -64,6 +50,12 @@ def _idle_time(ttl: timedelta) -> str:
     return f"It expires after {amount:.10g} {unit}{'' if amount == 1 else 's'} without use."
 
 
+def _this_call() -> Call:
+    call = running_call()
+    assert call is not None
+    return call
+
+
 class SessionTools:
     def __init__(
         self, store: SessionStore[Any], setup: Setup, describe: Callable[[Any], str] | None
@@ -71,42 +63,39 @@ class SessionTools:
         if describe is not None:
             _arguments.plain_function("describe", describe)
         self._store = store
-        self._setup = setup
         self._resolver = setup.resolver
         self._noun = setup.resolver.noun
         self._describe = describe
+        self._mode = Mode(timeout=setup.store.timeout(None), creates=False)
 
-    def choose(self, wanted: Iterable[str]) -> list[SessionTool]:
+    def choose(self, wanted: Iterable[str]) -> dict[str, SessionTool]:
+        tools = self._all()
         kinds = list(wanted) if isinstance(wanted, Iterable) else [wanted]
-        if not all(kind in _KINDS for kind in kinds):
-            raise ValueError(
-                f"tools must be a list of 'create', 'end', 'list' and 'fork', not {wanted!r}."
-            )
+        if not all(kind in list(tools) for kind in kinds):
+            raise ValueError(f"tools must be a list of some of {list(tools)}, not {wanted!r}.")
         if self._describe is not None:
             kinds.append("list")
         if not self._resolver.has_handles:
             kinds = [kind for kind in kinds if kind == "end"]
-        if "create" in kinds:
-            self._resolver.creators.insert(0, f"create_{self._noun}")
-        tools = self._all()
-        return [tools[kind] for kind in dict.fromkeys(kinds)]
+        return {kind: tools[kind] for kind in kinds}
 
     def _all(self) -> dict[str, SessionTool]:
         noun, idle = self._noun, _idle_time(self._store.config.ttl)
+        without_block = evolve(self._mode, opens=False)
         return {
             "create": SessionTool(
                 f"create_{noun}",
                 f"Start a new {noun} and return its {noun}_id. "
                 f"Pass that with every later call. {idle}",
                 self._create,
-                dict[str, str],
+                evolve(self._mode, new=True),
                 _ADDS,
             ),
             "end": SessionTool(
                 f"end_{noun}",
                 f"End the {noun} and discard all that it holds.",
                 self._end,
-                dict[str, bool],
+                without_block,
                 _REMOVES,
                 takes_id=True,
             ),
@@ -114,7 +103,7 @@ class SessionTools:
                 f"list_{noun}s",
                 f"List your {noun}_ids, most recently used first.",
                 self._list,
-                dict[str, list[Any]] if self._describe else dict[str, list[str]],
+                without_block,
                 _READS,
             ),
             "fork": SessionTool(
@@ -122,31 +111,31 @@ class SessionTools:
                 f"Copy the {noun} and return the {noun}_id of the copy. "
                 "Changes to either leave the other as it is.",
                 self._fork,
-                dict[str, str],
+                without_block,
                 _ADDS,
                 takes_id=True,
             ),
         }
 
-    async def _create(self, caller: Caller, _: object) -> dict[str, str]:
-        mode = Mode(timeout=self._setup.shared.lock_timeout, new=True)
-        async with ToolCall(self._setup, mode, caller, None, SessionError) as session:
-            return {f"{self._noun}_id": session.id}
+    async def _create(self, session: Session[Any]) -> dict[str, str]:
+        return {f"{self._noun}_id": session.id}
 
-    async def _end(self, caller: Caller, given: object) -> dict[str, bool]:
-        target = await self._target(caller, given)
+    async def _end(self) -> dict[str, bool]:
+        call = _this_call()
+        target = await call.find(self._mode)
         try:
-            with Awaiting() as io:
-                await end_session(self._setup.shared, io, target.key)
-        except SessionNotFound as error:
+            (await call.enter(self._mode, target)).delete()
+        except SessionNotFound:
             if target.source is by_handle:
-                raise self._resolver.missing(target, error.reason) from None
+                raise
             return {"ended": False}
-        self._setup.note_ending(caller, target.key)
+        except StateError:  # No block opens on a state that cannot be read.
+            await call.setup.store.end(target.key)
+            call.note_ending(target.key)
         return {"ended": True}
 
-    async def _fork(self, caller: Caller, given: object) -> dict[str, str]:
-        target = await self._target(caller, given)
+    async def _fork(self) -> dict[str, str]:
+        target = await _this_call().find(self._mode)
         owner, session_id = target.key
         try:
             handle = await self._store.aio.for_owner(owner or None).fork(session_id)
@@ -157,13 +146,12 @@ class SessionTools:
             raise SessionNotFound(message, error.reason) from None
         return {f"{self._noun}_id": handle}
 
-    async def _list(self, caller: Caller, _: object) -> dict[str, list[Any]]:
-        noun, owner = self._noun, self._resolver.owner_of(caller)
+    async def _list(self) -> dict[str, list[Any]]:
+        noun, owner = self._noun, self._resolver.owner_of(_this_call().caller)
         if not owner:
-            raise InvalidSessionId(
-                f"Only a signed-in caller can list {noun}s. Sign in, or call create_{noun}."
-            )
-        listed = await self._store.aio.for_owner(owner).list_sessions(limit=HUGE)
+            advice = self._resolver.advice.how_to_get_a_handle(owner)
+            raise InvalidSessionId(f"Only a signed-in caller can list {noun}s. {advice}")
+        listed = await self._store.aio.for_owner(owner).list_sessions(limit=sys.maxsize)
         handles = [each for each in listed if HANDLE.fullmatch(each.session_id)]
         result: dict[str, list[Any]] = {f"{noun}_ids": [each.session_id for each in handles]}
         if self._describe is not None:
@@ -190,7 +178,3 @@ class SessionTools:
         except Exception:
             log.exception("describe= failed for a %s", self._noun)
             return "(It cannot be described.)"
-
-    async def _target(self, caller: Caller, given: object) -> Target:
-        with Awaiting() as io:
-            return await self._resolver.resolve(io, caller, given)

@@ -1,6 +1,7 @@
 """The adapter for FastMCP, 4.x and 3.x."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 from attrs import evolve
@@ -15,15 +16,13 @@ except ModuleNotFoundError as _error:
     raise
 
 from .._values import S
-from ._attachment import Attachment
-from ._base import BaseAdapter, Registration
-from ._fastmcp._caches import keep_from_caches
+from ._base import BaseAdapter, Registration, Served
+from ._fastmcp._caches import guard_response_caches
 from ._fastmcp._middleware import SessionMiddleware
 from ._fastmcp._providers import may_confuse_users, provider_of
 from ._fastmcp._results import Results
-from ._identity._caller import Caller
-from ._requests import caller_from
-from ._signature import ToolSignature, signature_of
+from ._identity._caller import Caller, caller_from
+from ._threads import without_loop
 
 __all__ = ["SessionAdapter"]
 
@@ -55,38 +54,47 @@ class SessionAdapter(BaseAdapter[S]):
 
     def add_tool(self, server: Any, function: Callable[..., Any]) -> None:
         """Register one of `install`'s tools."""
-        _check_server("install", server)
         server.tool(function, annotations=getattr(function, "hints", None))
 
-    def _caller_of(self, ctx: Any) -> Caller:
-        keep_from_caches()
-        return super()._caller_of(ctx)
+    def _prepare(self) -> None:
+        guard_response_caches()
+
+    def _can_hook(self, method: str, server: Any) -> bool:
+        if not isinstance(server, FastMCP):
+            raise TypeError(
+                f"{method}() needs a fastmcp.FastMCP server, "
+                f"not {type(server).__module__}.{type(server).__name__}. "
+                "For the official SDK use sessionkit.adapters.mcp."
+            )
+        return True
+
+    def _hook(self, server: Any, served: Served) -> None:
+        layers = SessionMiddleware(server, served, self._setup, self.caller, self._error_in_tool)
+        server.middleware.insert(0, layers)
+        server.call_tool = layers.below_middleware(server.call_tool)
+
+    def _add_stand_ins(
+        self, server: Any, functions: list[Callable[..., Any]]
+    ) -> Callable[[Any], None]:
+        provider = LocalProvider()  # The server's own tools go before any other provider's.
+        for function in functions:
+            self.add_tool(provider, function)
+        server.add_provider(provider)
+        return lambda server: server.providers.remove(provider)
+
+    def _tools_of(self, server: Any) -> Iterable[Registration]:
+        for provider in server.providers:
+            if isinstance(provider, LocalProvider):
+                with suppress(RuntimeError):  # A transform of the author's waits for something.
+                    for tool in without_loop(provider.list_tools()):
+                        function, in_thread = (
+                            getattr(tool, "fn", None),
+                            getattr(tool, "run_in_thread", True),
+                        )
+                        yield Registration(tool.name, function, Results(tool), in_thread)
+
+    def _server_of(self, ctx: Any) -> Any:
+        return ctx.fastmcp
 
     def _request_of(self, ctx: Any) -> object:
-        return ctx.request_context if isinstance(ctx, Context) else None
-
-    async def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
-        if not isinstance(ctx, Context):
-            return None
-        tool: Any
-        for provider in ctx.fastmcp.providers:
-            if not isinstance(provider, LocalProvider):
-                continue
-            for tool in await provider.list_tools():
-                if signature_of(getattr(tool, "fn", None)) is signature:
-                    return Registration(tool.name, Results(tool), tool.run_in_thread)
-        return Registration(signature.name)
-
-    def _hook(self, server: Any, attachment: Attachment) -> None:
-        _check_server("attach", server)
-        id_name = self._setup.resolver.argument
-        server.add_middleware(SessionMiddleware(server, attachment, self._caller_of, id_name))
-
-
-def _check_server(call: str, server: Any) -> None:
-    if not isinstance(server, FastMCP):
-        raise TypeError(
-            f"{call}() needs a fastmcp.FastMCP server, "
-            f"not {type(server).__module__}.{type(server).__name__}. "
-            "For the official SDK use sessionkit.adapters.mcp."
-        )
+        return ctx.request_context

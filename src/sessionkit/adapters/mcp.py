@@ -1,19 +1,20 @@
 """The adapter for the official MCP SDK, 2.x and 1.x, high- and low-level."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
+from .._errors import InvalidSessionId, SessionError, SessionNotFound
 from .._values import S
-from ._attachment import Attachment
-from ._base import BaseAdapter, Registration
-from ._identity._caller import Caller
-from ._requests import caller_from
-from ._signature import ToolSignature, signature_of
-from ._threads import run_in_thread
+from ._base import BaseAdapter, Registration, Served
+from ._call import Call, call_that_expects, watching_calls
+from ._identity._caller import Caller, caller_from
+from ._messages import explain
+from ._signature import MARK, signature_of
+from ._threads import in_thread
 
 __all__ = ["SessionAdapter"]
 
@@ -25,9 +26,16 @@ if find_spec("mcp") is None:
 _IS_SDK_2 = find_spec("mcp.server.mcpserver") is not None
 _PACKAGE = "mcp.server.mcpserver" if _IS_SDK_2 else "mcp.server.fastmcp"
 _INVALID_PARAMS = -32602
+_INTERNAL_ERROR = -32603
+_TRACING = "OpenTelemetryMiddleware"
+_ON_LOW_LEVEL = {
+    "attach": "use sessions.open(ctx) in your handlers",
+    "install": "call store.create() from your own tool handler",
+}
 
 _sdk = import_module(_PACKAGE)
 _types = import_module("mcp.types")
+_ToolError = import_module(f"{_PACKAGE}.exceptions").ToolError
 _Server = _sdk.MCPServer if _IS_SDK_2 else _sdk.FastMCP
 
 
@@ -43,88 +51,165 @@ class SessionAdapter(BaseAdapter[S]):
 
     def tool_error(self, message: str) -> Exception:
         """Return the SDK's `ToolError`."""
-        error: Exception = import_module(f"{_PACKAGE}.exceptions").ToolError(message)
+        error: Exception = _ToolError(message)
         return error
 
     def add_tool(self, server: Any, function: Callable[..., Any]) -> None:
         """Register one of `install`'s tools."""
-        _check_server("install", server, "call store.create() from your own tool handler")
         hints = getattr(function, "hints", None)
         server.add_tool(function, annotations=hints and _types.ToolAnnotations(**hints))
 
-    def _request_of(self, ctx: Any) -> object:
-        return None if isinstance(ctx, Caller) else _request_context(ctx)
+    def _can_hook(self, method: str, server: Any) -> bool:
+        if not isinstance(server, _Server):
+            raise TypeError(
+                f"{method}() needs the SDK's high-level server, not {type(server).__name__}. "
+                "For the fastmcp package, use sessionkit.adapters.fastmcp. "
+                f"On a low-level server, {_ON_LOW_LEVEL[method]}."
+            )
+        return True
 
-    def _error_in(self, ctx: Any, message: str) -> Exception:
+    def _add_stand_ins(
+        self, server: Any, functions: list[Callable[..., Any]]
+    ) -> Callable[[Any], None]:
+        manager = _tool_manager(server)
+        add_tool = manager.add_tool
+        names = {each.__name__ for each in functions if not manager.get_tool(each.__name__)}
+        for function in functions:
+            if function.__name__ in names:
+                self.add_tool(server, function)
+
+        def withdraw(name: str) -> None:
+            if name in names:
+                names.remove(name)
+                manager.remove_tool(name)
+
+        def add_in_their_place(fn: Any, name: str | None = None, *args: Any, **more: Any) -> Any:
+            withdraw(name or getattr(fn, "__name__", ""))  # The SDK would keep the first.
+            return add_tool(fn, name, *args, **more)
+
+        def withdraw_all(_: object) -> None:
+            for name in list(names):
+                withdraw(name)
+
+        manager.add_tool = add_in_their_place
+        return withdraw_all
+
+    def _tools_of(self, server: Any) -> Iterable[Registration]:
+        manager = _tool_manager(server)
+        for tool in type(manager).list_tools(manager):
+            yield Registration(tool.name, tool.fn, _Results(tool.fn_metadata.convert_result))
+
+    def _server_of(self, ctx: Any) -> Any:
+        return _server_of(ctx)
+
+    def _request_of(self, ctx: Any) -> object:
+        return _request_context(ctx)
+
+    def _error_in(self, ctx: Any, error: SessionError) -> Exception:
         method = getattr(_request_context(ctx), "method", "tools/call")
         if not _IS_SDK_2 or (isinstance(ctx, self.context_type) and method == "tools/call"):
-            return self.tool_error(message)
+            return self._error_in_tool(error)
         # Anywhere but in a high-level tool, SDK 2 masks ToolError too.
-        error: Exception = import_module("mcp.shared.exceptions").MCPError(_INVALID_PARAMS, message)
-        return error
+        is_callers_fault = isinstance(error, InvalidSessionId | SessionNotFound)
+        code = _INVALID_PARAMS if is_callers_fault else _INTERNAL_ERROR
+        shown: Exception = import_module("mcp.shared.exceptions").MCPError(code, explain(error))
+        return shown
 
-    async def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
-        server = _server_of(ctx)
-        if server is None:
-            return None
-        for tool in _tool_manager(server).list_tools():
-            if signature_of(tool.fn) is signature:
-                return Registration(tool.name, _Results(tool.fn_metadata.convert_result))
-        return Registration(signature.name)
+    def _hook(self, server: Any, served: Served) -> None:
+        self._hook_tools(server, served)
+        self._hook_resources_and_prompts(server, served)
+        if _IS_SDK_2:
+            # The SDK's tracing stays first, so that the commit lies within the call's span.
+            is_traced = [type(each).__name__ for each in server.middleware[:1]] == [_TRACING]
+            server.middleware.insert(int(is_traced), partial(self._around_request, server))
 
-    def _hook(self, server: Any, attachment: Attachment) -> None:
-        _check_server("attach", server, "use sessions.open(ctx) in your handlers")
-        self._hook_tools(server, attachment)
-        self._hook_resources_and_prompts(server, attachment)
+    async def _around_request(self, server: Any, ctx: Any, call_next: Any) -> Any:
+        """SDK 2's outermost middleware. Its results are as they go on the wire."""
+        if ctx.method == "resources/read":
+            with watching_calls() as calls:
+                result = await call_next(ctx)
+            if any(call.target for call in calls) and "ttlMs" in result:
+                return {**result, "ttlMs": 0, "cacheScope": "private"}
+            return result
+        if ctx.method != "tools/call":
+            return await call_next(ctx)
+        result = {}
 
-    def _hook_tools(self, server: Any, attachment: Attachment) -> None:
-        # SDK 2's middleware would not do: a tool's own `server.call_tool()` passes it by.
+        async def handle(call: Call) -> Any:
+            nonlocal result
+            result = await call_next(ctx)
+            if isinstance(result, dict) and result.get("isError"):
+                call.fail()
+            return result
+
+        layer = server, (ctx.params or {}).get("name")
+        try:
+            return await Call(self._setup, self._error_in_tool, (layer,)).run(handle)
+        except _ToolError as error:  # The commit has failed, outside the SDK's own handling.
+            envelope = {key: result[key] for key in ("resultType", "_meta") if key in result}
+            return envelope | {"content": [{"type": "text", "text": str(error)}], "isError": True}
+
+    def _hook_tools(self, server: Any, served: Served) -> None:
+        # Middleware alone would not do: SDK 1 has none, and `server.call_tool()` passes it by.
         manager = _tool_manager(server)
         list_tools, call_tool = manager.list_tools, manager.call_tool
-        results = _Results(lambda converted: converted)
 
-        def is_covered(tool: Any) -> bool:
-            return signature_of(tool.fn) is None and not attachment.skips(tool)
-
-        def list_with_ids() -> list[Any]:
-            return [attachment.with_id(tool) if is_covered(tool) else tool for tool in list_tools()]
+        def shown(tool: Any) -> Any:
+            attachment = served.attachment
+            if attachment is None or signature_of(tool.fn) or attachment.skips(tool):
+                return tool
+            return attachment.with_id(tool)
 
         async def call_in_block(
             name: str, arguments: dict[str, Any], context: Any = None, convert_result: bool = False
         ) -> Any:
-            tool = manager.get_tool(name)
-            if tool is None or not is_covered(tool):
-                return await call_tool(name, arguments, context, convert_result=convert_result)
-            if not tool.is_async:
-                # SDK 1 would run it on the event loop, and SDK 2 in a pool of 40 threads.
-                tool.fn = _threaded(tool.fn)
-                tool.is_async = True
-            context = _default_context(server) if context is None else context
+            tool, attachment = manager.get_tool(name), served.attachment
             run = partial(call_tool, name, context=context, convert_result=convert_result)
-            caller, request = self.caller(context), self._request_of(context)
-            return await attachment.call(
-                tool, caller, arguments, run, self.tool_error, results, request
-            )
+            signature = tool and (getattr(tool.fn, MARK, None) or signature_of(tool.fn))
+            if not signature and (tool is None or attachment is None or attachment.skips(tool)):
+                return await run(arguments)
 
-        manager.list_tools = list_with_ids
+            async def attempt(call: Call) -> Any:
+                if signature or attachment is None:
+                    return await run(arguments)
+                ctx = _default_context(server) if context is None else context
+                call.request = _request_context(ctx)
+                threads = _uses_threads(tool)
+                return await attachment.use(
+                    call, tool, self.caller(ctx), arguments, run, _CONVERTED, uses_threads=threads
+                )
+
+            if call := call_that_expects(self._setup, (server, name)):
+                return await call.attempt((signature,), attempt)
+            return await Call(self._setup, self._error_in_tool, (signature,)).run(attempt)
+
+        manager.list_tools = lambda: list(map(shown, list_tools()))
         manager.call_tool = call_in_block
 
-    def _hook_resources_and_prompts(self, server: Any, attachment: Attachment) -> None:
+    def _hook_resources_and_prompts(self, server: Any, served: Served) -> None:
         read_resource, get_prompt = server.read_resource, server.get_prompt
-        id_name = self._setup.resolver.argument
 
-        async def view(method: Any, arguments: tuple[Any, ...], text: object, context: Any) -> Any:
-            run = partial(method, *arguments, *([context] if _IS_SDK_2 else []))
-            context = _default_context(server) if context is None else context
-            make_error = partial(self._error_in, context)
-            return await attachment.view(self.caller(context), text, run, make_error)
+        async def templates() -> list[str]:
+            listed = await server.list_resource_templates()
+            return [each.model_dump(by_alias=True)["uriTemplate"] for each in listed]
 
         async def read_in_block(uri: Any, context: Any = None) -> Any:
-            return await view(read_resource, (uri,), uri, context)
+            run = partial(read_resource, context=context) if _IS_SDK_2 else read_resource
+            if served.attachment is None:
+                return await run(uri)
+            ctx = _default_context(server) if context is None else context
+            make_error = partial(self._error_in, ctx)
+            return await served.attachment.read(
+                self.caller(ctx), str(uri), templates, run, make_error
+            )
 
         async def get_in_block(name: str, arguments: Any = None, context: Any = None) -> Any:
-            given = (arguments or {}).get(id_name)
-            return await view(get_prompt, (name, arguments), given, context)
+            run = partial(get_prompt, name, arguments, *([context] if _IS_SDK_2 else []))
+            if served.attachment is None:
+                return await run()
+            ctx = _default_context(server) if context is None else context
+            make_error = partial(self._error_in, ctx)
+            return await served.attachment.render(self.caller(ctx), arguments, run, make_error)
 
         server.read_resource = read_in_block
         server.get_prompt = get_in_block
@@ -140,6 +225,9 @@ class _Results:
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self._convert = convert
 
+    def check(self, result: Any) -> None:
+        self._convert(result)
+
     def dump(self, result: Any) -> dict[str, Any]:
         converted = self._convert(result)
         if not isinstance(converted, _types.CallToolResult):  # SDK 1 makes the message later.
@@ -151,27 +239,26 @@ class _Results:
         return _types.CallToolResult.model_validate(stored)
 
 
-def _threaded(function: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(function)
-    async def threaded(**arguments: Any) -> Any:
-        result = await run_in_thread(function, arguments)
-        return await result if inspect.isawaitable(result) else result
+_CONVERTED = _Results(lambda converted: converted)
 
-    return threaded
+
+def _uses_threads(tool: Any) -> bool:
+    """Whether it is a `def` tool. SDK 1 would run that on the event loop, so it gets a thread."""
+    if not (_IS_SDK_2 or tool.is_async):
+        function = tool.fn
+
+        @wraps(function)
+        async def threaded(**arguments: Any) -> Any:
+            result = await in_thread(partial(function, **arguments))
+            return await result if inspect.isawaitable(result) else result
+
+        tool.fn, tool.is_async = threaded, True
+    return not (tool.is_async and inspect.iscoroutinefunction(inspect.unwrap(tool.fn)))
 
 
 def _tool_manager(server: Any) -> Any:
     """Nothing public leads from a server to the functions behind its tools."""
     return server._tool_manager  # noqa: SLF001
-
-
-def _check_server(call: str, server: Any, low_level_advice: str) -> None:
-    if not isinstance(server, _Server):
-        raise TypeError(
-            f"{call}() needs the SDK's high-level server, not {type(server).__name__}. "
-            "For the fastmcp package, use sessionkit.adapters.fastmcp. "
-            f"On a low-level server, {low_level_advice}."
-        )
 
 
 def _request_context(ctx: Any) -> Any:

@@ -1,19 +1,39 @@
-"""Results in FastMCP's terms, for answering a repeated call."""
+"""A tool's results in FastMCP's terms."""
 
+from collections.abc import Iterator
 from typing import Any
 
+from fastmcp.exceptions import ToolError
 from fastmcp.tools import Tool, ToolResult
+from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 from mcp.types import CallToolResult
+from referencing import Registry
+
+_NO_REMOTE_SCHEMAS: Registry[Any] = Registry()
 
 
 class Results:
-    """Keeps a result as the message that FastMCP makes of it."""
+    """Checks a result, and keeps it as the message that FastMCP makes of it."""
 
-    def __init__(self, tool: Tool | None) -> None:
-        self._tool = tool  # None if results come converted.
+    def __init__(self, tool: Tool) -> None:
+        self._tool = tool
+
+    def check(self, result: Any) -> None:
+        """FastMCP leaves the output schema to the SDK or the client, who look after the commit."""
+        schema = self._tool.output_schema
+        is_unfinished = type(result).__name__.startswith(("InputRequired", "CreateTask"))
+        if schema is None or is_unfinished or isinstance(result, Iterator):
+            return
+        result = self._tool.convert_result(result)
+        validator = Draft202012Validator(schema, registry=_NO_REMOTE_SCHEMAS)
+        if not result.is_error and not validator.is_valid(result.structured_content):
+            raise ToolError(
+                f"The result of {self._tool.name} does not fit its output schema, "
+                "so nothing was changed."
+            )
 
     def dump(self, result: Any) -> dict[str, Any]:
-        result = self._tool.convert_result(result) if self._tool else result
+        result = self._tool.convert_result(result)
         message = {
             "content": [each.model_dump(mode="json", by_alias=True) for each in result.content],
             "structuredContent": result.structured_content,

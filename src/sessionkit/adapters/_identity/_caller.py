@@ -1,5 +1,6 @@
 """What is known about a call, whichever framework it came through."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
@@ -10,6 +11,15 @@ from ..._errors import InvalidSessionId
 from ..._system._files import digest
 
 UNKNOWN_PROVIDER = ""
+
+_FIRST_WITHOUT_SESSIONS = "2026-07-28"
+# Not VS Code's `vscode.requestId`, which names a whole chat request with all its calls.
+_CALL_ID_KEYS = ("claudecode/toolUseId", "callId", "idempotencyKey")
+_SHORTEST_RANDOM_CALL_ID = 9
+# Such as "cart", "TEST" or "readFile2". Hex digits may spell one by chance, and so are none.
+_WORD = re.compile(
+    r"(?!(?i:[0-9a-f]+)$)([a-z]{1,19}|[A-Z]{1,19}|[a-z]*([A-Z]([a-z]{2,}|[efnosty]))+)\d{0,4}"
+)
 
 
 def _lower_case(headers: Mapping[str, str]) -> Mapping[str, str]:
@@ -38,6 +48,60 @@ class Caller:
     token: Any = field(default=None, repr=False)
     transport_id: str | None = field(default=None, repr=False)
     provider: str | None = field(default=None, repr=False)
+
+
+def caller_from(context: Any, *, may_be_local: bool = True, token: Any = None) -> Caller:
+    """Read the official SDK's request context, on which FastMCP builds too.
+
+    `context` is None outside a request. The other two apply where there is no HTTP request.
+    """
+    meta = None if context is None else context.meta
+    meta = (meta if isinstance(meta, dict) else getattr(meta, "model_extra", None)) or {}
+    if context is None or context.request is None:
+        return Caller(local=may_be_local, meta=meta, token=token)
+    return Caller(
+        headers=context.request.headers,
+        meta=meta,
+        token=getattr(context.request.scope.get("user"), "access_token", None),
+        transport_id=_transport_id(context),
+    )
+
+
+def _transport_id(context: Any) -> str | None:
+    """Only a stateful transport checks its id. On any other, a made-up one reaches the tool."""
+    version = getattr(context, "protocol_version", None) or ""
+    if version >= _FIRST_WITHOUT_SESSIONS or context.session.client_params is None:
+        return None
+    # Each transport checks one of these places and ignores the other.
+    request = context.request
+    found = request.headers.getlist("mcp-session-id") + request.query_params.getlist("session_id")
+    return str(found[0]) if len(found) == 1 else None
+
+
+def looks_random(text: str, shortest: int = 16) -> bool:
+    """Whether about so many characters remain without words and repetitions.
+
+    Two clients that know nothing of each other will not both choose such an id.
+    """
+    pieces = re.findall("[A-Za-z0-9]+", text[:512])
+    rest = "".join(each for each in pieces if not _WORD.fullmatch(each))
+    triples = {rest[at : at + 3] for at in range(len(rest) - 2)}
+    return len(rest) >= shortest and len(triples) >= shortest - 4
+
+
+def call_id(caller: Caller) -> str | None:
+    """The id that the host has given this call."""
+    for key in _CALL_ID_KEYS:
+        found = caller.meta.get(key)
+        if type(found) is int or (isinstance(found, str) and found.strip()):
+            return str(found)
+    return None
+
+
+def random_call_id(caller: Caller) -> str | None:
+    """Some models number their calls afresh in each turn, so an equal number proves no repeat."""
+    found = call_id(caller) if caller.meta else None
+    return found if found and looks_random(found, _SHORTEST_RANDOM_CALL_ID) else None
 
 
 def token_owner(caller: Caller) -> str | None:

@@ -44,5 +44,5 @@ class ConnectionWatch:
             f"{single} of the last {total} connections made a single call. A client that connects "
             f"anew for each call gets an empty {self._noun} every time, because by_transport gives "
             "each connection its own. Have the client keep its connection open, or leave "
-            "by_transport out of identify and call install(), so that callers use handles."
+            "by_transport out of identify, so that callers use handles."
         )

@@ -1,26 +1,22 @@
-"""From a caller and the `<noun>_id` argument to one session.
-
-Also what to tell the model when there is none.
-"""
+"""From a caller and the `<noun>_id` argument to one session, or to the reason for none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from string import whitespace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ... import _arguments
-from ..._engine._drivers import Driver
-from ..._engine._head import NO_OWNER, Key
 from ..._errors import InvalidSessionId, Reason, SessionNotFound, fate
-from ..._store._ids import HANDLE, MAX_LENGTH, checked_id
-from ..._store._shared import Shared
+from ..._store._for_adapters import HANDLE, MAX_LENGTH, NO_OWNER, Key, StoreAccess, checked_id
 from ..._system._files import digest
-from ._caller import Caller
+from .._advice import Advice
+from ._caller import Caller, looks_random
 from ._connections import ConnectionWatch
 from ._handles import IssuedHandles
 from ._projects import ProjectSessions
 from ._sources import Source, by_handle, by_name, by_project, by_user
 
+Waiter = Callable[..., Awaitable[Any]]  # Calls a function that blocks, as suits the caller.
 Identifier = Callable[[Caller], str | None]
 
 _NOT_GIVEN = ("", "null", "none", "undefined")
@@ -34,11 +30,10 @@ class Target(NamedTuple):
     source: Source
 
 
-def is_given(argument: object) -> bool:
-    """Models that have no id send many things in its place."""
-    if isinstance(argument, str):
-        return argument.strip(_WRAPPING).lower() not in _NOT_GIVEN
-    return argument is not None
+def if_given(argument: object) -> object:
+    """The argument or `None`. Models that have no id send many things in its place."""
+    is_blank = isinstance(argument, str) and argument.strip(_WRAPPING).lower() in _NOT_GIVEN
+    return None if is_blank else argument
 
 
 def _session_id(source: Source, text: str) -> str:
@@ -77,11 +72,15 @@ class Resolver:
     Attributes:
         argument: The name of the id argument, or `None` if no source reads one.
         description: What the model is told about that argument.
-        creators: The names of the tools that hand out handles, for advice.
     """
 
     def __init__(
-        self, shared: Shared, noun: str, identify: Iterable[Identifier], owner: Identifier
+        self,
+        store: StoreAccess,
+        noun: str,
+        identify: Iterable[Identifier],
+        owner: Identifier,
+        advice: Advice,
     ) -> None:
         noun = _arguments.text("noun", noun)
         if not (noun.isascii() and noun.isidentifier() and noun[0].isalpha()):
@@ -90,69 +89,69 @@ class Resolver:
             )
         _arguments.plain_function("owner", owner)
         self.noun = noun
-        self._shared = shared
+        self.advice = advice
+        self._store = store
         self._owner = owner
         self._sources = _as_sources(identify)
         self.has_handles = by_handle in self._sources
         self._has_names = by_name in self._sources
         self.argument = f"{noun}_id" if self.has_handles or self._has_names else None
-        self.description = (
-            f"The {noun}_id that you were given when the {noun} was created. "
-            "Leave it out or empty if you have none."
-            if self.has_handles
-            else f"A name of your choice for the {noun}. Leave it out or empty for the default one."
-        )
-        self.creators: list[str] = []
-        self.handles = shared.companion(IssuedHandles)
-        self._projects = shared.companion(ProjectSessions)
+        self.description = f"The {noun}_id that you were given."
+        if self._has_names:
+            self.description = f"A name of your choice for the {noun}, or empty for the default."
+        elif len(self._sources) > 1:
+            self.description += " Leave it out or empty if you have none."
+        self.handles = store.companion(IssuedHandles)
+        self._projects = store.companion(ProjectSessions)
         self.connections = ConnectionWatch(noun)
-        shared.on_reset.append(self.connections.forget)
+        store.on_reset.append(self.connections.forget)
 
     def owner_of(self, caller: Caller) -> str:
-        owner = _answer("owner", self._owner(caller)) or NO_OWNER
+        if (found := self._owner(caller)) is None:
+            return NO_OWNER
+        owner = _arguments.text("The result of owner", found) or NO_OWNER
         return owner if len(owner) <= MAX_LENGTH else f"#{digest(owner)}"
 
-    async def resolve(self, io: Driver, caller: Caller, given: object) -> Target:
+    async def resolve(self, caller: Caller, given: object, wait: Waiter) -> Target:
         """Return the session that a call means, or raise `InvalidSessionId`."""
-        argument = self._understood(given) if is_given(given) else None
-        target = await self.find(io, caller, self.owner_of(caller), argument)
+        owner = self.owner_of(caller)
+        argument = None if given is None else self._understood(given, owner)
+        target = await self.find(caller, owner, argument, wait)
         if target is None:
-            raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._how_to_start()}")
-        if target.source is not by_handle and await self.handles.was_left_out(io, target.key):
+            raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._remedy(owner)}")
+        has_forgotten = target.source is not by_handle and self.handles.has_one(target.key)
+        if has_forgotten and await wait(self.handles.is_unused, target.key):
             raise InvalidSessionId(
-                f"Pass the {self.argument} that you were given. Lost it? {self._how_to_start()}"
+                f"Pass the {self.argument} that you were given. Lost it? {self._remedy(owner)}"
             )
         return target
 
     async def find(
-        self, io: Driver, caller: Caller, owner: str, argument: str | None = None
+        self, caller: Caller, owner: str, argument: str | None, wait: Waiter
     ) -> Target | None:
         """Ask each source in turn."""
         for source in self._sources:
-            text = source.pick(caller, owner or None)
             if source is by_handle and argument:
                 return Target((owner, argument), source)
-            if source is by_name and argument and not text:
-                raise InvalidSessionId(
-                    f"Only a signed-in caller can name a {self.noun}. "
-                    f"Sign in, or omit {self.argument}."
-                )
-            if not text:
-                continue
-            if source is by_name:
-                return Target((owner, argument or text), source)
-            if source is by_project:
-                return Target((owner, await self._projects.session_id(io, owner)), source)
-            return Target((owner, _session_id(source, text)), source)
+            text = source.pick(caller, owner or None)
+            if source is by_name and argument and not (text or looks_random(argument)):
+                raise InvalidSessionId(f"Others could guess this name. {self._remedy(owner)}")
+            if source is by_name and (name := argument or text):
+                return Target((owner, name), source)
+            if source is by_project and text:
+                taken = self._projects.taken.get(owner) or await wait(self._projects.take, owner)
+                return Target((owner, taken), source)
+            if text:
+                return Target((owner, _session_id(source, text)), source)
         return None
 
     def missing(self, target: Target, reason: Reason) -> SessionNotFound:
         is_handle = target.source is by_handle
-        advice = self._how_to_start() if is_handle else "Call again to start a new one."
-        what_happened = fate(reason, self._shared.config.max_age)
-        return SessionNotFound(f"This {self.noun} {what_happened}. {advice}", reason)
+        remedy = self._remedy(target.key[0]) if is_handle else "Call again to start a new one."
+        what_happened = fate(reason, self._store.config.max_age)
+        return SessionNotFound(f"This {self.noun} {what_happened}. {remedy}", reason)
 
-    def _understood(self, given: object) -> str:
+    def _understood(self, given: object, owner: str) -> str:
         """Return the handle or the name in an argument."""
         name = f"{self.noun}_id"
         text = given if isinstance(given, str) else checked_id(given, name)
@@ -163,7 +162,7 @@ class Resolver:
             raise InvalidSessionId(
                 f"This {name} is not a handle, which is ses_ and 32 more characters. "
                 f"It may be cut off or made up. Pass the whole {name} that you were given. "
-                f"Have none? {self._how_to_start()}"
+                f"Have none? {self._remedy(owner)}"
             )
         if not self._has_names:
             raise InvalidSessionId(f"This server takes no {name}. Leave it out.")
@@ -171,11 +170,12 @@ class Resolver:
             raise InvalidSessionId(f"A {name} cannot start with @. Choose another name.")
         return checked_id(given, name)
 
-    def _how_to_start(self) -> str:
+    def _remedy(self, owner: str) -> str:
         if self.has_handles:
-            tools = " or ".join(dict.fromkeys(self.creators)) or f"create_{self.noun}"
-            return f"Call {tools}, and pass the {self.argument} that it returns with every call."
-        if self._has_names or by_user in self._sources:
+            return self.advice.how_to_get_a_handle(owner)
+        if self._has_names:
+            return f"Sign in, or pass a random UUID as the {self.argument} of every call."
+        if by_user in self._sources:
             return "Sign in, and call again."
         known = ", ".join(each.name for each in self._sources)
         return f"Connect with a client that this server can identify ({known})."

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from attrs import frozen
 
 from ..._config import DEFAULT_SESSION_ID
-from ._caller import Caller, token_owner
+from ._caller import Caller, looks_random, token_owner
 
 # Where ChatGPT, Codex (twice), VS Code and OpenCode put their conversation id in `_meta`.
 _CODEX_TURN = "x-codex-turn-metadata"
@@ -17,7 +17,6 @@ _CONVERSATION_KEYS = (
     "vscode.conversationId",
     "sessionID",
 )
-_UNGUESSABLE = 16  # Characters. Two strangers could pick the same shorter id.
 
 
 @frozen(eq=False, repr=False)
@@ -35,12 +34,12 @@ class Source:
 
 
 def _conversation(caller: Caller, owner: str | None) -> str | None:
-    shortest = 1 if caller.local or owner else _UNGUESSABLE
+    """Anybody who is not signed in may be one of many, also behind stdio."""
     for key in filter(caller.meta.__contains__, _CONVERSATION_KEYS):
         found = caller.meta[key]
         if key == _CODEX_TURN:
             found = found.get("thread_id") if isinstance(found, Mapping) else None
-        if isinstance(found, str) and len(found.strip()) >= shortest:
+        if isinstance(found, str) and found.strip() and (owner or looks_random(found)):
             return found
     return None
 
@@ -51,7 +50,7 @@ by_handle = Source("handle", lambda caller, owner: None)
 by_name = Source(
     "name", lambda caller, owner: DEFAULT_SESSION_ID if caller.local or owner else None
 )
-"""The `<noun>_id` argument as a name that a local or signed-in caller chooses."""
+"""The `<noun>_id` argument as a name that the caller chooses. A stranger's must look random."""
 
 by_conversation = Source("conversation", _conversation)
 """The conversation id that a host puts in `_meta`."""

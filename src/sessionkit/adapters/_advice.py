@@ -1,0 +1,66 @@
+"""What to tell the model when it has no session. It names only tools that exist."""
+
+import logging
+from collections.abc import Callable, Iterable
+
+from .._errors import NewerState, StateError, WrongKeys
+from ._signature import ToolSignature
+
+log = logging.getLogger("sessionkit")
+
+
+class Advice:
+    """`registered` lists the tools of the servers that the adapter knows, by name and signature.
+
+    Attributes:
+        roles: What the adapter's tools are for: "create", "list", "end" and so on.
+        has_own_creator: Whether a server's `create_<noun>` must be taken on trust.
+    """
+
+    def __init__(
+        self, noun: str, registered: Callable[[], Iterable[tuple[str, ToolSignature | None]]]
+    ) -> None:
+        self._noun = noun
+        self._registered = registered
+        self._has_warned = False
+        self.roles: dict[ToolSignature, str] = {}
+        self.has_own_creator = False
+
+    def tools(self, role: str) -> str:
+        """Their names, as part of a sentence. It is empty if there is none."""
+        registered = list(self._registered())
+        renamed = {signature: name for name, signature in registered}
+        names = [renamed.get(each, each.name) for each in self.roles if self.roles[each] == role]
+        usual = f"{role}_{self._noun}"
+        if role == "create" and (self.has_own_creator or usual in dict(registered)):
+            names.insert(0, usual)
+        return " or ".join(dict.fromkeys(names))
+
+    def how_to_get_a_handle(self, owner: str) -> str:
+        argument, creators = f"{self._noun}_id", self.tools("create")
+        advice = f"Call {creators}, and pass the {argument} that it returns with every call."
+        if not creators:
+            self._warn()
+            advice = f"This server has no tool that starts one. Ask the user for a {argument}."
+        if owner and (listing := self.tools("list")):
+            advice += f" To find one that you have, call {listing}."
+        return advice
+
+    def _warn(self) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            log.warning(
+                f"No tool gives a model a {self._noun}_id. Call sessions.install(server), write a "
+                "tool with @sessions.inject(new=True), or name other sources in identify=."
+            )
+
+    def for_unreadable(self, error: StateError) -> StateError:
+        """A model that is told to end the session would destroy what another worker can read."""
+        if isinstance(error, NewerState):
+            log.warning("%s", error)
+            return NewerState(
+                f"This {self._noun} was saved by a newer version of the server. Try again shortly."
+            )
+        if isinstance(error, WrongKeys) or not (ending := self.tools("end")):
+            return error
+        return StateError(f"{error} Try again shortly. If it never works, call {ending}.")
