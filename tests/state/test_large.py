@@ -1,20 +1,15 @@
 """Large, oversized, deep and circular state."""
 
 import dataclasses
-import json
 import sys
 import threading
 import tracemalloc
-from unittest.mock import patch
 
 import pytest
 from cattrs import Converter
-from hypothesis import given
-from hypothesis import strategies as st
 from support.states import build, make_class
 
 from sessionkit import LimitExceeded, SessionConfig, SessionStore, StateError
-from sessionkit._state import _json
 
 
 @dataclasses.dataclass
@@ -87,31 +82,6 @@ async def test_a_change_to_a_large_state_in_a_read_only_block_is_noticed():
 def test_the_types_of_a_large_state_are_kept():
     store, state = SessionStore(), {"a": {"rows": [(number, {1}) for number in range(5050)]}}
     assert store.snapshot(store.create(state)).state == state
-
-
-json_values = st.recursive(
-    st.none() | st.integers() | st.floats(-1e30, 1e30) | st.text('a,:"\\[]{}', max_size=30),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text('a,:"]}', max_size=20), inner),
-)
-
-
-def outcome(parse, text):
-    try:
-        return repr(parse(text))
-    except ValueError:
-        return "damaged"
-
-
-@pytest.mark.long
-@given(st.lists(json_values, min_size=1), st.integers(4, 40), st.data())
-def test_text_that_is_parsed_in_pieces_reads_as_it_does_whole(values, piece, data):
-    text = _json.dumps({"state": values * 8})
-    at = data.draw(st.integers(0, len(text) - 1))
-    damaged = text[:at] + data.draw(st.sampled_from(["", *' ,:"]}'])) + text[at + 1 :]
-    with patch.object(_json, "_PIECE", piece):
-        assert outcome(_json.parse, damaged) == outcome(json.loads, damaged)
-        with patch.object(_json, "_parse_at_once", None if len(text) > 4 * piece else json.loads):
-            assert repr(_json.parse(text)) == repr(json.loads(text))
 
 
 def doubling(times):

@@ -1,7 +1,7 @@
 """Values that a plain trip through JSON would alter are kept, or the author is told."""
 
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from enum import StrEnum
 from itertools import count
@@ -56,25 +56,29 @@ def tree():
     return defaultdict(tree)
 
 
-@pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("hint", [Any, dict, dict[str, Any]])
-def test_a_tree_of_defaultdicts_goes_on_growing(style, hint):
-    value = tree()
-    value["a"]["b"] = 1
-    back = kept(style, hint, value)
-    back["a"]["c"]["d"]["e"] = 2
-    assert back == {"a": {"b": 1, "c": {"d": {"e": 2}}}}
-
-
-def test_a_tree_is_kept_in_a_class_that_runs_code():
+def test_a_tree_of_defaultdicts_in_a_fields_default_goes_on_growing(hint):
     @dataclass
     class Checked:
-        value: Any
+        value: hint = field(default_factory=tree)
 
         def __post_init__(self):
             assert self.value is not None
 
-    assert round_trip(Checked, Checked(tree())).value["a"]["b"] == {}
+    state = Checked()
+    state.value["a"]["b"] = 1
+    back = round_trip(Checked, round_trip(Checked, state)).value
+    back["a"]["c"]["d"]["e"] = 2
+    assert back == {"a": {"b": 1, "c": {"d": {"e": 2}}}}
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_any_other_factory_is_refused_and_never_called(style):
+    pool = [1, 2]
+    for factory in (lambda: pool.pop(), pool.pop, count().__next__, lambda: 100, tree):
+        with pytest.raises(StateError, match=r"value.*: the default_factory.*setdefault"):
+            kept(style, dict[str, int], defaultdict(factory))
+    assert pool == [1, 2]
 
 
 def sapling():
@@ -99,7 +103,6 @@ class Colour(StrEnum):
 @pytest.mark.parametrize(
     ("hint", "value", "cause"),
     [
-        (dict[str, int], defaultdict(count().__next__), "default_factory"),
         (dict[str, int], {Colour.RED: 1}, "found Colour"),
         (str, Colour.RED, "found Colour"),
     ],

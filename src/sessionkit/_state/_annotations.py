@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from functools import cache, partial
 from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from types import NoneType, UnionType
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
@@ -14,31 +14,24 @@ from uuid import UUID
 
 from cattrs import Converter
 
-from . import _mappings, _sequences, _shapes
-from ._anything import Anything
+from . import _shapes
 from ._compare import plain
-from ._converter import Converted, Hooks
+from ._containers import MAPPINGS, SEQUENCES, Anything, Entries, FixedTuple, Items, TypedKeys
 from ._factories import Factories
-from ._form import Form, Note, Walk
-from ._models import Adapted, Model
+from ._form import Form, Misfit, Note, Walk
+from ._hooked import Adapted, Hooks, Wrapped
+from ._models import Model
+from ._plain import Plain, shape_of, stock_converter
 from ._records import Record
-from ._rows import with_shortcut
-from ._scalars import NONE, PATH, SCALARS, TEXT, Constant, Member
-from ._subclasses import Family, Subclasses, Wrapped
+from ._scalars import JSON_SCALARS, NONE, PATH, SCALARS, TEXT, Member, Native
+from ._subclasses import Family
 from ._unions import union_of
 
 # These say something about a field, and nothing about its values.
 _QUALIFIERS = {"Final", "Required", "NotRequired", "ReadOnly", "InitVar"}
 
 # How a value of a subclass becomes one of the basic type. `str()` would call its own `__str__`.
-_TO_BASE: dict[type, Callable[[Any], Any]] = {
-    str: str.__str__,
-    int: int,
-    float: float,
-    bytes: bytes,
-}
-
-_PLAIN_FORMS = (Anything, Model, _mappings.Mapping, _sequences.Items)
+_TO_BASE: dict[type, Any] = {str: str.__str__, int: int, float: float, bytes: bytes}
 
 
 class Scope(NamedTuple):
@@ -59,15 +52,27 @@ class Later(Form):
         self.name = name
         self._find = cache(find)
 
-    def write(self, value: Any, walk: Walk) -> str:
+    def write(self, value: Any, walk: Walk) -> Any:
         return self._find().write(value, walk)
 
     def read(self, stored: Any, note: Note) -> Any:
         return self._find().read(stored, note)
 
 
-def _name(hint: Any) -> str:
-    return hint.__name__ if isinstance(hint, type) else str(hint).replace("typing.", "")
+class Converted(Anything):
+    """A field of attrs with a converter and no annotation. The converter gets a class back."""
+
+    def __init__(self, forms: "Forms") -> None:
+        super().__init__(forms.anything.factories)
+        self._forms = forms
+
+    def write(self, value: Any, walk: Walk) -> Any:
+        try:
+            return walk.attempt(self._forms.anything, value)
+        except Misfit:
+            if type(value) in SEQUENCES or type(value) in MAPPINGS:
+                return super().write(value, walk)
+            return self._forms.of(type(value)).write(value, walk)
 
 
 def _special(hint: Any) -> str | None:
@@ -80,27 +85,25 @@ class Forms:
     """The forms of one store."""
 
     def __init__(self, converter: Converter | None) -> None:
-        self._converter = converter
         self._factories = Factories()
         self._named: dict[Any, Form] = {}  # Classes and aliases, with the forms of their arguments.
-        self._hooks = Hooks(converter)
+        self._classes: list[type] = []
+        self._hooks = Hooks(converter, cache(partial(self._own_form, scope=_NOWHERE)))
+        self._stock = stock_converter()
         self.anything = Anything(self._factories)
 
     def of(self, hint: Any, scope: Scope = _NOWHERE) -> Form:
         """Return the form of an annotation. Raises `NameError` for a name that is not defined."""
         form = self._own_form(hint, scope)
-        if isinstance(form, Converted) or isinstance(hint, TypeVar | ForwardRef | str):
+        if isinstance(hint, TypeVar | ForwardRef | str) or not self._hooks.apply_to(hint):
             return form
-        if self._needs_cattrs(hint, form):
-            return Converted(form.name, hint, self._hooks, form)
-        return form
+        return self._hooks.form_for(hint, form)
 
-    def _needs_cattrs(self, hint: Any, form: Form) -> bool:
-        if self._converter is None:
-            return _shapes.has_cattrs_settings(hint)
-        # For a class or a union, the author's hooks may be cattrs' own work, and look like none.
-        is_plain = form in SCALARS.values() or isinstance(form, _PLAIN_FORMS)
-        return not is_plain or self._hooks.are_given_for(hint)
+    def guarded(self, hint: Any, form: Form) -> Form:
+        """Return a faster form for an annotation that has parts, all of them plain."""
+        shape = shape_of(hint, self._hooks.apply_to)
+        has_parts = shape and (shape.item or shape.fields) and hint is not Any
+        return Plain(hint, shape, form, self._stock) if shape and has_parts else form
 
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint
@@ -109,12 +112,20 @@ class Forms:
             return self.anything
         if hint is None:
             return NONE
-        if isinstance(hint, str | ForwardRef):
-            return self._quoted(hint if isinstance(hint, str) else hint.__forward_arg__, scope)
+        if isinstance(hint, str | ForwardRef):  # What is still quoted is a recursive alias.
+            text = hint if isinstance(hint, str) else hint.__forward_arg__
+            return self._later(
+                text, text, lambda: eval(text, vars(sys.modules[scope.module])), scope
+            )
         if isinstance(hint, TypeVar) or _special(hint) == "Self":
-            return dict(scope.variables).get(hint) or self._unbound(hint, scope)
+            choices = getattr(hint, "__constraints__", ()) or [getattr(hint, "__bound__", 0) or Any]
+            return dict(scope.variables).get(hint) or self._union(choices, scope)
         if hasattr(hint, "__metadata__"):
-            return self._annotated(hint, scope)
+            form = self.of(hint.__origin__, scope)
+            is_unknown = type(form) in (Adapted, Family)
+            if is_unknown and any(map(_shapes.has_pydantic_schema, hint.__metadata__)):
+                return Adapted(form.name, hint, self.anything)
+            return form
         if _special(origin) in _QUALIFIERS:
             return self.of(arguments[0] if arguments else Any, scope)
         if _special(hint) == "LiteralString":
@@ -122,135 +133,53 @@ class Forms:
         if _special(origin) == "Literal":
             return _literal(arguments)
         if origin in (typing.Union, UnionType):
-            return union_of(self.of(member, scope) for member in arguments)
+            return self._union(arguments, scope)
         if hasattr(hint, "__supertype__"):  # A NewType.
             return self.of(hint.__supertype__, scope)
+        forms = tuple(self.of(each, scope) for each in arguments if type(each) is not list)
         if type(origin).__name__ == "TypeAliasType":
-            return self._alias(origin, arguments, scope)
-        if isinstance(origin, type):
-            return self._container(hint, scope) or self._class(origin, hint, scope)
-        return Converted(_name(hint), hint, self._hooks, None)
-
-    def _quoted(self, text: str, scope: Scope) -> Form:
-        """What is still quoted after a class's annotations were resolved: a recursive alias."""
-        key = text, scope
-        if key not in self._named:
-            names = vars(sys.modules[scope.module])
-            self._named[key] = Later(text, lambda: self.of(eval(text, names), scope))
-        return self._named[key]
-
-    def _alias(self, alias: Any, arguments: tuple[Any, ...], scope: Scope) -> Form:
-        forms = [self.of(argument, scope) for argument in arguments]
-        variables = tuple(zip(alias.__type_params__, forms, strict=False))
-        inner = Scope(alias.__module__, variables, scope.is_in_model)
-        key = alias, inner
-        if key not in self._named:
-            self._named[key] = Later(alias.__name__, lambda: self.of(alias.__value__, inner))
-        return self._named[key]
-
-    def _unbound(self, variable: Any, scope: Scope) -> Form:
-        bound = getattr(variable, "__bound__", None)
-        choices = getattr(variable, "__constraints__", ()) or [bound or Any]
-        return union_of(self.of(choice, scope) for choice in choices)
-
-    def _annotated(self, hint: Any, scope: Scope) -> Form:
-        form = self.of(hint.__origin__, scope)
-        is_unknown = isinstance(form, Adapted | Family)
-        if is_unknown and any(map(_shapes.has_pydantic_schema, hint.__metadata__)):
-            return Adapted(form.name, hint, self.anything)
-        return form
-
-    def _container(self, hint: Any, scope: Scope) -> Form | None:
-        origin = get_origin(hint) or hint
-        arguments = get_args(hint)
+            variables = tuple(zip(origin.__type_params__, forms, strict=False))
+            inner = Scope(origin.__module__, variables, scope.is_in_model)
+            return self._later(origin, origin.__name__, lambda: origin.__value__, inner)
         if origin is tuple and hint not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
-            forms = [self.of(argument, scope) for argument in arguments]
             name = f"tuple[{', '.join(form.name for form in forms)}]"
-            return _sequences.FixedTuple(name, tuple, lambda: forms)
-        if origin in _sequences.USUAL_KINDS:
-            return _sequences.Items(origin, self.of(arguments[0] if arguments else Any, scope))
-        if origin in _mappings.USUAL_KINDS:
-            key = self.of(arguments[0] if arguments else Any, scope)
-            counts = float if origin is Counter else Any  # A Counter can count in fractions.
-            value = self.of(arguments[1] if len(arguments) > 1 else counts, scope)
-            return _mappings.Mapping(origin, key, value, self._factories, key is self.anything)
-        return None
+            return FixedTuple(name, tuple, lambda: list(forms))
+        first, second, *_ = (*forms, self.anything, self.anything)
+        if origin in SEQUENCES:
+            return Items(origin, first)
+        if origin in MAPPINGS:  # A Counter can count in fractions.
+            values = SCALARS[float] if origin is Counter else second
+            return Entries(origin, first, values, self._factories)
+        cls = origin if isinstance(origin, type) else type(origin)
+        return _scalar(cls) or self._with_fields(cls, forms, scope) or self._other(cls, hint, scope)
 
-    def _class(self, cls: type, hint: Any, scope: Scope) -> Form:
-        if cls is complex:  # As for a type checker, a float or an int fits too.
-            return union_of([SCALARS[complex], SCALARS[float]])
-        if cls in SCALARS:
-            return SCALARS[cls]
-        if cls is Path:
-            return PATH
-        if cls is PurePath:
-            native = SCALARS[type(PurePath())]
-            return union_of([native, PATH, SCALARS[PurePosixPath], SCALARS[PureWindowsPath]])
-        if issubclass(cls, Enum) and len(cls):
-            return Member(cls)
-        arguments = tuple(self.of(argument, scope) for argument in _shapes.type_arguments(hint))
-        key = cls, arguments, scope.is_in_model
-        if key not in self._named:
-            form = self._with_fields(cls, arguments, scope)
-            if form is None:
-                return self._without_fields(cls, hint, scope)
-            self._named[key] = form
+    def _union(self, hints: Any, scope: Scope) -> Form:
+        return union_of(self.of(hint, scope) for hint in hints)
+
+    def _later(self, key: Any, name: str, find: Callable[[], Any], scope: Scope) -> Form:
+        return self._named.setdefault((key, scope), Later(name, lambda: self.of(find(), scope)))
+
+    def _with_fields(self, cls: Any, arguments: tuple[Form, ...], outer: Scope) -> Form | None:
+        key = cls, arguments, outer.is_in_model
+        if key in self._named:
+            return self._named[key]
+        forms = cache(lambda: self._fields(cls, self._scope_of(cls, arguments, outer)))
+        if _shapes.is_model(cls):
+            self._named[key] = Model(cls, forms, self.of)
+        elif _shapes.is_record(cls):
+            self._named[key] = Record(cls, forms, self.of)
+        elif _shapes.is_typed_dict(cls):
+            keys = cache(lambda: (forms(), _shapes.required_keys(cls)))
+            self._named[key] = TypedKeys(cls.__name__, keys, self.anything)
+        elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            self._named[key] = FixedTuple(cls.__name__, cls, lambda: list(forms().values()))
+        else:
+            return None
+        self._classes.append(cls)
         return self._named[key]
 
-    def _with_fields(self, cls: type, arguments: tuple[Form, ...], outer: Scope) -> Form | None:
-        @cache
-        def scope() -> Scope:
-            is_in_model = outer.is_in_model or _shapes.has_pydantic_schema(cls)
-            return self._scope_of(cls, arguments, is_in_model)
-
-        if _shapes.is_model(cls):
-            field_form = cache(lambda name: self._model_field(cls, name, scope()))
-            return Model(cls, field_form, Subclasses(cls, self.of))
-        if _shapes.is_record(cls):
-            _shapes.resolve_annotations(cls, set())
-            subclasses = Subclasses(cls, self.of)
-            record = Record(cls, lambda: self._record_fields(cls, scope()), subclasses)
-            return with_shortcut(record) if self._converter is None else record
-        if _shapes.is_typed_dict(cls):
-            keys = cache(lambda: self._typed_keys(cls, scope()))
-            return _mappings.TypedKeys(cls.__name__, keys, self.anything)
-        if issubclass(cls, tuple) and hasattr(cls, "_fields"):
-            positions = cache(lambda: self._positions(cls, scope()))
-            return _sequences.FixedTuple(cls.__name__, cls, positions)
-        return None
-
-    def _without_fields(self, cls: type, hint: Any, scope: Scope) -> Form:
-        if hasattr(cls, "get_secret_value"):
-            inner = {"SecretStr": str, "SecretBytes": bytes}.get(cls.__name__, Any)
-            secret = self.of(next(iter(get_args(hint)), inner), scope)
-            return Wrapped(cls, secret, lambda value: value.get_secret_value())
-        if _shapes.has_pydantic_schema(cls):
-            return Adapted(cls.__name__, hint, self.anything)
-        if wrapped := self._subtype(cls, scope):
-            return wrapped
-        if allowed := _scalars_under(cls):
-            return union_of(allowed)
-        subclasses = Subclasses(cls, self.of)
-        if scope.is_in_model:
-            return Family(Adapted(_name(hint), hint, self.anything), subclasses)
-        return Family(Converted(_name(hint), hint, self._hooks, None), subclasses)
-
-    def _subtype(self, cls: type, scope: Scope) -> Form | None:
-        """The form of a class such as `class Name(str)`, `class Tags(list[str])` or `np.int64`."""
-        if cls.__module__.startswith(("numpy", "pandas")) and not hasattr(cls, "__len__"):
-            bases = (SCALARS[each] for each in cls.__mro__ if each in SCALARS)
-            return Wrapped(cls, next(bases, self.anything), plain)
-        for hint in (*getattr(cls, "__orig_bases__", ()), *cls.__mro__[1:]):
-            base = get_origin(hint) or hint
-            if base in (Decimal, UUID, PurePath):
-                return Wrapped(cls, TEXT, str)
-            if base in _TO_BASE:
-                return Wrapped(cls, SCALARS[base], _TO_BASE[base])
-            if base in (list, set, frozenset, dict):
-                return Wrapped(cls, self.of(hint, scope._replace(module=cls.__module__)), base)
-        return None
-
-    def _scope_of(self, cls: type, arguments: tuple[Form, ...], is_in_model: bool) -> Scope:
+    def _scope_of(self, cls: type, arguments: tuple[Form, ...], outer: Scope) -> Scope:
+        is_in_model = outer.is_in_model or _shapes.has_pydantic_schema(cls)
         variables = dict(zip(getattr(cls, "__parameters__", ()), arguments, strict=False))
         variables[typing.Self] = Later(cls.__name__, lambda: self.of(cls))
         for each in cls.__mro__:  # As in `class Names(Box[str])`.
@@ -261,60 +190,81 @@ class Forms:
                     variables[variable] = self.of(argument, so_far)
         return Scope(cls.__module__, tuple(variables.items()), is_in_model)
 
-    def _field(self, title: str, hint: Any, field: Any, scope: Scope) -> Form:
-        form = self.of(hint, scope)
-        # Making a default can have side effects, so only a mapping's is looked at.
-        if "dict[" in form.name.lower() or "Mapping[" in form.name:
-            self._factories.learn(title, _shapes.default_of(field))
-        return union_of([form, NONE]) if field.default is None else form
-
-    def _record_fields(self, cls: type, scope: Scope) -> dict[str, Form]:
-        return {
-            field.name: self._field(f"{cls.__name__}.{field.name}", field.type or Any, field, scope)
-            for field in _shapes.record_fields(cls)
-        }
-
-    def _model_field(self, cls: Any, name: str, scope: Scope) -> Form:
-        field = cls.model_fields.get(name)
-        if field is None:  # One of the extras that the model allows.
-            return self.anything
-        return self._field(f"{cls.__name__}.{name}", field.rebuild_annotation(), field, scope)
-
-    def _typed_keys(self, cls: type, scope: Scope) -> tuple[dict[str, Form], set[str]]:
-        required = _shapes.required_keys(cls)
-        forms = {}
-        for key, hint in _shapes.type_hints(cls).items():
-            form = self.of(hint, scope)
+    def _fields(self, cls: Any, scope: Scope) -> dict[str, Form]:
+        """The forms of a class's fields. `None` fits those whose default it is."""
+        hints = _shapes.field_hints(cls, self._classes)
+        fields = _shapes.declared_fields(cls)
+        optional = {name for name, field in fields.items() if field.default is None}
+        if _shapes.is_typed_dict(cls):
             # A message's `model_dump()` has None for the keys that its dict may leave out.
-            forms[key] = form if key in required else union_of([form, NONE])
-        return forms, required
+            optional = hints.keys() - _shapes.required_keys(cls)
+        elif issubclass(cls, tuple):
+            hints = {name: hints.get(name, Any) for name in cls._fields}  # type: ignore[attr-defined]
+            optional = {name for name in hints if cls._field_defaults.get(name, 0) is None}  # type: ignore[attr-defined]
+        elif _shapes.is_model(cls):
+            hints |= {"": Any} | _shapes.private_hints(cls)
+            optional |= cls.__private_attributes__.keys()
+        forms = {}
+        for name, hint in hints.items():
+            form = self.of(hint, scope)
+            field = fields.get(name)
+            if hint is Any and getattr(field, "converter", None):
+                form = Converted(self)
+            # Making a default can have side effects, so only a mapping's is looked at.
+            if field and any(word in form.name for word in ("dict[", "Mapping[", "Any")):
+                self._factories.learn(f"{cls.__name__}.{name}", _shapes.default_of(field))
+            forms[name] = self.guarded(hint, union_of([form, NONE]) if name in optional else form)
+        return forms
 
-    def _positions(self, cls: Any, scope: Scope) -> list[Form]:
-        hints = _shapes.type_hints(cls)
-        forms = {name: self.of(hints.get(name, Any), scope) for name in cls._fields}
-        for name, default in cls._field_defaults.items():
-            if default is None:
-                forms[name] = union_of([forms[name], NONE])
-        return list(forms.values())
+    def _other(self, cls: type, hint: Any, scope: Scope) -> Form:
+        """The form of a class without fields."""
+        if hasattr(cls, "get_secret_value"):
+            inner = {"SecretStr": str, "SecretBytes": bytes}.get(cls.__name__, Any)
+            secret = self.of(next(iter(get_args(hint)), inner), scope)
+            return Wrapped(cls, secret, lambda value: value.get_secret_value())
+        if _shapes.has_pydantic_schema(cls):
+            return Adapted(cls.__name__, hint, self.anything)
+        if cls.__module__.startswith(("numpy", "pandas")) and not hasattr(cls, "__len__"):
+            bases = (SCALARS[each] for each in cls.__mro__ if each in SCALARS)
+            return Wrapped(cls, next(bases, self.anything), plain)
+        # Such as `class Name(str)` or `class Tags(list[str])`.
+        for parent in (*getattr(cls, "__orig_bases__", ()), *cls.__mro__[1:]):
+            base = get_origin(parent) or parent
+            if base in (Decimal, UUID, PurePath):
+                return Wrapped(cls, TEXT, str)
+            if base in _TO_BASE:
+                return Wrapped(cls, SCALARS[base], _TO_BASE[base])
+            if base in (list, set, frozenset, dict):
+                return Wrapped(cls, self.of(parent, scope._replace(module=cls.__module__)), base)
+        # Such as `PathLike`, `Real` or `tzinfo`.
+        is_abstract = cls.__module__ in ("datetime", "numbers", "os", "typing")
+        if allowed := [SCALARS[each] for each in SCALARS if is_abstract and issubclass(each, cls)]:
+            return union_of(allowed)
+        name = cls.__name__ if hint is cls else str(hint).replace("typing.", "")
+        return Family(
+            cls, self.of, Adapted(name, hint, self.anything) if scope.is_in_model else None
+        )
 
 
-def _scalars_under(cls: type) -> list[Form]:
-    """The forms that an abstract class such as `PathLike`, `Real` or `tzinfo` allows."""
-    if cls.__module__ not in ("datetime", "numbers", "os", "typing"):
-        return []
-    return [form for kind, form in SCALARS.items() if issubclass(kind, cls)]
+def _scalar(cls: type) -> Form | None:
+    if cls is complex:  # As for a type checker, a float or an int fits too.
+        return union_of([SCALARS[complex], SCALARS[float]])
+    if cls is PurePath:
+        native = SCALARS[type(PurePath())]
+        return union_of([native, PATH, SCALARS[PurePosixPath], SCALARS[PureWindowsPath]])
+    if issubclass(cls, Enum) and len(cls):
+        return Member(cls)
+    return PATH if cls is Path else SCALARS.get(cls)
 
 
 def _literal(values: tuple[Any, ...]) -> Form:
-    by_class: dict[type, list[Any]] = {}
-    for value in values:
-        by_class.setdefault(type(value), []).append(value)
     forms: list[Form] = []
-    for kind, members in by_class.items():
+    if scalars := tuple(value for value in values if type(value) in (str, int, bool, float)):
+        name = f"Literal[{', '.join(map(repr, scalars))}]"
+        forms.append(Native(name, *JSON_SCALARS, only=scalars))
+    for kind in dict.fromkeys(map(type, values)):
         if issubclass(kind, Enum):
-            forms.append(Member(kind, tuple(members)))
+            forms.append(Member(kind, values))
         elif kind in (NoneType, bytes):
             forms.append(SCALARS[kind])
-    if scalars := tuple(value for value in values if type(value) in (str, int, bool, float)):
-        forms.insert(0, Constant(f"Literal[{', '.join(map(repr, scalars))}]", scalars))
     return union_of(forms)

@@ -1,49 +1,65 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
-import math
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from copy import deepcopy
 from functools import cached_property
-from typing import Any, Final, TypeVar, get_origin
+from typing import Annotated, Any, Final, TypeVar, get_origin
 
+import msgspec
 from cattrs import Converter
 
 from .. import _arguments
 from .._errors import LimitExceeded, MissingState, NewerState, StateError
 from . import _shapes
 from ._annotations import Forms
-from ._compare import same, share_a_part
+from ._compare import lost_attribute, same, share_a_part
 from ._form import (
     CHANGE_IT,
-    Circular,
+    LARGE,
+    NO_NOTE,
+    WALK,
     Form,
     Misfit,
     Note,
     TooLarge,
+    Unknown,
     Walk,
     describe,
+    facts_in,
     notes_inside,
     path_of,
 )
-from ._json import LARGE, dumps, dumps_if_plain, dumps_with_pauses, parse, pause
+from ._json import from_bytes, to_bytes
 from ._migrations import Migration as Migration
 from ._migrations import migrate
-from ._shapes import default_of
+from ._models import check_version
+from ._records import copy_of
 
 T = TypeVar("T")
 
 _DICT = dict[str, Any]
+_MISSING = {"missing": True}
+_MASK = "**********"
+_UNBOUNDED = 2.0**53  # Unlike infinity, it shows how much of it a value has taken.
 
 NO_STATE: Final[Any] = object()
 """What a session holds while its class has required fields and nobody has given it a state."""
 
-Foreign = dict[str, tuple[Any, Note]] | None
-"""The stored fields that the class lacks, with their notes. Another server may need them."""
+Foreign = Unknown | None
+"""The stored fields that the classes of a loaded state lack. Those of the state are under 0 too."""
 
 
 class NotBrief(Exception):
     """Raised by a `brief` call for a state that is worth a thread."""
+
+
+class _Envelope(msgspec.Struct, omit_defaults=True):
+    version: Annotated[int, msgspec.Meta(ge=0)]
+    state: Any
+    types: Note = {}
+
+
+_decode = msgspec.json.Decoder(_Envelope).decode
 
 
 def is_large(stored: bytes | None) -> bool:
@@ -53,8 +69,14 @@ def is_large(stored: bytes | None) -> bool:
 
 def unpack(stored: bytes) -> tuple[int, Any]:
     """Return the version and the JSON value of stored state."""
-    envelope = _open_envelope(stored)
-    return envelope["version"], envelope["state"]
+    envelope = _open(stored)
+    return envelope.version, envelope.state
+
+
+def shown(stored: bytes) -> Any:
+    """Return the JSON value of stored state, with its secrets masked."""
+    envelope = _open(stored)
+    return _masked(envelope.state, envelope.types)
 
 
 class Codec:
@@ -79,14 +101,13 @@ class Codec:
         self._hint: Any = _DICT if state in (None, dict) else state
         self._class: Any = get_origin(self._hint) or self._hint
         _check_class(self._class, state)
-        self._converter = None if self._hint is _DICT else converter
-        self._forms = Forms(self._converter)
+        self._forms = Forms(None if self._hint is _DICT else converter)
         self.max_bytes = max_bytes
 
     # What follows is found on first use, when the forward references of the class can be resolved.
     @cached_property
     def _form(self) -> Form:
-        return self._forms.of(self._hint)
+        return self._forms.guarded(self._hint, self._forms.of(self._hint))
 
     @cached_property
     def _required(self) -> list[str]:
@@ -94,27 +115,12 @@ class Codec:
             _ = self._form
             return [] if self._class is dict else _shapes.required_names(self._class)
         except NameError as error:
-            raise self._unresolved(error) from error
-
-    @cached_property
-    def _keys(self) -> frozenset[str] | None:
-        """The keys under which the class stores its fields, unless somebody else chooses them."""
-        if self._converter or not _shapes.is_record(self._class):
-            return None
-        fields = _shapes.record_fields(self._class)
-        if any(_shapes.overrides(field.type) for field in fields):
-            return None
-        return frozenset(field.name for field in fields)
+            raise _unresolved(error) from error
 
     @cached_property
     def _shares_defaults(self) -> bool:
         """True for `items: list[str] = []`, which would show one session's items to the next."""
-        if not _shapes.has_fields(self._class):
-            return False
-        if not self._required:
-            return share_a_part(self._class(), self._class())
-        fields = _shapes.record_fields(self._class) if _shapes.is_record(self._class) else ()
-        return any(share_a_part(default_of(field), default_of(field)) for field in fields)
+        return share_a_part(self._class(), self._class())
 
     def is_another_class(self, hint: Any) -> bool:
         """Whether `Session[hint]` is wrong for this store."""
@@ -126,7 +132,12 @@ class Codec:
         """The state of a new session, which may be `NO_STATE`."""
         if self._required:
             return NO_STATE
-        return deepcopy(self._class()) if self._shares_defaults else self._class()
+        if not self._shares_defaults:
+            return self._class()
+        try:
+            return copy_of(self._class(), self._form)
+        except Misfit as error:
+            raise _refusal(error) from error
 
     def missing(self) -> MissingState:
         """The error for reading `NO_STATE`."""
@@ -140,34 +151,24 @@ class Codec:
     def encode(
         self, state: Any, unless: bytes | None = None, foreign: Foreign = None, brief: bool = False
     ) -> bytes | None:
-        """Return what to store, or `None` if that is `unless`: no write, which meets no bound.
+        """Return what to store, or `None` if that is `unless`, the state that is stored now.
 
-        A `brief` call soon raises `NotBrief` for a large state.
+        A state that does not grow meets no bound. A `brief` call soon raises `NotBrief` for a
+        large state.
         """
-        if brief and is_large(unless):
+        before = len(unless or b"")
+        if brief and before > LARGE:
             raise NotBrief
+        bound = max(self.max_bytes or _UNBOUNDED, before)
         # There is room to spare, so that an error can give the size of a state that is just over.
-        limit = max(self.max_bytes or math.inf, len(unless or b"")) + 2 * LARGE
-        text, note, is_deep = self._write(state, LARGE if brief else limit)
-        if foreign and state is not NO_STATE:
-            text, note = _with_foreign(text, note, foreign)
-        content = _to_bytes(text)
-        stored = self._envelope(content, note)
-        if stored == unless:
-            return None
-        if 0 < self.max_bytes < len(content):
-            raise self._too_large(f"{len(content):,}")
-        if is_deep:  # Reading can take more of the stack than writing.
-            try:
-                self.load(stored)
-            except StateError as error:
-                raise _refusal(RecursionError()) from error
-        return stored
+        stored = self._save(state, LARGE if brief else bound + 2 * LARGE, foreign)
+        if len(stored) > bound:
+            raise self._too_large(f"{len(stored):,}")
+        return None if stored == unless else stored
 
     def to_json(self, state: Any, brief: bool = False) -> "Likeness":
         """Return something that compares equal for as long as the state has not changed."""
-        text, note, _ = self._write(state, LARGE if brief else math.inf)
-        return Likeness(self, self._envelope(_to_bytes(text), note))
+        return Likeness(self, self._save(state, LARGE if brief else _UNBOUNDED))
 
     def decode(self, stored: bytes | None) -> Any:
         """The state, or `None` where there is none yet."""
@@ -179,86 +180,93 @@ class Codec:
         if stored is None:
             return self.fresh(), None
         try:
-            return _with_a_whole_stack(self._load, stored)
+            return _with_a_whole_stack(self._read, stored)
         except RecursionError as error:
             raise _unreadable("it is damaged, or nested too deeply") from error
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
-        """The state and its JSON, for a snapshot."""
+        """The state and its JSON with secrets masked, for a snapshot."""
         state = self.decode(stored)
         if state is None:
             return None, "null"
         try:
-            return state, self._write(state, math.inf)[0]
+            stored = self._save(state, _UNBOUNDED)
         except StateError:  # A migration or a default has left what could not be saved.
             if stored is None:
                 raise
-            return state, dumps(unpack(stored)[1])
+        text = _with_a_whole_stack(lambda: to_bytes(shown(stored)))
+        return state, text.decode("utf-8", "surrogatepass")
 
-    def _write(self, state: Any, limit: float) -> tuple[str, Note, bool]:
+    def _save(self, state: Any, room: float, foreign: Foreign = None) -> bytes:
         if state is NO_STATE:
-            return "null", {"missing": True}, False
-        if self._hint is _DICT and type(state) is dict and (text := dumps_if_plain(state)):
-            return text, None, False
+            return to_bytes({"version": len(self._migrations), "state": None, "types": _MISSING})
+        # The unknown fields of the state itself stay when a tool assigns another state.
+        unknown = foreign | {id(state): foreign[0]} if foreign and 0 in foreign else foreign or {}
         try:
-            return _with_a_whole_stack(self._walk, state, limit)
-        except MemoryError:
-            raise LimitExceeded(
-                "The state is too large for this process's memory. Nothing was changed. "
-                "Keep less in the state, or put large data in session.blobs or the workspace."
-            ) from None
-        except TooLarge as error:
-            if limit == LARGE:
+            return _with_a_whole_stack(self._write, state, room, unknown, {})
+        except (TooLarge, MemoryError) as error:
+            if room == LARGE:
                 raise NotBrief from None
-            raise self._too_large(f"more than {limit:,}", _path(error, 2)) from None
+            raise self._too_large(f"more than {room:,.0f}", _path(error, 2)) from None
         except NameError as error:
-            raise self._unresolved(error) from error
+            raise _unresolved(error) from error
         except Exception as error:
             raise _refusal(error) from error
 
-    def _walk(self, state: Any, limit: float) -> tuple[str, Note, bool]:
-        walk = Walk(limit)
-        return self._form.write(state, walk), walk.note, walk.is_deep
+    def _write(self, state: Any, room: float, unknown: Unknown, labels: dict[int, int]) -> bytes:
+        walk = Walk(room, unknown, labels)
+        token = WALK.set(walk)
+        try:
+            envelope = _Envelope(len(self._migrations), self._form.write(state, walk), walk.note)
+        finally:
+            WALK.reset(token)
+        if walk.repeated and not walk.labels:  # Write it again, to mark first occurrences too.
+            kept = [facts_in(note, "shared") for _, _, note in walk.unknown.values()]
+            first = 1 + max((label for labels in kept for label in labels), default=0)
+            labels = {key: first + n for n, key in enumerate(dict.fromkeys(walk.repeated))}
+            return self._write(state, room, unknown, labels)
+        try:
+            stored = msgspec.json.encode(envelope)
+        except UnicodeError:
+            notes = {"types": walk.note} if walk.note else {}
+            stored = to_bytes({"version": envelope.version, "state": envelope.state} | notes)
+        if walk.needs_reload and (path := lost_attribute(state, self._read(stored)[0])):
+            error = Misfit(
+                "it is not a field, and would not come back as it is",
+                "Declare it as a field, or compute it in a property or a cached_property.",
+            )
+            path_of(error).append(path)
+            raise error
+        return stored
 
-    def _envelope(self, content: bytes, note: Note) -> bytes:
-        types = b""
-        if note:
-            write = dumps_with_pauses if is_large(content) else dumps
-            types = b',"types":' + _to_bytes(write(note))
-        return b'{"version":%d,"state":%b%b}' % (len(self._migrations), content, types)
-
-    def _load(self, stored: bytes) -> tuple[Any, Foreign]:
-        envelope = _open_envelope(stored)
-        version, data, note = envelope["version"], envelope["state"], envelope.get("types")
+    def _read(self, stored: bytes) -> tuple[Any, Foreign]:
+        envelope = _open(stored)
+        data, note, version = envelope.state, envelope.types, envelope.version
         if version > len(self._migrations):
             raise NewerState(
                 f"This session's state has version {version}, which is newer than this server's "
                 f"{len(self._migrations)}. It was left as it is. Try again shortly."
             )
-        if note == {"missing": True}:
+        if note == _MISSING:
             return self.fresh(), None
+        walk = Walk(is_migrated=version < len(self._migrations))
+        token = WALK.set(walk)
         try:
-            if version < len(self._migrations):
+            if walk.is_migrated:
                 data, note = migrate(data, note, list(enumerate(self._migrations))[version:])
-            # Only a hook or a model can make a whole state into anything but an object.
-            if not (isinstance(data, dict) or self._converter or _shapes.is_model(self._class)):
-                raise Misfit("it is damaged")
-            if self._hint is _DICT and type(data) is dict and not note:
-                return data, None
             state = self._form.read(data, note)
         except (RecursionError, MemoryError):
             raise
         except NameError as error:
-            raise self._unresolved(error) from error
+            raise _unresolved(error) from error
         except Exception as error:
             place = f"{_path(error)}: " if path_of(error) else ""
             raise _unreadable(place + describe(error)) from error
-        foreign = None
-        if self._keys is not None and not self._keys.issuperset(data):
-            known = _shapes.field_hints(type(state))
-            notes = notes_inside(note)
-            foreign = {key: (data[key], notes.get(key)) for key in data if key not in known}
-        return deepcopy(state) if self._shares_defaults else state, foreign
+        finally:
+            WALK.reset(token)
+        if id(state) in walk.unknown:
+            walk.unknown[0] = walk.unknown[id(state)]
+        return state, walk.unknown or None
 
     def _too_large(self, size: str, place: str = "state") -> LimitExceeded:
         where = "" if place == "state" else f" It passed the bound at {place}."
@@ -266,12 +274,6 @@ class Codec:
             f"The state would take {size} bytes, and max_state_bytes is {self.max_bytes:,}."
             f"{where} Nothing was changed. Keep less in the state, or put large data in "
             "session.blobs or the workspace."
-        )
-
-    def _unresolved(self, error: NameError) -> StateError:
-        return StateError(
-            f"An annotation in {self._class.__name__} cannot be resolved: {error}. "
-            "Import that name at run time, and define state classes at module level."
         )
 
 
@@ -298,35 +300,38 @@ def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
     try:
         return work(*arguments)
     except RecursionError:
-        pass
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(work, *arguments).result()
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(work, *arguments).result()
 
 
-def _to_bytes(text: str) -> bytes:
-    if len(text) > 8 * LARGE:  # Joining it has taken a while, and so will copying it.
-        pause()
-    return text.encode("utf-8", "surrogatepass")
-
-
-def _open_envelope(stored: bytes) -> dict[str, Any]:
+def _open(stored: bytes) -> _Envelope:
     try:
-        envelope: dict[str, Any] = parse(stored.decode("utf-8", "surrogatepass"))
-        is_whole = type(envelope["version"]) is int and envelope["version"] >= 0
-    except (ValueError, TypeError, KeyError) as error:
+        try:
+            return _decode(stored)
+        except ValueError:  # It may hold a lone surrogate.
+            return msgspec.convert(from_bytes(stored), _Envelope)
+    except ValueError as error:
         raise _unreadable("it is damaged") from error
-    if not is_whole or "state" not in envelope:
-        raise _unreadable("it is damaged")
-    return envelope
 
 
-def _with_foreign(text: str, note: Note, foreign: dict[str, tuple[Any, Note]]) -> tuple[str, Note]:
-    own = parse(text)
-    merged = own | {key: value for key, (value, _) in foreign.items() if key not in own}
-    notes = {key: each for key, (_, each) in foreign.items() if each and key not in own}
-    if notes:
-        note = {**(note or {}), "in": notes_inside(note) | notes}
-    return dumps(merged), note
+def _masked(data: Any, note: Note) -> Any:
+    if "secret" in note:
+        return _MASK
+    if "root" in note:
+        return _masked(data, note["root"])
+    for key, inner in notes_inside(note).items():
+        place = int(key) if isinstance(data, list) else key
+        data[place] = _masked(data[place], inner)
+    if any("secret" in inner for inner in note.get("keys", NO_NOTE).values()):
+        return _MASK
+    return data
+
+
+def _unresolved(error: NameError) -> StateError:
+    return StateError(
+        f"The state class cannot be used: {error}. Import that name at run time, and define state "
+        "classes at module level."
+    )
 
 
 def _path(error: BaseException, most: int = 12) -> str:
@@ -335,10 +340,8 @@ def _path(error: BaseException, most: int = 12) -> str:
 
 
 def _refusal(error: Exception) -> StateError:
-    if isinstance(error, Circular):
-        cause, remedy = "it contains itself", "Refer to the outer object by a key or an id."
-    elif isinstance(error, RecursionError):
-        cause, remedy = "it is nested too deeply, or contains itself", "Store it as a flat list."
+    if isinstance(error, RecursionError):
+        cause, remedy = "it is nested too deeply", "Store it as a flat list."
     else:
         cause, remedy = describe(error), getattr(error, "remedy", CHANGE_IT)
     return StateError(
@@ -356,7 +359,7 @@ def _unreadable(problem: str) -> StateError:
 def _check_class(cls: Any, given: Any) -> None:
     if cls is dict or _shapes.is_typed_dict(cls):
         return
-    if not _shapes.has_fields(cls):
+    if not (isinstance(cls, type) and _shapes.has_fields(cls)):
         raise TypeError(
             "state must be a dataclass, an attrs class, a pydantic model class or a TypedDict, "
             f"not {given!r}."
@@ -367,6 +370,11 @@ def _check_class(cls: Any, given: Any) -> None:
             "share it, and none would store it. Annotate it in a decorated class, or mark it as a "
             "ClassVar."
         )
+    if _shapes.is_model(cls):
+        try:
+            check_version()
+        except Misfit as error:
+            raise TypeError(f"state={cls.__name__}: {error}. {error.remedy}") from None
     # A model may still be waiting for a class that is defined further down.
     if _shapes.required_names(cls) or not getattr(cls, "__pydantic_complete__", True):
         return

@@ -1,37 +1,36 @@
-"""Looks at values whatever their annotation: are two the same, and how large is one?"""
+"""Looks at values whatever their annotation: are two the same, and do they share a part?"""
 
 import math
-from collections import deque
+import re
+from collections import ChainMap, deque
 from collections.abc import Iterator
-from datetime import datetime, time
+from datetime import datetime, time, tzinfo
 from decimal import Decimal
-from enum import Enum
+from functools import cached_property
+from types import MappingProxyType
 from typing import Any
+from zoneinfo import ZoneInfo
 
-from ._shapes import field_hints, has_fields, is_frozen, is_record, part_names
-from ._zones import offset_name, zone_key
+from ._shapes import field_names, has_fields, is_frozen, is_model
 
-_NUMBERS = (float, Decimal, complex)
-_MOMENTS = (datetime, time)
-_SEQUENCES = (list, tuple, deque)
-_SETS = (set, frozenset)
+_ATOMS = {str, int, bool, type(None)}
+_ABSENT = object()
 
 
 def plain(value: Any) -> Any:
     """The Python value that a scalar of numpy or pandas is equal to, else the value itself."""
     if not type(value).__module__.startswith(("numpy", "pandas")):
         return value
+    converted = value
     if hasattr(value, "to_pytimedelta"):
         converted = value.to_pytimedelta()
-    elif hasattr(value, "to_pydatetime") and hasattr(value, "nanosecond"):
-        converted = value.to_pydatetime(warn=False) if value == value else value  # Not NaT.
+    elif hasattr(value, "to_pydatetime") and hasattr(value, "nanosecond") and value == value:
+        converted = value.to_pydatetime(warn=False)
     elif getattr(value, "shape", None) == () and hasattr(value, "item"):
         converted = value.item()
         if value.dtype.kind in "mM" and type(converted) is int:  # A time in nanoseconds.
             rounded = value.astype(f"{value.dtype.kind}8[us]")
             return rounded.item() if rounded == value else value
-    else:
-        return value
     is_nan = type(converted) is float and math.isnan(converted)
     return converted if is_nan or are_equal(value, converted) else value
 
@@ -43,114 +42,134 @@ def are_equal(left: Any, right: Any) -> bool:
         return False
 
 
+def zone_key(zone: tzinfo | None) -> str | None:
+    """The name of a zone such as Europe/Paris, or `None` for a fixed offset."""
+    if isinstance(zone, ZoneInfo):
+        return zone.key
+    if zone is None or zone.utcoffset(None) is not None:
+        return None
+    # pytz and dateutil show the name only in their repr.
+    found = re.search(r"(?:TzInfo '|/zoneinfo/)([\w/+-]+)'", repr(zone))
+    return found[1] if found else None
+
+
+def _parts(value: Any) -> list[tuple[str, Any]] | None:
+    """What is stored of a container or a class, each with the step that leads to it."""
+    if isinstance(value, list | tuple | deque):
+        return [(f"[{index}]", item) for index, item in enumerate(value)]
+    if isinstance(value, dict | MappingProxyType | ChainMap):
+        return [part for key, item in value.items() for part in (("", key), (f"[{key!r}]", item))]
+    if not has_fields(type(value)):
+        return None
+    fields = [(f".{name}", getattr(value, name, _ABSENT)) for name in field_names(type(value))]
+    return [*fields, ("", value.model_extra)] if is_model(type(value)) else fields
+
+
+def _pairs(left: Any, right: Any) -> Iterator[tuple[str, Any, Any, bool | None]]:
+    """Two values and their parts side by side: the path, both, and if they have as many parts."""
+    waiting = [("", left, right)]
+    seen = {}
+    while waiting:
+        path, left, right = waiting.pop()
+        is_one_class = type(left) is type(right)
+        if (is_one_class and type(left) in _ATOMS and left == right) or (
+            (id(left), id(right)) in seen
+        ):
+            continue
+        seen[id(left), id(right)] = left, right
+        parts = _parts(left) if is_one_class else None
+        twins = parts is not None and _parts(right)
+        yield path, left, right, None if parts is None else len(parts) == len(twins or ())
+        for (step, part), (_, twin) in zip(parts or (), twins or (), strict=False):
+            waiting.append((path + step, part, twin))
+
+
 def same(value: Any, back: Any) -> bool:
     """Whether what was read back is equal to a value, and behaves like it, all the way down.
 
     `==` alone takes True for 1, an enum for its text, and a fixed offset for a time zone.
     """
-    kind = type(value)
     if value is back:
         return True
+    if type(value) in _ATOMS or type(value) in (float, datetime):
+        return _are_alike(value, back)
+    return all(
+        _are_alike(left, right) if match is None else match and _traits(left) == _traits(right)
+        for _, left, right, match in _pairs(value, back)
+    )
+
+
+def _traits(container: Any) -> object:
+    factory = getattr(container, "default_factory", None)
+    return getattr(container, "maxlen", None), factory is None
+
+
+def _are_alike(value: Any, back: Any) -> bool:
+    """`same` for values without parts."""
+    kind = type(value)
     if kind is not type(back):
         if kind is int and type(back) is float:
             return bool(value == back)
-        converted = plain(value)
-        return converted is not value and same(converted, back)
-    if kind is str or kind is int or isinstance(value, Enum):
-        return bool(value == back)
-    if isinstance(value, _NUMBERS):
+        return plain(value) is not value and same(plain(value), back)
+    if value is back or kind in _ATOMS:
+        return value is back or bool(value == back)
+    if isinstance(value, float | Decimal | complex):
         return str(value) == str(back)  # NaN is not equal to itself, and 1.10 is equal to 1.1.
-    if isinstance(value, _SEQUENCES):
-        is_bounded_alike = getattr(value, "maxlen", None) == getattr(back, "maxlen", None)
-        return is_bounded_alike and len(value) == len(back) and all(map(same, value, back))
-    if isinstance(value, dict):
-        return (
-            len(value) == len(back)
-            and all(map(same, value, back))
-            and all(map(same, value.values(), back.values()))
-            and _make_the_same(value, back)
-        )
-    if isinstance(value, _MOMENTS):
-        return bool(value == back or value.isoformat() == back.isoformat()) and (
-            _zone_of(value) == _zone_of(back)
-        )
-    if has_fields(kind):
-        return all(
-            same(getattr(value, name, None), getattr(back, name, None)) for name in part_names(kind)
-        )
-    if isinstance(value, _SETS):
+    if isinstance(value, datetime | time):
+        return _clock(value) == _clock(back)
+    if isinstance(value, set | frozenset):
         twins = {item: item for item in back}
-        return len(value) == len(back) and all(
-            item in twins and same(item, twins[item]) for item in value
-        )
-    # What is left may come from the author's own hooks, and need not have a usable `==`.
+        return len(value) == len(back) and all(same(each, twins.get(each)) for each in value)
+    if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
+        return True  # It comes from the author's own code, and there is no way to tell.
     equal = value == back
-    return equal is not False or not any("__eq__" in vars(base) for base in kind.__mro__[:-1])
+    return bool(equal.all(axis=None) if hasattr(equal, "all") else equal)
 
 
-def _zone_of(moment: datetime | time) -> object:
-    return zone_key(moment.tzinfo), offset_name(moment.tzinfo), moment.utcoffset(), moment.fold
+def _clock(moment: datetime | time) -> object:
+    zone = moment.tzinfo
+    if zone is None:
+        return moment, moment.fold
+    return moment.replace(tzinfo=None), moment.fold, moment.utcoffset(), zone_key(zone)
 
 
-def _make_the_same(left: Any, right: Any) -> bool:
-    """Whether two dicts give the same for a missing key."""
-    first, second = getattr(left, "default_factory", None), getattr(right, "default_factory", None)
-    if first is None or second is None or first is second:
-        return first is second
-    made, twin = first(), second()
-    factories = getattr(made, "default_factory", None), getattr(twin, "default_factory", None)
-    if factories == (first, second):  # Each makes its own kind without end.
-        return type(made) is type(twin) and bool(made == twin)
-    return same(made, twin)
-
-
-def weight(value: Any, limit: float, known: dict[int, float] | None = None) -> float:
-    """About the fewest characters of JSON that a value takes. Counting stops above `limit`.
-
-    A value that contains itself has an infinite weight.
-    """
+def strays(value: Any) -> dict[str, Any]:
+    """The attributes of an object that are no fields, and that no `cached_property` made."""
     kind = type(value)
-    if kind is str or kind is bytes:
-        return len(value)
-    if kind is int or kind is float or value is None:
-        return 0
-    known = {} if known is None else known
-    if id(value) not in known:
-        known[id(value)] = math.inf
-        total: float = 0
-        for part in _parts(value):
-            total += 1 + weight(part, limit - total, known)
-            if total > limit or total == math.inf:
-                break
-        known[id(value)] = total
-    return known[id(value)]
+    known = {"__orig_class__", *getattr(kind, "model_fields", ())}
+    known.update(field_names(kind) if has_fields(kind) else ())
+    return {
+        name: item
+        for name, item in getattr(value, "__dict__", {}).items()
+        if name not in known and not isinstance(getattr(kind, name, None), cached_property)
+    } | (getattr(value, "__pydantic_private__", None) or {})
 
 
-def _parts(value: Any) -> Iterator[Any]:
-    if isinstance(value, dict):
-        for key, item in value.items():
-            # pydantic wraps what is annotated as Iterable, and saving would use the wrapper up.
-            if type(item).__name__ == "ValidatorIterator":
-                value[key] = list(item)
-            yield key
-            yield value[key]
-    elif isinstance(value, _SEQUENCES + _SETS):
-        yield from value
-    elif has_fields(type(value)):
-        for name in part_names(type(value)):
-            yield getattr(value, name, None)
+def lost_attribute(state: Any, back: Any) -> str | None:
+    """The path of an attribute that is no field, and that a load did not bring back."""
+    for path, value, twin, match in _pairs(state, back):
+        if match is None and not isinstance(value, str | int | float | bytes | set):
+            continue
+        for name, item in strays(value).items():
+            other = getattr(twin, name, _ABSENT)
+            if not (same(item, other) and same(_inner_state(item), _inner_state(other))):
+                return f"{path}.{name}"
+    return None
+
+
+def _inner_state(value: Any) -> Any:
+    """What tells two objects without `==` apart, such as two `Random`s."""
+    try:
+        return value.__getstate__() if type(value).__eq__ is object.__eq__ else None
+    except TypeError:  # It is a class, or cannot be pickled.
+        return None
 
 
 def share_a_part(left: Any, right: Any) -> bool:
     """Whether changing one value in place could change the other."""
-    kind = type(left)
-    if left is right and (kind.__hash__ is None or (is_record(kind) and not is_frozen(kind))):
-        return True
-    if has_fields(kind):
-        return any(
-            share_a_part(getattr(left, name, None), getattr(right, name, None))
-            for name in field_hints(kind)
-        )
-    if isinstance(left, dict) and isinstance(right, dict):
-        return any(map(share_a_part, left.values(), right.values()))
-    return kind in (list, tuple) and type(right) is kind and any(map(share_a_part, left, right))
+    return any(one is other and is_mutable(one) for _, one, other, _ in _pairs(left, right))
+
+
+def is_mutable(value: Any) -> bool:
+    kind = type(value)
+    return not is_frozen(kind) if has_fields(kind) else kind.__hash__ is None

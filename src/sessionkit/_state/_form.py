@@ -1,19 +1,34 @@
-"""What all forms have in common: their interface, the progress of one save, and their errors."""
+"""What all forms have in common: their interface, the progress of one walk, and their errors."""
 
+import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
-from ._json import LARGE, pause
+from msgspec import Struct
+
+from ._compare import same
+from ._json import as_stored
 from ._shapes import is_record
 
-Note = dict[str, Any] | None
+LARGE = 32 * 1024
+"""The bytes of JSON from which work on a state would be felt on an event loop."""
+
+Note = dict[str, Any]
 """What a value's JSON leaves open. The notes of its parts are under "in", by key or position."""
 
+NO_NOTE: Note = {}
+
+Unknown = dict[int, tuple[Any, dict[str, Any], Note]]
+"""By the id of a loaded object: the object, the stored fields that its class lacks, their note."""
+
 CHANGE_IT = "Give it a value of its annotated type, or widen the annotation."
+KEEP_IT_OUT = "keep it out of the state with @store.document or @store.live"
 CONVERT_IT = (
     "Store plain data instead, annotate the field with a dataclass or a model, pass converter= "
-    "for a type of your own, or keep the object out of the state with @store.live."
+    f"for a type of your own, or {KEEP_IT_OUT}."
 )
 
 
@@ -25,16 +40,16 @@ class Misfit(Exception):
         self.remedy = remedy
 
 
+class Refused(Misfit):
+    """A value that must not be stored in any other way either."""
+
+
 class TooLarge(Exception):
     """The JSON has passed the limit of its `Walk`."""
 
 
-class Circular(Exception):
-    """A value contains itself."""
-
-
-FATAL = (TooLarge, Circular, RecursionError, MemoryError)
-"""Errors after which it is no use to try another way of storing the value."""
+FATAL = (Refused, TooLarge, RecursionError, MemoryError, NameError)
+"""Errors after which it is no use to try another form."""
 
 
 def path_of(error: BaseException) -> list[str]:
@@ -62,70 +77,81 @@ def plain_twin(value: object) -> str | None:
         return "its .value"
     if is_record(type(value)):
         return "its asdict()"
-    for method in ("model_dump", "_asdict", "to_dict", "tolist"):
-        if hasattr(type(value), method):
-            return f"its {method}()"
-    return None
+    methods = ("model_dump", "_asdict", "to_dict", "tolist")
+    return next((f"its {name}()" for name in methods if hasattr(type(value), name)), None)
 
 
-class Walk:
-    """The progress of one save. It stops at once when the state is circular or too large."""
+class Walk(Struct):
+    """The progress of one save or load."""
 
-    __slots__ = ("inside", "is_deep", "limit", "next_stop", "note", "size")
+    room: float = math.inf  # The bytes that are left, by a count that is never too high.
+    unknown: Unknown = {}
+    labels: dict[int, int] = {}  # By id, for the objects that are known to be in the state twice.
+    loaded: dict[int, Any] = {}  # Those objects by their labels, in a load.
+    note: Note = {}  # Of the value that was written last, until its container takes it.
+    seen: dict[int, Any] = {}  # Mutable objects by id.
+    repeated: list[int] = []
+    inside: dict[int, None] = {}  # The ids of the objects that are being written.
+    is_migrated: bool = False  # What is read need not be JSON, and may be the author's object.
+    needs_reload: bool = False  # Only a load of the whole can show that all comes back.
 
-    def __init__(self, limit: float) -> None:
-        self.limit = limit
-        self.next_stop: float = LARGE  # The size beyond which containers call `stop_at`.
-        self.size = 0  # Characters so far. Containers keep it up to date.
-        self.note: Note = None  # Of the value that was written last, until its container takes it.
-        self.inside: set[int] = set()  # The ids of the containers that are being written.
-        self.is_deep = False
-
-    @property
-    def is_brief(self) -> bool:
-        """Whether this only tries if the state is small enough to be saved on an event loop."""
-        return self.limit == LARGE
-
-    def enter(self, container: object) -> None:
-        """Begin a container. Its form removes it from `inside` again."""
-        if id(container) in self.inside:
-            raise Circular
-        self.inside.add(id(container))
-        if len(self.inside) > 50:
-            self.is_deep = True
-
-    def stop_at(self, size: int) -> None:
-        """Refuse a size that is over the limit, and otherwise let other threads have a turn."""
-        if size > self.limit:
+    def spend(self, size: int) -> None:
+        """Count bytes before they are made, so that a huge value is refused without a copy."""
+        self.room -= size
+        if self.room < 0:
             raise TooLarge
-        self.next_stop = min(self.limit, size + 8 * LARGE)
-        pause()
 
-    def reserve(self, characters: float) -> None:
-        """Count text before it is made, so that a huge value is refused without being copied."""
-        if self.size + characters > self.limit:
-            raise TooLarge
-        self.size += int(characters)
+    def enter(self, value: object, size: int, is_mutable: bool = True) -> None:
+        """Begin an object that has parts."""
+        self.spend(size)
+        key = id(value)
+        if key in self.inside:
+            raise Refused("it contains itself", "Refer to the outer object by a key or an id.")
+        self.inside[key] = None
+        if len(self.inside) > 50:  # Reading can take more of the stack than writing.
+            self.needs_reload = True
+        if key in self.seen:
+            self.repeated.append(key)
+        elif is_mutable:
+            self.seen[key] = value
 
-    def rewind(self, size: int) -> None:
-        """Forget an attempt that began at `size`."""
-        self.size = size
-        self.note = None
-
-    def add_note(self, name: str, fact: object) -> None:
-        """Note something about the value that has just been written."""
-        if self.note is None:
-            self.note = {}
-        self.note[name] = fact
-
-    def mark_own(self) -> None:
-        """Note that cattrs or pydantic was bypassed for the value. Several layers may have been."""
-        self.add_note("own", (self.note or {}).get("own", 0) + 1)
+    def leave(self, inner: dict[str, Note] | None = None) -> None:
+        """End the object that was entered last. `inner` has the notes of its parts."""
+        key, _ = self.inside.popitem()
+        if inner:
+            self.note["in"] = inner
+        if key in self.labels:
+            self.note["shared"] = self.labels[key]
 
     def take_note(self) -> Note:
-        note = self.note
-        self.note = None
+        note, self.note = self.note, {}
         return note
+
+    def attempt(self, form: "Form", value: Any) -> Any:
+        """Write a value. If it does not fit, nothing of it stays in the walk."""
+        room, seen, inside = self.room, len(self.seen), len(self.inside)
+        repeated = len(self.repeated)
+        try:
+            return form.write(value, self)
+        except Misfit:
+            self.room, self.note = room, {}
+            del self.repeated[repeated:]
+            for table, length in ((self.seen, seen), (self.inside, inside)):
+                while len(table) > length:
+                    table.popitem()
+            raise
+
+
+WALK: ContextVar[Walk] = ContextVar("walk")
+"""The current walk, for hooks that cattrs calls with a value alone."""
+
+
+def within(walk: Walk, work: Callable[..., Any], *arguments: Any) -> Any:
+    token = WALK.set(walk)
+    try:
+        return work(*arguments)
+    finally:
+        WALK.reset(token)
 
 
 class Form(ABC):
@@ -134,24 +160,20 @@ class Form(ABC):
     name: str
     """The annotation in words. Notes tell the members of a union apart by it."""
 
-    kind: type | None = None
+    kind: Any = None
     """The class of the values that `read` returns when there is no note."""
 
-    def write_usual(self, values: Any) -> list[str] | None:
-        """The JSON of several values at once, if none of them needs a closer look."""
-        return None
-
-    def read_usual(self, stored: Any) -> list[Any] | None:
-        """Several values without notes at once, if none of them needs a closer look."""
-        return None
-
     @abstractmethod
-    def write(self, value: Any, walk: Walk) -> str:
-        """Return the value's JSON, and leave its note in `walk`. Raises `Misfit`."""
+    def write(self, value: Any, walk: Walk) -> Any:
+        """Return the value as JSON data, and leave its note in `walk`. Raises `Misfit`."""
 
     @abstractmethod
     def read(self, stored: Any, note: Note) -> Any:
-        """Return the value for parsed JSON, which may come from a migration or an older class."""
+        """Return the value for JSON data, which may come from a migration or an older class."""
+
+    def read_back(self, data: Any, note: Note) -> Any:
+        """Return what a load would make of what `write` has returned."""
+        return within(Walk(), self.read, as_stored(data), note)
 
     def misfit(self, value: object) -> Misfit:
         cause = f"expected {self.name:.200}, found {type_name(value)}"
@@ -160,14 +182,33 @@ class Form(ABC):
         return Misfit(cause)
 
 
-def without_own(note: dict[str, Any]) -> Note:
-    """Undo `Walk.mark_own`."""
-    rest = {**note, "own": note["own"] - 1}
-    if not rest["own"]:
-        del rest["own"]
-    return rest or None
+def unless_shared(value: Any, note: Note) -> Any:
+    """Return the value, or its twin from earlier in this load if the two were one object."""
+    if "shared" not in note:
+        return value
+    first = WALK.get().loaded.setdefault(note["shared"], value)
+    return first if same(first, value) else value  # A migration may have changed one.
 
 
 def notes_inside(note: Note) -> dict[str, Note]:
     """The notes of a value's parts."""
-    return note.get("in", {}) if note else {}
+    inner: dict[str, Note] = note.get("in", NO_NOTE)
+    return inner
+
+
+def facts_in(note: Note, name: str) -> Iterator[Any]:
+    """What a note says under one name, of its value and of all parts."""
+    if name in note:
+        yield note[name]
+    for inner in notes_inside(note).values():
+        yield from facts_in(inner, name)
+
+
+def mark_own(note: Note) -> Note:
+    """Note that a converter or pydantic was bypassed for a value. Both may have been."""
+    return note | {"own": note.get("own", 0) + 1}
+
+
+def without_own(note: Note) -> Note:
+    rest = {name: fact for name, fact in note.items() if name != "own"}
+    return rest | {"own": note["own"] - 1} if note["own"] > 1 else rest

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
-from ._form import Misfit, Note, notes_inside
+from ._form import NO_NOTE, Misfit, Note, notes_inside
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -23,7 +23,7 @@ def migrate(
             raise Misfit(f"migrations[{index}] returned {type(state).__name__} instead of a dict")
         if follower:
             note = follower.note_of(state)
-    return state, note
+    return deepcopy(state), note  # A migration may have put in a constant of the author's.
 
 
 def _parts(value: Any) -> dict[Any, Any]:
@@ -55,14 +55,15 @@ class _Follower:
             self._alive.append(value)
         copies = _parts(copy)
         for key, part in _parts(value).items():
-            self._remember(part, copies[key], notes_inside(note).get(key))
+            self._remember(part, copies[key], notes_inside(note).get(key, NO_NOTE))
 
     def _follow(self, value: Any, old: Any, note: Note) -> Note:
         """`old` and `note` are what stood in the value's place. They count unless it has moved."""
         old, note = self._known.get(id(value), (old, note))
+        secret = {"secret": True} if "secret" in note else {}  # Rewritten, it is still one.
         if type(old) is not type(value) or not (isinstance(value, list | dict) or old == value):
-            old, note = None, None
-        facts = {name: fact for name, fact in (note or {}).items() if name != "in"}
+            old, note = None, secret
+        facts = {name: fact for name, fact in note.items() if name != "in"}
         if "member" in facts and old != value:  # It may have become another of its union.
             facts["changed"] = True
         parts = _parts(value)
@@ -73,8 +74,9 @@ class _Follower:
             source = key
             if key not in old_parts and not _has_identity(part):  # It may have been renamed.
                 source = next((each for each in gone if old_parts[each] == part), key)
-            if found := self._follow(part, old_parts.get(source), notes_inside(note).get(source)):
+            old_note = notes_inside(note).get(source, NO_NOTE)
+            if found := self._follow(part, old_parts.get(source), old_note):
                 inner[key] = found
         if inner:
             facts["in"] = inner
-        return facts or None
+        return facts

@@ -1,359 +1,336 @@
 """The form of pydantic models. pydantic is imported only if the state has something of its own.
 
-A model is stored as it dumps itself, except for the fields that it would lose or alter: bytes that
-are no text, a secret, a time zone, a subclass. The forms of their annotations store these, and a
-note marks them as "own". Large fields go the same way, since pydantic lets no other thread run.
+A model is stored as it dumps itself, except for its *own* fields, which the forms of their
+annotations store. Those are the fields that a dump would lose something of (a secret, a time zone,
+what is noted of a nested class), and large ones, since pydantic lets no other thread run.
 """
 
-import json
 import logging
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property
-from typing import Any
+from typing import Any, get_args
 
-from ._compare import are_equal, same, weight
+from . import _shapes
+from ._compare import are_equal, same, strays
 from ._form import (
-    CONVERT_IT,
     FATAL,
-    Form,
+    LARGE,
+    NO_NOTE,
     Misfit,
     Note,
-    TooLarge,
     Walk,
     describe,
+    facts_in,
+    mark_own,
     notes_inside,
     path_of,
-    type_name,
+    unless_shared,
+    within,
     without_own,
 )
-from ._json import LARGE, dumps, parse, quote
-from ._shapes import field_hints
-from ._subclasses import Subclasses
+from ._json import as_stored, to_bytes
+from ._records import WithFields, add_unknown, keep_unknown
 
 log = logging.getLogger("sessionkit")
 
-_DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
+DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
+_LOWEST_VERSION = (2, 11)  # The first that validates by the names of fields, on request.
+
+Written = dict[str, tuple[Any, Note]]
+"""The JSON and the note of fields, by name."""
 
 
-def dump(model: Any, **options: Any) -> Any:
-    return model.model_dump(**_DUMP, **options)
+def check_version() -> None:
+    from pydantic import VERSION
+
+    if tuple(map(int, VERSION.split(".")[:2])) < _LOWEST_VERSION:
+        raise Misfit(
+            f"models in the state need pydantic 2.11 or later, and this is {VERSION}",
+            "Upgrade pydantic.",
+        )
 
 
-def validate(stored: Any, cls: Any) -> Any:
-    return cls.model_validate_json(json.dumps(stored))
+def _mentions_a_class(hint: Any) -> bool:
+    is_class = isinstance(hint, type) and _shapes.has_fields(hint)
+    is_alias = hasattr(hint, "__value__")
+    return is_class or is_alias or any(map(_mentions_a_class, get_args(hint)))
 
 
-def _values(model: Any) -> dict[str, Any]:
-    declared = {name: getattr(model, name, None) for name in field_hints(type(model))}
-    return declared | (model.model_extra or {})
+def _unwrap_iterators(value: Any) -> Any:
+    """pydantic wraps what is annotated as `Iterable`, and saving would use the wrapper up."""
+    if type(value).__name__ == "ValidatorIterator":
+        value = list(value)
+    if type(value) in (list, dict):
+        for key in range(len(value)) if type(value) is list else value:
+            value[key] = _unwrap_iterators(value[key])
+    return value
 
 
-def _steps_in(value: Any, location: tuple[Any, ...]) -> list[str]:
-    """The part of a validation error's location that leads into a value. It also names types."""
-    steps = []
-    for step in location[1:]:
-        if isinstance(value, dict | list | tuple):
-            with suppress(LookupError, TypeError):
-                value = value[step]
-                steps.append(f"[{step!r}]")
-    return steps
+class Model(WithFields):
+    """`forms` has those of the private attributes too, and under "" that of extras."""
 
-
-class Model(Form):
-    kind: Any
-
-    def __init__(self, cls: Any, form_of: Callable[[str], Form], subclasses: Subclasses) -> None:
-        self.name = cls.__name__
-        self.kind = cls
-        self.form_of = form_of
-        self.is_root = any(base.__name__ == "RootModel" for base in cls.__mro__)
-        self._subclasses = subclasses
-        self._converted: set[str] = set()
+    def __init__(self, cls: Any, *arguments: Any) -> None:
+        check_version()
+        super().__init__(cls, *arguments)
+        self._is_root = cls.__pydantic_root_model__
         self._generic = cls.__pydantic_generic_metadata__["origin"]  # Page(...) fits Page[int].
+        self._converted: set[str] = set()
+        if not cls.__pydantic_complete__:
+            cls.model_rebuild(raise_errors=False)
+        fields = self._fields = _shapes.declared_fields(cls)
+        self._key_of = {name: field.serialization_alias or name for name, field in fields.items()}
+        self._name_of = {key: name for name, key in self._key_of.items()}
+        self.keys = self._name_of.keys()
+        self._size = sum(len(key) + 4 for key in self.keys)
+        self._has_validators = _shapes.has_validators(cls)
+        self._extra = cls.model_config.get("extra")
+        self._known = {*self.keys, *cls.model_fields, *cls.__private_attributes__}
 
     @cached_property
-    def keys_by_name(self) -> dict[str, str]:
-        fields = self.kind.model_fields
-        return {name: fields[name].serialization_alias or name for name in field_hints(self.kind)}
-
-    @cached_property
-    def _none_by_default(self) -> set[str]:
-        return {name for name, field in self.kind.model_fields.items() if field.default is None}
-
-    @cached_property
-    def with_serializers(self) -> set[str]:
-        """The fields whose JSON the author has chosen. Their size is no reason to bypass that."""
+    def _serialized(self) -> set[str]:
+        """The fields whose JSON the author has chosen. They are own only if that loses something."""
         decorators = self.kind.__pydantic_decorators__
-        names = {
-            name for each in decorators.field_serializers.values() for name in each.info.fields
-        }
+        serializers = decorators.field_serializers.values()
+        names = {name for each in serializers for name in each.info.fields}
         if decorators.model_serializers or "*" in names:
-            return set(self.kind.model_fields)
-        fields = self.kind.model_fields.items()
-        return names | {name for name, field in fields if "Serializer(" in repr(field)}
+            return set(self._fields)
+        return names | {name for name, each in self._fields.items() if "Serializer(" in repr(each)}
 
-    def keys(self) -> set[str]:
-        return set(self.keys_by_name.values())
+    @cached_property
+    def _nested(self) -> set[str]:
+        names = {name for name, each in self._fields.items() if _mentions_a_class(each.annotation)}
+        return names - self._serialized
 
-    def warn_of_conversion(self, name: str, cause: Misfit) -> None:
-        """Say once that a field loses something. It is not refused, since version 1.0 stored it."""
-        field = name if name in self.keys_by_name else "<extra>"  # An extra's name is data.
-        if field not in self._converted:
-            self._converted.add(field)
-            log.warning(
-                "%s.%s is stored as pydantic converts it, and comes back equal but may not behave "
-                "the same: %s. %s",
-                self.name,
-                field,
-                cause,
-                cause.remedy,
-            )
-
-    def write(self, value: Any, walk: Walk) -> str:
+    def write(self, value: Any, walk: Walk) -> Any:
         if type(value) is not self.kind and type(value) is not self._generic:
-            return self._subclasses.write(value, walk)
-        walk.enter(value)
-        try:
-            return _Saving(self, value, walk).text()
-        finally:
-            walk.inside.remove(id(value))
+            return super().write(value, walk)
+        walk.enter(value, self._size, self._is_mutable)
+        values = {name: getattr(value, name, None) for name in self._fields}
+        values |= value.__pydantic_extra__ or {}
+        written: Written = {}
+        refused: dict[str, Misfit] = {}
+        own: Written = {}
+        for name in values:
+            room = walk.room
+            try:
+                written[name] = data, note = self._write_field(value, values, name, walk)
+            except FATAL:
+                raise
+            except Misfit as error:
+                refused[name] = error
+                continue
+            is_worth_it = note or (data and name in self._nested) or room - walk.room > LARGE
+            if is_worth_it and name not in self._serialized:
+                own[name] = data, note
+        data = self._settle(value, values, own, written, refused)
+        notes = {}
+        for name, (item, note) in own.items():
+            key = self._key_of.get(name, name)
+            notes[key] = mark_own(note)
+            data = item if self._is_root else data | {key: item}
+        for name in self._serialized & written.keys() - own.keys():
+            if any(facts_in(written[name][1], "secret")):
+                notes[self._key_of[name]] = {"secret": True}
+        private = self._write_private(value, walk)
+        walk.leave(None if self._is_root else notes)
+        facts = {
+            "root": self._is_root and notes.get("root"),
+            "unset": [name for name in self._fields if name not in value.__pydantic_fields_set__],
+            "private": private,
+        }
+        walk.note |= {name: fact for name, fact in facts.items() if fact}
+        if walk.unknown and id(value) in walk.unknown:
+            add_unknown(value, data, walk)
+        return data
 
-    def read(self, stored: Any, note: Note) -> Any:
-        if not note:
-            return validate(stored, self.kind)
-        if self._subclasses.is_named_in(note):
-            return self._subclasses.read(stored, note)
-        if self.is_root and "root" in note:
-            return self.build({}, {"root": self.read_own("root", stored, note["root"])})
-        if self.is_root or type(stored) is not dict:
-            return validate(stored, self.kind)
-        names = {key: name for name, key in self.keys_by_name.items()}
-        rest = dict(stored)
-        own = {}
-        for key, field_note in notes_inside(note).items():
-            is_kept = key in names or self.kind.model_config.get("extra") == "allow"
-            if field_note and "own" in field_note and key in rest and is_kept:
-                name = names.get(key, key)
-                own[name] = self.read_own(name, rest.pop(key), field_note)
-        return self.build(rest, own)
-
-    def read_own(self, name: str, stored: Any, note: Any) -> Any:
+    def _write_field(self, model: Any, values: Any, name: str, walk: Walk) -> tuple[Any, Note]:
+        form = self.forms[name if name in self._fields else ""]
         try:
-            return self.form_of(name).read(stored, without_own(note))
+            try:
+                return walk.attempt(form, values[name]), walk.take_note()
+            except Misfit as error:
+                if "ValidatorIterator" not in str(error):
+                    raise
+            values[name] = vars(model)[name] = _unwrap_iterators(values[name])
+            return walk.attempt(form, values[name]), walk.take_note()
         except Exception as error:
             path_of(error).append(f".{name}")
             raise
 
-    def build(self, dumped: Any, own: dict[str, Any]) -> Any:
-        """Validate a model, and then put back the very values that pydantic has made copies of."""
-        if not own:
-            return validate(dumped, self.kind)
-        if self.is_root:
-            given = own["root"]
-        else:  # With `name: str = None`, pydantic takes None as the default, and not as input.
-            unset = {name for name in own.keys() & self._none_by_default if own[name] is None}
-            given = dumped | {name: value for name, value in own.items() if name not in unset}
-        model = self.kind.model_validate(given, strict=False, by_name=True)
-        for name, value in own.items():
-            holder = vars(model) if name in self.keys_by_name else model.model_extra
-            holder[name] = value
-        return model
+    def _write_private(self, model: Any, walk: Walk) -> dict[str, Any]:
+        """What cannot be stored, such as a lock, has to come back by itself."""
+        private = {}
+        if model.__pydantic_private__ or len(vars(model)) > len(self._fields):
+            for name, item in strays(model).items():
+                try:
+                    private[name] = [walk.attempt(self.forms[name], item), walk.take_note()]
+                except (Misfit, KeyError):
+                    walk.needs_reload = True
+        return private
 
-
-class _Saving:
-    """Finds out which fields of one model must be stored by their own forms, and writes it."""
-
-    def __init__(self, form: Model, model: Any, walk: Walk) -> None:
-        self._form = form
-        self._model = model
-        self._walk = walk
-        self._values = _values(model)
-        self._large = list(filter(self._is_large, self._values))
-        self._written: dict[str, tuple[str, Note]] = {}
-        self._refused: dict[str, Misfit] = {}
-
-    def text(self) -> str:
-        if self._large and self._walk.is_brief:
-            raise TooLarge
-        if self._large:
-            with suppress(Misfit):  # A validator may insist on getting JSON, and no objects.
-                return self._settle([name for name in self._large if self._write_own(name)])
-        return self._settle([])
-
-    def _is_large(self, name: str) -> bool:
-        limit = self._walk.limit if name in self._form.with_serializers else LARGE
-        return weight(self._values[name], limit) > limit
-
-    def _as_loaded(self, name: str) -> Any:
-        """What validation will be given for an own field. A large one is not worth reading back."""
-        if name in self._large:
-            return self._values[name]
-        text, note = self._written[name]
-        return self._form.read_own(name, parse(text), note)
-
-    def _settle(self, own: list[str]) -> str:
-        """Add to the `own` fields until the model reads back as it is."""
+    def _settle(
+        self, model: Any, values: Any, own: Written, written: Written, refused: dict[str, Misfit]
+    ) -> Any:
+        """Add to the `own` fields until the model reads back as it is, and return the others."""
         while True:
             try:
-                dumped = self._dump_without(own)
-                dumped_text = dumps(dumped)
-                back = self._form.build(dumped, {name: self._as_loaded(name) for name in own})
+                dumped = self._dump_without(model, own)
+                given = {name: values[name] for name in own}
+                if self._has_validators:  # They must not get at the values of the live state.
+                    given = {name: self._read_back(name, *own[name]) for name in own}
+                back = within(Walk(), self._build, dumped, given, own)
             except FATAL:
                 raise
             except Exception as error:
-                own += self._remedy_for(error, own)
+                blamed = self._blamed(error)
+                suspects = [blamed] if blamed else written.keys() - self._serialized
+                more = [name for name in written if name in suspects and name not in own]
+                if not more:
+                    cause = refused.get(blamed) if blamed else next(iter(refused.values()), None)
+                    raise cause or self._refusal(error, blamed) from error
+                own |= {name: written[name] for name in more}
                 continue
-            altered = self._altered(_values(back), own)
-            if not altered:
-                return self._join(dumped_text, own)
-            own += altered
+            loaded = vars(back) | (back.__pydantic_extra__ or {})
+            altered = [name for name, item in values.items() if not same(item, loaded.get(name))]
+            for name in altered:
+                if name in own:
+                    raise self._refusal(Misfit("a validator changes it"), name)
+                if name in refused:
+                    self._accept_conversion(name, values[name], loaded.get(name), refused[name])
+            if not (more := [name for name in altered if name in written]):
+                return dumped
+            own |= {name: written[name] for name in more}
 
-    def _dump_without(self, own: Collection[str]) -> Any:
+    def _read_back(self, name: str, data: Any, note: Note) -> Any:
+        return self.forms[name if name in self._fields else ""].read_back(data, note)
+
+    def _dump_without(self, model: Any, own: Written) -> Any:
         if not own:
-            return dump(self._model)
-        if len(own) == len(self._values):
+            return as_stored(model.model_dump(**DUMP))
+        if self._is_root or len(own) == len(self._fields) + len(model.__pydantic_extra__ or ()):
             return {}
-        dumped = dump(self._model, exclude=set(own))
         # A serializer of the whole model takes no notice of `exclude`.
-        keys = {self._form.keys_by_name.get(name, name) for name in own}
-        return {key: value for key, value in dumped.items() if key not in keys}
+        keys = {self._key_of.get(name, name) for name in own}
+        dumped = as_stored(model.model_dump(**DUMP, exclude=set(own)))
+        return {key: item for key, item in dumped.items() if key not in keys}
 
-    def _altered(self, back: dict[str, Any], own: list[str]) -> list[str]:
-        altered = []
-        for name, value in self._values.items():
-            if name in own or (name in back and same(value, back[name])):
-                continue
-            if self._write_own(name):
-                altered.append(name)
-            elif are_equal(value.value if isinstance(value, Enum) else value, back.get(name)):
-                self._form.warn_of_conversion(name, self._refused[name])
-            else:
-                raise self._refused[name]
-        return altered
+    def _blamed(self, error: Exception) -> str | None:
+        """The field at which a validation error begins."""
+        location = error.errors()[0]["loc"] if hasattr(error, "errors") else ()
+        if self._is_root:
+            return "root"
+        for name, field in self._fields.items():
+            if location and location[0] in (name, field.validation_alias, self._key_of[name]):
+                return str(name)
+        return None
 
-    def _remedy_for(self, error: Exception, own: list[str]) -> list[str]:
-        """Return more fields to store by their own forms, or raise if that cannot help."""
-        problems = error.errors() if hasattr(error, "errors") else []
-        suspects = [self._field_at(each["loc"]) for each in problems] or self._failing_to_dump(own)
-        untried = [name for name in self._values if name not in own]
-        blamed = [name for name in untried if name in suspects]
-        for name in blamed:
-            if not self._write_own(name):
-                raise self._refused[name] from error
-        if blamed:
-            return blamed
-        if not any(suspects) and (others := [name for name in untried if self._write_own(name)]):
-            return others
-        raise self._refusal(error, problems) from error
-
-    def _refusal(self, error: Exception, problems: list[dict[str, Any]]) -> Misfit:
+    def _refusal(self, error: Exception, name: str | None) -> Misfit:
         # In a union, the members that were not meant complain of their tags and missing keys.
-        problems = sorted(problems, key=lambda each: each["type"] in ("literal_error", "missing"))
+        problems = error.errors() if hasattr(error, "errors") else []
+        problems.sort(key=lambda each: each["type"] in ("literal_error", "missing"))
         cause = problems[0]["msg"] if problems else describe(error)
         refusal = Misfit(
-            f"{self._form.name} would not load again ({cause})",
-            "Give it a value that the model accepts.",
+            f"{self.name} would not load again ({cause})", "Give it a value that the model accepts."
         )
-        if problems and (name := self._field_at(problems[0]["loc"])):
-            steps = _steps_in(self._values.get(name), problems[0]["loc"])
-            path_of(refusal).extend([*reversed(steps), f".{name}"])
+        path_of(refusal).extend([f".{name}"] if name else [])
         return refusal
 
-    def _field_at(self, location: tuple[Any, ...]) -> str | None:
-        """The field at which a validation error's location begins."""
-        if self._form.is_root:
-            return "root"
-        for name, field in self._form.kind.model_fields.items():
-            if location and location[0] in (
-                name,
-                field.validation_alias,
-                field.serialization_alias,
-            ):
-                return str(name)
-        return location[0] if location and location[0] in self._values else None
-
-    def _failing_to_dump(self, own: list[str]) -> list[str | None]:
-        failing: list[str | None] = []
-        for name in self._values.keys() - own:
-            try:
-                dumps(dump(self._model, include=None if self._form.is_root else {name}))
-            except Exception:
-                failing.append(name)
-        return failing
-
-    def _write_own(self, name: str) -> bool:
-        """Write a field by the form of its annotation, once. Returns whether it fits."""
-        if name not in self._written and name not in self._refused:
-            size = self._walk.size
-            try:
-                text = self._form.form_of(name).write(self._values[name], self._walk)
-                self._walk.mark_own()
-                self._written[name] = text, self._walk.take_note()
-            except Exception as error:
-                path_of(error).append(f".{name}")
-                if not isinstance(error, Misfit):
-                    raise
-                self._refused[name] = error
-                self._walk.rewind(size)
-        return name in self._written
-
-    def _join(self, dumped: str, own: list[str]) -> str:
-        if not own:
-            return dumped
-        if self._form.is_root:
-            text, note = self._written["root"]
-            self._walk.add_note("root", note)
-            return text
-        texts = [] if dumped == "{}" else [dumped[1:-1]]
-        notes = {}
-        for name in own:
-            key = self._form.keys_by_name.get(name, name)
-            text, notes[key] = self._written[name]
-            texts.append(f"{quote(key)}:{text}")
-        self._walk.add_note("in", notes)
-        return f"{{{','.join(texts)}}}"
-
-
-class Adapted(Form):
-    """A type that only pydantic knows, such as `HttpUrl` or `AwareDatetime`.
-
-    A value that pydantic accepts, and whose JSON would lose something, is left to `fallback`.
-    """
-
-    def __init__(self, name: str, hint: Any, fallback: Form) -> None:
-        self.name = name
-        self._hint = hint
-        self._fallback = fallback
-
-    @cached_property
-    def _adapter(self) -> Any:
-        from pydantic import TypeAdapter
-
-        return TypeAdapter(self._hint)
-
-    def write(self, value: Any, walk: Walk) -> str:
-        try:
-            text = dumps(self._adapter.dump_python(value, **_DUMP))
-            back = self.read(parse(text), None)
-            if same(value, back):
-                return text
-            if type(back) is type(value) and self._adapter.validate_python(value) == value:
-                text = self._fallback.write(value, walk)
-                walk.mark_own()
-                return text
-        except FATAL:
-            raise
-        except Exception as error:
-            raise self.misfit(value) from error
-        raise self.misfit(value)
+    def _accept_conversion(self, name: str, value: Any, back: Any, cause: Misfit) -> None:
+        """Allow a value of another type that pydantic converts to an equal one, and say so once."""
+        if not are_equal(value.value if isinstance(value, Enum) else value, back):
+            raise cause
+        field = name if name in self._fields else "<extra>"  # An extra's name is data.
+        if field not in self._converted:
+            self._converted.add(field)
+            log.warning(
+                f"{self.name}.{field} is stored as pydantic converts it, and comes back equal but "
+                f"may not behave the same: {cause}. {cause.remedy}"
+            )
 
     def read(self, stored: Any, note: Note) -> Any:
-        if note and "own" in note:
-            return self._fallback.read(stored, without_own(note))
-        return self._adapter.validate_json(json.dumps(stored))
+        if note.get("class", self.name) != self.name:
+            return super().read(stored, note)
+        is_object = type(stored) is dict and not self._is_root
+        fields = stored if is_object else {"root": stored}
+        notes = notes_inside(note) if is_object else {"root": note.get("root", NO_NOTE)}
+        written: Written = {
+            self._name_of.get(key, key): (fields[key], without_own(each))
+            for key, each in notes.items()
+            if "own" in each and key in fields and (key in self.keys or self._extra == "allow")
+        }
+        own = {name: self._read_field(name, *each) for name, each in written.items()}
+        dumped = stored
+        has_unknown = is_object and self._extra != "allow" and not stored.keys() <= self.keys
+        if is_object and (own or has_unknown):
+            dumped = {
+                key: item
+                for key, item in stored.items()
+                if self._name_of.get(key, key) not in own and not self._is_forbidden(key)
+            }
+        model = self._build(dumped, own, written)
+        if is_object:
+            self._restore(model, stored, own)
+        model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
+        for name, (data, inner) in note.get("private", NO_NOTE).items():
+            if name in self.kind.__private_attributes__:
+                model.__pydantic_private__[name] = self.forms[name].read(data, inner)
+        if has_unknown or "private" in note:
+            keep_unknown(model, stored if has_unknown else {}, self._known, note)
+        return unless_shared(model, note)
 
-    def misfit(self, value: object) -> Misfit:
-        cause = f"pydantic cannot store this {type_name(value)} and read it back as {self.name}"
-        return Misfit(cause, CONVERT_IT)
+    def _read_field(self, name: str, stored: Any, note: Note) -> Any:
+        try:
+            return self.forms[name if name in self._fields else ""].read(stored, note)
+        except Exception as error:
+            path_of(error).append(f".{name}")
+            raise
+
+    def _is_forbidden(self, key: str) -> bool:
+        """Whether a stored field is one that the model would refuse as unknown."""
+        return self._extra == "forbid" and key not in self._known and key not in self._aliases
+
+    @cached_property
+    def _aliases(self) -> set[Any]:
+        aliases = [field.validation_alias for field in self._fields.values()]
+        choices = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
+        return {getattr(each, "path", [each])[0] for each in choices}
+
+    def _restore(self, model: Any, stored: dict[str, Any], own: dict[str, Any]) -> None:
+        """See to the fields that pydantic has filled by itself."""
+        for name in self._nested:
+            if name not in own and stored.get(self._key_of[name]):
+                with suppress(Exception):  # Read by its form, it keeps its unknown fields.
+                    twin = self.forms[name].read(stored[self._key_of[name]], NO_NOTE)
+                    if same(vars(model)[name], twin):
+                        vars(model)[name] = twin
+        if not stored.keys() >= self.keys:
+            missing = [each for each in self._fields.items() if self._key_of[each[0]] not in stored]
+            self._unshare_defaults(model, missing)
+
+    def _build(self, dumped: Any, own: dict[str, Any], written: Written) -> Any:
+        """Validate a model, and then put back the very values that pydantic has made copies of."""
+        if not own:
+            return self.kind.model_validate_json(to_bytes(dumped))
+        try:
+            model = self._validate(dumped, own)
+        except Exception as error:
+            try:  # A validator may insist on getting JSON, and no objects.
+                model = self._validate(dumped, {name: as_stored(written[name][0]) for name in own})
+            except Exception:
+                raise error from None
+        for name, value in own.items():
+            holder = vars(model) if name in self._fields else model.__pydantic_extra__
+            holder[name] = value
+            model.__pydantic_fields_set__.add(name)
+        return model
+
+    def _validate(self, dumped: Any, own: dict[str, Any]) -> Any:
+        # With `name: str = None`, pydantic takes None as the default, and not as input.
+        given = {
+            name: value
+            for name, value in own.items()
+            if value is not None or getattr(self._fields.get(name), "default", ...) is not None
+        }
+        given = own["root"] if self._is_root else dumped | given
+        return self.kind.model_validate(given, strict=False, by_name=True)

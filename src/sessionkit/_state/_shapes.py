@@ -1,11 +1,13 @@
 """What kind of class a state value has, and which fields."""
 
+import builtins
 import dataclasses
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache
-from typing import Any, ForwardRef, Literal, get_args, get_origin, get_type_hints
+from typing import Any, get_args, get_origin, get_type_hints
 
 import attrs
 from cattrs import override
@@ -39,40 +41,21 @@ def is_typed_dict(hint: Any) -> bool:
 
 
 @lru_cache(maxsize=1024)
-def _has_fields(cls: type) -> bool:
+def has_fields(cls: Any) -> bool:
     return is_record(cls) or is_model(cls)
-
-
-def has_fields(hint: Any) -> bool:
-    return _has_fields(hint) if isinstance(hint, type) else is_record(hint)
 
 
 def has_pydantic_schema(thing: Any) -> bool:
     return hasattr(thing, "__get_pydantic_core_schema__") or hasattr(thing, "__pydantic_fields__")
 
 
-def has_cattrs_settings(hint: Any) -> bool:
-    """Whether a class relies on cattrs: for a field's `override`, or to feed an attrs converter."""
-    if is_record(hint):
-        fields = record_fields(hint)
-        if any(getattr(field, "converter", None) for field in fields):
-            return True
-        return any(overrides(field.type) for field in fields)
-    return is_typed_dict(hint) and any(
-        map(overrides, type_hints(get_origin(hint) or hint).values())
-    )
-
-
-def overrides(hint: Any) -> list[Any]:
-    notes = getattr(hint, "__metadata__", ())
-    return [note for note in notes if isinstance(note, type(override()))]
-
-
-def type_arguments(hint: Any) -> tuple[Any, ...]:
-    """The arguments of a generic class with fields."""
-    cls = get_origin(hint)
-    is_tuple = isinstance(cls, type) and issubclass(cls, tuple)
-    return get_args(hint) if is_record(cls) or is_typed_dict(cls) or is_tuple else ()
+def has_overrides(hint: Any) -> bool:
+    """Whether a field of a class is annotated with cattrs' `override`."""
+    if not (is_record(hint) or is_typed_dict(hint)):
+        return False
+    hints = field_hints(get_origin(hint) or hint).values()
+    extras = (extra for each in hints for extra in getattr(each, "__metadata__", ()))
+    return any(isinstance(extra, type(override())) for extra in extras)
 
 
 def record_fields(hint: Any) -> tuple[Any, ...]:
@@ -80,9 +63,16 @@ def record_fields(hint: Any) -> tuple[Any, ...]:
     return attrs.fields(cls) if attrs.has(cls) else dataclasses.fields(cls)
 
 
-def init_name(field: Any) -> str | None:
-    """The argument of `__init__` for a record's field. attrs drops a leading underscore."""
-    return getattr(field, "alias", field.name) if field.init else None
+def has_validators(model: Any) -> bool:
+    """Whether code of the author's runs when a model is built."""
+    decorators = model.__pydantic_decorators__
+    kinds = ("validators", "field_validators", "root_validators", "model_validators")
+    return bool(
+        any(getattr(decorators, kind) for kind in kinds)
+        or model.__pydantic_post_init__
+        or model.__pydantic_custom_init__
+        or "Validator(" in repr(model.model_fields)
+    )
 
 
 def has_default(field: Any) -> bool:
@@ -112,7 +102,7 @@ def required_names(cls: Any) -> list[str]:
 def required_keys(cls: Any) -> set[str]:
     """A TypedDict's own list is wrong where its annotations are quoted."""
     required = set(cls.__required_keys__)
-    for key, hint in type_hints(cls).items():
+    for key, hint in field_hints(cls).items():
         while get_args(hint):
             qualifier = getattr(get_origin(hint), "__name__", None)
             if qualifier == "Required":
@@ -126,6 +116,8 @@ def required_keys(cls: Any) -> set[str]:
 
 
 def is_frozen(cls: Any) -> bool:
+    if is_model(cls):
+        return bool(cls.model_config.get("frozen"))
     if attrs.has(cls):
         return bool(cls.__setattr__.__name__ == "_frozen_setattrs")
     return bool(cls.__dataclass_params__.frozen)
@@ -144,6 +136,7 @@ def runs_no_code(cls: Any) -> bool:
         and all(field.init for field in fields)
         and not any(getattr(field, "validator", None) for field in fields)
         and not any(getattr(field, "converter", None) for field in fields)
+        and (attrs.has(cls) or is_frozen(cls) or cls.__setattr__ is object.__setattr__)
     )
 
 
@@ -159,55 +152,58 @@ def stray_attributes(cls: type) -> Iterator[str]:
                 yield name
 
 
-def _field_hints(cls: Any) -> dict[str, Any]:
-    """The stored fields of a record or a model, with their annotations."""
+@lru_cache(maxsize=1024)
+def field_names(cls: Any) -> tuple[str, ...]:
+    """The stored fields of a record or a model."""
     if is_model(cls):
-        fields = cls.model_fields
-        return {name: field.annotation for name, field in fields.items() if not field.exclude}
-    return {field.name: field.type for field in record_fields(cls)}
+        return tuple(name for name, field in cls.model_fields.items() if not field.exclude)
+    return tuple(field.name for field in record_fields(cls))
 
 
-field_hints: Callable[[Any], dict[str, Any]] = lru_cache(maxsize=1024)(_field_hints)
+def field_hints(cls: Any, neighbours: Iterable[type] = ()) -> dict[str, Any]:
+    """The annotations of a class's fields, with quoted names resolved. Raises `NameError`."""
+    if is_model(cls):
+        return {name: cls.model_fields[name].rebuild_annotation() for name in field_names(cls)}
+    # A class that is defined in a function may still refer to itself, and to those around it.
+    local = {each.__name__: each for each in (*neighbours, cls)}
+    if not is_record(cls):
+        hints = _own_annotations(cls).items()
+        return {name: _resolve(cls, name, hint, local) for name, hint in hints}
+    for field in record_fields(cls):
+        # In place, as `attrs.resolve_types` does it, since cattrs looks there.
+        owner = next((each for each in cls.__mro__ if field.name in _own_annotations(each)), cls)
+        if field.type is not None:
+            object.__setattr__(field, "type", _resolve(owner, field.name, field.type, local))
+    return {field.name: field.type or Any for field in record_fields(cls)}
 
 
-def _part_names(cls: Any) -> tuple[str, ...]:
-    """The attributes that hold all that is stored of a record or a model."""
-    return (*field_hints(cls), "model_extra") if is_model(cls) else tuple(field_hints(cls))
-
-
-part_names: Callable[[Any], tuple[str, ...]] = lru_cache(maxsize=1024)(_part_names)
-
-
-def type_hints(cls: Any, neighbours: set[type] | None = None) -> dict[str, Any]:
-    """A class's annotations, with quoted names resolved. Raises `NameError`."""
+def _resolve(cls: type, name: str, hint: Any, local: dict[str, type]) -> Any:
+    """Each field is resolved alone, so that an error can name it."""
+    holder = type("Holder", (), {"__annotations__": {name: hint}})
+    module = getattr(sys.modules.get(cls.__module__), "__dict__", {})
+    variables = {each.__name__: each for each in getattr(cls, "__type_params__", ())}
+    # A name that a TypedDict has inherited belongs to the module of its base.
+    home = getattr(sys.modules.get(getattr(hint, "__forward_module__", "")), "__dict__", module)
+    names = local | dict(vars(cls)) | vars(builtins) | home | variables
     try:
-        return get_type_hints(cls, include_extras=True)
-    except NameError:  # A class that is defined in a function may still refer to itself.
-        names = {each.__name__: each for each in (*(neighbours or ()), cls)}
-        return get_type_hints(cls, localns=names, include_extras=True)
+        return get_type_hints(holder, module, names, include_extras=True)[name]
+    except NameError as error:
+        raise NameError(f"{error} in the annotation of {cls.__name__}.{name}") from error
 
 
-def _is_quoted(hint: Any) -> bool:
-    if hasattr(hint, "__metadata__"):
-        return _is_quoted(hint.__origin__)
-    arguments = () if get_origin(hint) is Literal else get_args(hint)
-    return isinstance(hint, str | ForwardRef) or any(map(_is_quoted, arguments))
+def declared_fields(cls: Any) -> dict[str, Any]:
+    """What attrs, dataclasses or pydantic know of each stored field."""
+    if is_model(cls):
+        return {name: cls.model_fields[name] for name in field_names(cls)}
+    return {field.name: field for field in record_fields(cls)} if is_record(cls) else {}
 
 
-def resolve_annotations(hint: Any, seen: set[type]) -> None:
-    """Replace quoted annotations in every record below `hint`, as `attrs.resolve_types` does.
-
-    cattrs would do it only for those that are quoted as a whole, not for `list["Item"]`.
-    """
-    cls = get_origin(hint) or hint
-    if is_record(cls) and cls not in seen:
-        seen.add(cls)
-        fields = record_fields(cls)
-        if quoted := [field for field in fields if _is_quoted(field.type)]:
-            hints = type_hints(cls, seen)
-            for field in quoted:
-                object.__setattr__(field, "type", hints.get(field.name, field.type))
-        for field in fields:
-            resolve_annotations(field.type, seen)
-    for argument in get_args(hint):
-        resolve_annotations(argument, seen)
+def private_hints(model: Any) -> dict[str, Any]:
+    """The annotations of a model's private attributes. pydantic never needs to resolve them."""
+    hints = dict.fromkeys(model.__private_attributes__, Any)
+    for base in reversed(model.__mro__):
+        for name, hint in _own_annotations(base).items():
+            if name in hints:
+                with suppress(NameError):
+                    hints[name] = _resolve(base, name, hint, {})
+    return hints

@@ -1,0 +1,187 @@
+"""A guard that lets cattrs' stock hooks do the work where they lose nothing.
+
+Most state is text, numbers and booleans, in lists, dicts and simple classes. One look at all
+values of a kind together costs a fraction of a hook for each. What the guard does not pass goes to
+the general form, which makes the notes and the errors.
+"""
+
+import math
+from collections.abc import Callable
+from itertools import chain
+from operator import attrgetter
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
+
+import msgspec
+from cattrs import Converter
+from cattrs.fns import identity
+
+from . import _shapes
+from ._form import WALK, Form, Note, Walk
+
+_DEEPEST = 30
+_HARMLESS_SETTINGS = {"title", "frozen", "validate_assignment", "arbitrary_types_allowed"}
+_FIELDS_SET = attrgetter("__pydantic_fields_set__")
+
+
+class Shape(msgspec.Struct):
+    """What a plain value looks like."""
+
+    kinds: set[type]
+    stored: Any  # The type against which msgspec checks its JSON.
+    item: "Shape | None" = None  # Of a list or a dict.
+    fields: list[tuple[Callable[[Any], Any], "Shape"]] = []
+    has_class: bool = False
+    is_frozen: bool = False
+    has_dict: bool = False
+    is_model: bool = False
+
+
+_ANY = Shape({str, int, float, bool, NoneType, list, dict}, Any)
+_ANY.item = _ANY
+_TEXT = Shape({str}, str)
+
+
+def shape_of(hint: Any, is_hooked: Callable[[Any], bool], outer: Any = ()) -> Shape | None:
+    """The shape of an annotation, if it has one. `outer` has the classes around it."""
+    origin, arguments = get_origin(hint) or hint, get_args(hint)
+    if hint is Any:
+        return _ANY
+    if is_hooked(hint):
+        return None
+    if hint in (str, int, float, bool):
+        return Shape({hint}, hint)
+    if origin is list or (origin is dict and arguments[:1] == (str,) and not is_hooked(str)):
+        item = shape_of(arguments[-1] if arguments else Any, is_hooked, outer)
+        stored = item and origin[(*arguments[:-1], item.stored)]
+        return item and Shape({origin}, stored, item, has_class=item.has_class)
+    if origin in (Union, UnionType) and arguments[1:] == (NoneType,):
+        inner = shape_of(arguments[0], is_hooked, outer)
+        return inner and msgspec.structs.replace(
+            inner, kinds=inner.kinds | {NoneType}, stored=inner.stored | None
+        )
+    if not isinstance(hint, type) or hint in outer or not _is_simple(hint):
+        return None
+    hints = _shapes.field_hints(hint, outer)
+    shapes = {name: shape_of(each, is_hooked, (*outer, hint)) for name, each in hints.items()}
+    fields = {name: shape for name, shape in shapes.items() if shape}
+    is_model = _shapes.is_model(hint)
+    if len(fields) < len(shapes) or (is_model and any(each.has_class for each in fields.values())):
+        return None
+    stored_fields = [(name, shape.stored) for name, shape in fields.items()]
+    return Shape(
+        {hint},
+        msgspec.defstruct("Stored", stored_fields, forbid_unknown_fields=True, gc=False),
+        fields=[(attrgetter(name), shape) for name, shape in fields.items()],
+        has_class=True,
+        is_frozen=_shapes.is_frozen(hint),
+        has_dict=hint.__dictoffset__ != 0,
+        is_model=is_model,
+    )
+
+
+def _is_simple(cls: Any) -> bool:
+    """Whether a class only holds its fields, under their names."""
+    if _shapes.is_record(cls):
+        return _shapes.runs_no_code(cls) and not getattr(cls, "__parameters__", ())
+    if not _shapes.is_model(cls) or cls.__pydantic_root_model__ or _shapes.has_validators(cls):
+        return False
+    decorators = cls.__pydantic_decorators__
+    settings = ("exclude", "exclude_if", "validation_alias", "serialization_alias")
+    return (
+        cls.model_config.keys() <= _HARMLESS_SETTINGS
+        and not (decorators.field_serializers or decorators.model_serializers)
+        and not any(
+            getattr(field, name, None) for field in cls.model_fields.values() for name in settings
+        )
+    )
+
+
+def _has_no_class(hint: Any) -> bool:
+    is_class = isinstance(hint, type) and _shapes.has_fields(hint)
+    return not is_class and all(map(_has_no_class, get_args(hint)))
+
+
+def _as_it_is(stored: Any, _: Any) -> Any:
+    return stored
+
+
+def stock_converter() -> Converter:
+    """What has passed the guard is JSON already, but for its classes."""
+    converter = Converter(detailed_validation=False)
+    converter.register_unstructure_hook_func(_has_no_class, identity)
+    converter.register_structure_hook_func(_has_no_class, _as_it_is)
+    converter.register_structure_hook(float, _as_it_is)  # An int stays one.
+    converter.register_unstructure_hook_func(_shapes.is_model, vars)
+    converter.register_structure_hook_func(
+        _shapes.is_model, lambda stored, cls: cls.__pydantic_validator__.validate_python(stored)
+    )
+    return converter
+
+
+class Plain(Form):
+    """A form with the guard before it."""
+
+    def __init__(self, hint: Any, shape: Shape, general: Form, converter: Converter) -> None:
+        self.name = general.name
+        self._hint = hint
+        self._shape = shape
+        self._general = general
+        self._unstructure = converter.get_unstructure_hook(hint)
+        self._structure = converter.get_structure_hook(hint)
+
+    def write(self, value: Any, walk: Walk) -> Any:
+        if walk.labels or walk.unknown or not self._passes(value, walk):
+            return self._general.write(value, walk)
+        return self._unstructure(value)
+
+    def read(self, stored: Any, note: Note) -> Any:
+        if note or WALK.get().is_migrated:
+            return self._general.read(stored, note)
+        try:
+            msgspec.convert(stored, self._shape.stored)
+        except (msgspec.ValidationError, UnicodeError):
+            return self._general.read(stored, note)
+        return self._structure(stored, self._hint)
+
+    def _passes(self, value: Any, walk: Walk) -> bool:
+        """Whether a value has the shape, fits the room, and holds no object twice."""
+        room = walk.room
+        mutable: list[Any] = []
+        batches: list[tuple[Any, list[Any], int]] = [(self._shape, [value], 0)]
+        for shape, values, depth in batches:
+            kinds = set(map(type, values))
+            if depth > _DEEPEST or not kinds <= shape.kinds:
+                return False
+            for kind in kinds:
+                group = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
+                if kind is str:
+                    room -= sum(map(len, group))
+                elif kind is float:
+                    if not math.isfinite(sum(group)):
+                        return False
+                elif kind is list or kind is dict:
+                    room -= 2 * sum(map(len, group))
+                    if room < 0:
+                        return False
+                    mutable += group
+                    if kind is dict:
+                        batches.append((_TEXT, list(chain.from_iterable(group)), depth))
+                    items = map(dict.values, group) if kind is dict else group
+                    batches.append((shape.item, list(chain.from_iterable(items)), depth + 1))
+                elif shape.has_class and kind is not NoneType:
+                    count = len(shape.fields) * len(group)
+                    room -= 6 * count
+                    if shape.has_dict and sum(map(len, map(vars, group))) != count:
+                        return False
+                    if shape.is_model and sum(map(len, map(_FIELDS_SET, group))) != count:
+                        return False
+                    mutable += () if shape.is_frozen else group
+                    for get, field in shape.fields:
+                        batches.append((field, list(map(get, group)), depth))
+        seen = dict(zip(map(id, mutable), mutable))  # noqa: B905 (a keyword makes it slower)
+        if room < 0 or len(seen) < len(mutable) or not seen.keys().isdisjoint(walk.seen.keys()):
+            return False
+        walk.room = room
+        walk.seen |= seen
+        return True
