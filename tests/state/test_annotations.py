@@ -11,7 +11,6 @@ import typing
 from collections import ChainMap, Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from datetime import date, datetime, time, timedelta, timezone, tzinfo
-from functools import partial
 from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path, PurePath, PureWindowsPath
 from types import MappingProxyType

@@ -11,7 +11,7 @@ from .._config import SessionConfig
 from .._engine._drivers import BLOCKING, run
 from .._engine._encryption import checked_key
 from .._engine._namespace import OtherShards
-from .._state._codec import Codec, unpack
+from .._state._codec import Codec, shown
 from .._store._operations._restore import archived_config
 from .._store._store import SessionStore, shared_by
 from ..backends import Backend, MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend
@@ -23,7 +23,7 @@ class _RawCodec(Codec):
     """Shows state as it is stored, whatever its class and version."""
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
-        state = {} if stored is None else unpack(stored)[1]
+        state = {} if stored is None else shown(stored)
         return state, json.dumps(state)
 
 

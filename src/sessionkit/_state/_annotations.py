@@ -21,7 +21,7 @@ from ._factories import Factories
 from ._form import Form, Misfit, Note, Walk
 from ._hooked import Adapted, Hooks, Wrapped
 from ._models import Model
-from ._plain import Plain, shape_of, stock_converter
+from ._plain import guarded, stock_converter
 from ._records import Record
 from ._scalars import JSON_SCALARS, NONE, PATH, SCALARS, TEXT, Member, Native
 from ._subclasses import Family
@@ -101,9 +101,7 @@ class Forms:
 
     def guarded(self, hint: Any, form: Form) -> Form:
         """Return a faster form for an annotation that has parts, all of them plain."""
-        shape = shape_of(hint, self._hooks.apply_to)
-        has_parts = shape and (shape.item or shape.fields) and hint is not Any
-        return Plain(hint, shape, form, self._stock) if shape and has_parts else form
+        return guarded(hint, form, self._hooks.apply_to, self._stock)
 
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint
@@ -199,8 +197,8 @@ class Forms:
             # A message's `model_dump()` has None for the keys that its dict may leave out.
             optional = hints.keys() - _shapes.required_keys(cls)
         elif issubclass(cls, tuple):
-            hints = {name: hints.get(name, Any) for name in cls._fields}  # type: ignore[attr-defined]
-            optional = {name for name in hints if cls._field_defaults.get(name, 0) is None}  # type: ignore[attr-defined]
+            hints = {name: hints.get(name, Any) for name in cls._fields}
+            optional = {name for name in hints if cls._field_defaults.get(name, 0) is None}
         elif _shapes.is_model(cls):
             hints |= {"": Any} | _shapes.private_hints(cls)
             optional |= cls.__private_attributes__.keys()

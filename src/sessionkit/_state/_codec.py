@@ -22,6 +22,7 @@ from ._form import (
     Misfit,
     Note,
     TooLarge,
+    Unheard,
     Unknown,
     Walk,
     describe,
@@ -243,10 +244,7 @@ class Codec:
         envelope = _open(stored)
         data, note, version = envelope.state, envelope.types, envelope.version
         if version > len(self._migrations):
-            raise NewerState(
-                f"This session's state has version {version}, which is newer than this server's "
-                f"{len(self._migrations)}. It was left as it is. Try again shortly."
-            )
+            raise _newer(f"it has version {version}, and this server {len(self._migrations)}")
         if note == _MISSING:
             return self.fresh(), None
         walk = Walk(is_migrated=version < len(self._migrations))
@@ -260,8 +258,12 @@ class Codec:
         except NameError as error:
             raise _unresolved(error) from error
         except Exception as error:
-            place = f"{_path(error)}: " if path_of(error) else ""
-            raise _unreadable(place + describe(error)) from error
+            if not (path_of(error) or isinstance(data, dict)):
+                raise _unreadable("it is damaged") from error
+            problem = f"{_path(error)}: {describe(error)}" if path_of(error) else describe(error)
+            if isinstance(error, Unheard) and not walk.is_migrated:
+                raise _newer(f"{problem}. If that was removed, it needs a migration") from error
+            raise _unreadable(problem) from error
         finally:
             WALK.reset(token)
         if id(state) in walk.unknown:
@@ -346,6 +348,13 @@ def _refusal(error: Exception) -> StateError:
         cause, remedy = describe(error), getattr(error, "remedy", CHANGE_IT)
     return StateError(
         f"Cannot save {_path(error)}: {cause}. {remedy} The session keeps its last good state."
+    )
+
+
+def _newer(sign: str) -> NewerState:
+    return NewerState(
+        f"This session's state comes from a newer version of the server ({sign}). It was left as "
+        "it is. Try again shortly."
     )
 
 

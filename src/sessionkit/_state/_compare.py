@@ -6,6 +6,7 @@ from collections import ChainMap, deque
 from collections.abc import Iterator
 from datetime import datetime, time, tzinfo
 from decimal import Decimal
+from enum import Enum
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -120,10 +121,14 @@ def _are_alike(value: Any, back: Any) -> bool:
     if isinstance(value, set | frozenset):
         twins = {item: item for item in back}
         return len(value) == len(back) and all(same(each, twins.get(each)) for each in value)
-    if not any("__eq__" in vars(base) for base in kind.__mro__[:-1]):
+    if not _has_equality(value):
         return True  # It comes from the author's own code, and there is no way to tell.
     equal = value == back
     return bool(equal.all(axis=None) if hasattr(equal, "all") else equal)
+
+
+def _has_equality(value: Any) -> bool:
+    return any("__eq__" in vars(base) for base in type(value).__mro__[:-1])
 
 
 def _clock(moment: datetime | time) -> object:
@@ -160,7 +165,7 @@ def lost_attribute(state: Any, back: Any) -> str | None:
 def _inner_state(value: Any) -> Any:
     """What tells two objects without `==` apart, such as two `Random`s."""
     try:
-        return value.__getstate__() if type(value).__eq__ is object.__eq__ else None
+        return value.__getstate__() if not _has_equality(value) else None
     except TypeError:  # It is a class, or cannot be pickled.
         return None
 
@@ -172,4 +177,8 @@ def share_a_part(left: Any, right: Any) -> bool:
 
 def is_mutable(value: Any) -> bool:
     kind = type(value)
-    return not is_frozen(kind) if has_fields(kind) else kind.__hash__ is None
+    if has_fields(kind):
+        return not is_frozen(kind)
+    # An object with attributes and without `==` is hashable, and may well change.
+    is_open = hasattr(value, "__dict__") and not (callable(value) or isinstance(value, Enum))
+    return kind.__hash__ is None or (is_open and not _has_equality(value))

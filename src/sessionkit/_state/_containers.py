@@ -51,7 +51,9 @@ class Items(Form):
     def __init__(self, annotated: type, item: Form) -> None:
         self.name = f"{annotated.__name__}[{item.name}]"
         self.kind = SEQUENCES[annotated]
-        self.allowed = {kind for kind in (*_SEQUENCES, range) if issubclass(kind, annotated)}
+        self.allowed: set[type] = {
+            kind for kind in (*_SEQUENCES, range) if issubclass(kind, annotated)
+        }
         self._item = item
 
     def forms_for(self, items: Any) -> Iterable[Form]:

@@ -44,6 +44,10 @@ class Refused(Misfit):
     """A value that must not be stored in any other way either."""
 
 
+class Unheard(Misfit):
+    """A stored choice that the annotation does not list, as a newer version of it may."""
+
+
 class TooLarge(Exception):
     """The JSON has passed the limit of its `Walk`."""
 

@@ -61,8 +61,7 @@ class Checked(Form):
             other = "another" if type(back) is type(value) else type_name(back)
             raise Misfit(f"this {type_name(value)} would read back as {other}", self.remedy)
         if not (is_new and id(value) in walk.seen):  # The hooks may have used a form of ours.
-            # A value of a class without `==` is hashable, and may well be mutable.
-            walk.enter(value, 0, is_mutable(value) or type(value).__eq__ is object.__eq__)
+            walk.enter(value, 0, is_mutable(value))
             walk.leave()
         if hasattr(value, "get_secret_value"):
             walk.note["secret"] = True
@@ -153,7 +152,7 @@ class Hooked(Checked):
 
 
 class Configured(Form):
-    """A type for which the author has configured cattrs. Where that loses something, `own` is used."""
+    """A type for which the author has configured cattrs. `own` stores what that would alter."""
 
     def __init__(self, checked: Checked, own: Form, keys: set[str] | None) -> None:
         """`keys` are all that cattrs may use for the fields of a class, if they are known."""

@@ -6,7 +6,9 @@ what is noted of a nested class), and large ones, since pydantic lets no other t
 """
 
 import logging
+import math
 from contextlib import suppress
+from datetime import date, datetime
 from enum import Enum
 from functools import cached_property
 from typing import Any, get_args
@@ -30,11 +32,14 @@ from ._form import (
     without_own,
 )
 from ._json import as_stored, to_bytes
+from ._plain import PlainModels
 from ._records import WithFields, add_unknown, keep_unknown
+from ._scalars import SCALARS
 
 log = logging.getLogger("sessionkit")
 
 DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
+_PORTABLE = [SCALARS[kind] for kind in (str, int, float, bool, date, datetime)]
 _LOWEST_VERSION = (2, 11)  # The first that validates by the names of fields, on request.
 
 Written = dict[str, tuple[Any, Note]]
@@ -49,6 +54,13 @@ def check_version() -> None:
             f"models in the state need pydantic 2.11 or later, and this is {VERSION}",
             "Upgrade pydantic.",
         )
+
+
+def _is_portable(value: Any, kind: Any) -> bool:
+    """Whether pydantic's JSON of a value is ours, and loses nothing."""
+    if kind is datetime:
+        return type(value) is kind and not (value.tzinfo or value.fold)
+    return type(value) is kind and not (isinstance(value, float) and not math.isfinite(value))
 
 
 def _mentions_a_class(hint: Any) -> bool:
@@ -84,12 +96,13 @@ class Model(WithFields):
         self.keys = self._name_of.keys()
         self._size = sum(len(key) + 4 for key in self.keys)
         self._has_validators = _shapes.has_validators(cls)
+        self._is_simple = _shapes.is_simple(cls)
         self._extra = cls.model_config.get("extra")
         self._known = {*self.keys, *cls.model_fields, *cls.__private_attributes__}
 
     @cached_property
     def _serialized(self) -> set[str]:
-        """The fields whose JSON the author has chosen. They are own only if that loses something."""
+        """The fields whose JSON the author has chosen. They are own only as a last resort."""
         decorators = self.kind.__pydantic_decorators__
         serializers = decorators.field_serializers.values()
         names = {name for each in serializers for name in each.info.fields}
@@ -106,15 +119,61 @@ class Model(WithFields):
         if type(value) is not self.kind and type(value) is not self._generic:
             return super().write(value, walk)
         walk.enter(value, self._size, self._is_mutable)
-        values = {name: getattr(value, name, None) for name in self._fields}
-        values |= value.__pydantic_extra__ or {}
+        written = self._needs_no_check and self._write_simply(value, walk)
+        data, notes = written or self._write_checked(value, walk)
+        private = value.__pydantic_private__ or len(vars(value)) > len(self._fields)
+        if private and (stored := self._write_private(value, walk)):
+            walk.note["private"] = stored
+        if self._is_root and notes:
+            walk.note["root"] = notes.pop("root")
+        walk.leave(notes)
+        given = value.__pydantic_fields_set__
+        if not given >= self._fields.keys():
+            walk.note["unset"] = [name for name in self._fields if name not in given]
+        if walk.unknown and id(value) in walk.unknown:
+            add_unknown(value, data, walk)
+        return data
+
+    def _write_simply(self, model: Any, walk: Walk) -> tuple[Any, Note] | None:
+        """The JSON of a model that needs no check, since it is sure to load as it is."""
+        values = vars(model)
+        if not all(_is_portable(values.get(name), kind) for name, kind in self._kinds.items()):
+            return None
+        data, notes = {}, {}
+        for name in self._fields:
+            try:
+                data[name] = self.forms[name].write(values.get(name), walk)
+            except Exception as error:
+                path_of(error).append(f".{name}")
+                raise
+            if name not in self._kinds:
+                notes[name] = mark_own(walk.take_note())
+        return data, notes
+
+    @cached_property
+    def _kinds(self) -> dict[str, Any]:
+        """The annotations of the fields that are not lists of simple models."""
+        fields = self._fields.items()
+        return {
+            name: each.annotation
+            for name, each in fields
+            if type(self.forms[name]) is not PlainModels
+        }
+
+    @cached_property
+    def _needs_no_check(self) -> bool:
+        return self._is_simple and all(self.forms[name] in _PORTABLE for name in self._kinds)
+
+    def _write_checked(self, model: Any, walk: Walk) -> tuple[Any, Note]:
+        values = {name: getattr(model, name, None) for name in self._fields}
+        values |= model.__pydantic_extra__ or {}
         written: Written = {}
         refused: dict[str, Misfit] = {}
         own: Written = {}
         for name in values:
             room = walk.room
             try:
-                written[name] = data, note = self._write_field(value, values, name, walk)
+                written[name] = data, note = self._write_field(model, values, name, walk)
             except FATAL:
                 raise
             except Misfit as error:
@@ -123,26 +182,16 @@ class Model(WithFields):
             is_worth_it = note or (data and name in self._nested) or room - walk.room > LARGE
             if is_worth_it and name not in self._serialized:
                 own[name] = data, note
-        data = self._settle(value, values, own, written, refused)
+        data = self._settle(model, values, own, written, refused)
         notes = {}
-        for name, (item, note) in own.items():
+        for name, (item, note) in written.items():
             key = self._key_of.get(name, name)
-            notes[key] = mark_own(note)
-            data = item if self._is_root else data | {key: item}
-        for name in self._serialized & written.keys() - own.keys():
-            if any(facts_in(written[name][1], "secret")):
-                notes[self._key_of[name]] = {"secret": True}
-        private = self._write_private(value, walk)
-        walk.leave(None if self._is_root else notes)
-        facts = {
-            "root": self._is_root and notes.get("root"),
-            "unset": [name for name in self._fields if name not in value.__pydantic_fields_set__],
-            "private": private,
-        }
-        walk.note |= {name: fact for name, fact in facts.items() if fact}
-        if walk.unknown and id(value) in walk.unknown:
-            add_unknown(value, data, walk)
-        return data
+            if name in own:
+                notes[key] = mark_own(note)
+                data = item if self._is_root else data | {key: item}
+            elif any(facts_in(note, "secret")):  # A serializer of the author's may show it.
+                notes[key] = {"secret": True}
+        return data, notes
 
     def _write_field(self, model: Any, values: Any, name: str, walk: Walk) -> tuple[Any, Note]:
         form = self.forms[name if name in self._fields else ""]
@@ -161,12 +210,11 @@ class Model(WithFields):
     def _write_private(self, model: Any, walk: Walk) -> dict[str, Any]:
         """What cannot be stored, such as a lock, has to come back by itself."""
         private = {}
-        if model.__pydantic_private__ or len(vars(model)) > len(self._fields):
-            for name, item in strays(model).items():
-                try:
-                    private[name] = [walk.attempt(self.forms[name], item), walk.take_note()]
-                except (Misfit, KeyError):
-                    walk.needs_reload = True
+        for name, item in strays(model).items():
+            try:
+                private[name] = [walk.attempt(self.forms[name], item), walk.take_note()]
+            except (Misfit, KeyError):
+                walk.needs_reload = True
         return private
 
     def _settle(
@@ -251,6 +299,16 @@ class Model(WithFields):
     def read(self, stored: Any, note: Note) -> Any:
         if note.get("class", self.name) != self.name:
             return super().read(stored, note)
+        is_usual = self._needs_no_check and type(stored) is dict and "in" not in note
+        if is_usual and stored.keys() == self._kinds.keys() == self.keys:
+            model = self.kind.__pydantic_validator__.validate_python(stored)
+        else:
+            model = self._read_fields(stored, note)
+        if note:
+            model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
+        return unless_shared(model, note)
+
+    def _read_fields(self, stored: Any, note: Note) -> Any:
         is_object = type(stored) is dict and not self._is_root
         fields = stored if is_object else {"root": stored}
         notes = notes_inside(note) if is_object else {"root": note.get("root", NO_NOTE)}
@@ -271,13 +329,12 @@ class Model(WithFields):
         model = self._build(dumped, own, written)
         if is_object:
             self._restore(model, stored, own)
-        model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
         for name, (data, inner) in note.get("private", NO_NOTE).items():
             if name in self.kind.__private_attributes__:
                 model.__pydantic_private__[name] = self.forms[name].read(data, inner)
         if has_unknown or "private" in note:
             keep_unknown(model, stored if has_unknown else {}, self._known, note)
-        return unless_shared(model, note)
+        return model
 
     def _read_field(self, name: str, stored: Any, note: Note) -> Any:
         try:
@@ -311,7 +368,12 @@ class Model(WithFields):
     def _build(self, dumped: Any, own: dict[str, Any], written: Written) -> Any:
         """Validate a model, and then put back the very values that pydantic has made copies of."""
         if not own:
-            return self.kind.model_validate_json(to_bytes(dumped))
+            try:
+                return self.kind.model_validate_json(to_bytes(dumped))
+            except ValueError:
+                if not self._is_simple:  # A simple one may hold a lone surrogate without a note.
+                    raise
+                return self.kind.model_validate(dumped)
         try:
             model = self._validate(dumped, own)
         except Exception as error:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable
 from itertools import chain
 from operator import attrgetter
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 import msgspec
@@ -17,11 +17,9 @@ from cattrs import Converter
 from cattrs.fns import identity
 
 from . import _shapes
-from ._form import WALK, Form, Note, Walk
+from ._form import NO_NOTE, WALK, Form, Note, Walk, notes_inside
 
 _DEEPEST = 30
-_HARMLESS_SETTINGS = {"title", "frozen", "validate_assignment", "arbitrary_types_allowed"}
-_FIELDS_SET = attrgetter("__pydantic_fields_set__")
 
 
 class Shape(msgspec.Struct):
@@ -34,7 +32,6 @@ class Shape(msgspec.Struct):
     has_class: bool = False
     is_frozen: bool = False
     has_dict: bool = False
-    is_model: bool = False
 
 
 _ANY = Shape({str, int, float, bool, NoneType, list, dict}, Any)
@@ -60,13 +57,17 @@ def shape_of(hint: Any, is_hooked: Callable[[Any], bool], outer: Any = ()) -> Sh
         return inner and msgspec.structs.replace(
             inner, kinds=inner.kinds | {NoneType}, stored=inner.stored | None
         )
-    if not isinstance(hint, type) or hint in outer or not _is_simple(hint):
+    is_class = isinstance(hint, type) and hint not in outer
+    if not (is_class and _shapes.is_record(hint) and _shapes.is_simple(hint)):
         return None
+    return _class_shape(hint, is_hooked, outer)
+
+
+def _class_shape(hint: Any, is_hooked: Callable[[Any], bool], outer: Any = ()) -> Shape | None:
     hints = _shapes.field_hints(hint, outer)
     shapes = {name: shape_of(each, is_hooked, (*outer, hint)) for name, each in hints.items()}
     fields = {name: shape for name, shape in shapes.items() if shape}
-    is_model = _shapes.is_model(hint)
-    if len(fields) < len(shapes) or (is_model and any(each.has_class for each in fields.values())):
+    if len(fields) < len(shapes):
         return None
     stored_fields = [(name, shape.stored) for name, shape in fields.items()]
     return Shape(
@@ -76,24 +77,6 @@ def shape_of(hint: Any, is_hooked: Callable[[Any], bool], outer: Any = ()) -> Sh
         has_class=True,
         is_frozen=_shapes.is_frozen(hint),
         has_dict=hint.__dictoffset__ != 0,
-        is_model=is_model,
-    )
-
-
-def _is_simple(cls: Any) -> bool:
-    """Whether a class only holds its fields, under their names."""
-    if _shapes.is_record(cls):
-        return _shapes.runs_no_code(cls) and not getattr(cls, "__parameters__", ())
-    if not _shapes.is_model(cls) or cls.__pydantic_root_model__ or _shapes.has_validators(cls):
-        return False
-    decorators = cls.__pydantic_decorators__
-    settings = ("exclude", "exclude_if", "validation_alias", "serialization_alias")
-    return (
-        cls.model_config.keys() <= _HARMLESS_SETTINGS
-        and not (decorators.field_serializers or decorators.model_serializers)
-        and not any(
-            getattr(field, name, None) for field in cls.model_fields.values() for name in settings
-        )
     )
 
 
@@ -112,23 +95,42 @@ def stock_converter() -> Converter:
     converter.register_unstructure_hook_func(_has_no_class, identity)
     converter.register_structure_hook_func(_has_no_class, _as_it_is)
     converter.register_structure_hook(float, _as_it_is)  # An int stays one.
-    converter.register_unstructure_hook_func(_shapes.is_model, vars)
-    converter.register_structure_hook_func(
-        _shapes.is_model, lambda stored, cls: cls.__pydantic_validator__.validate_python(stored)
-    )
     return converter
+
+
+def guarded(hint: Any, form: Form, is_hooked: Callable[[Any], bool], converter: Converter) -> Form:
+    """Return a faster form for an annotation that has parts, all of them plain."""
+    shape = shape_of(hint, is_hooked)
+    if shape and (shape.item or shape.fields) and hint is not Any:
+        hooks = converter.get_unstructure_hook(hint), converter.get_structure_hook(hint)
+        return Plain(hint, shape, form, *hooks)
+    model = next(iter(get_args(hint)), None)
+    if get_origin(hint) is not list or is_hooked(hint) or is_hooked(model):
+        return form
+    row = _shapes.is_model(model) and _shapes.is_simple(model) and _class_shape(model, is_hooked)
+    if not row or any(field.has_class for _, field in row.fields):
+        return form
+    shape = Shape({list}, GenericAlias(list, row.stored), row)
+    return PlainModels(model, shape, form, lambda rows: list(map(vars, rows)), _validate_each)
+
+
+def _validate_each(rows: list[Any], model: Any) -> list[Any]:
+    validate = model.__pydantic_validator__.validate_python
+    return [validate(row) for row in rows]
 
 
 class Plain(Form):
     """A form with the guard before it."""
 
-    def __init__(self, hint: Any, shape: Shape, general: Form, converter: Converter) -> None:
+    def __init__(
+        self, hint: Any, shape: Shape, general: Form, unstructure: Any, structure: Any
+    ) -> None:
         self.name = general.name
         self._hint = hint
         self._shape = shape
         self._general = general
-        self._unstructure = converter.get_unstructure_hook(hint)
-        self._structure = converter.get_structure_hook(hint)
+        self._unstructure = unstructure
+        self._structure = structure
 
     def write(self, value: Any, walk: Walk) -> Any:
         if walk.labels or walk.unknown or not self._passes(value, walk):
@@ -154,7 +156,9 @@ class Plain(Form):
             if depth > _DEEPEST or not kinds <= shape.kinds:
                 return False
             for kind in kinds:
-                group = values if len(kinds) == 1 else [v for v in values if type(v) is kind]
+                group: Any = values
+                if len(kinds) > 1:
+                    group = [each for each in values if type(each) is kind]
                 if kind is str:
                     room -= sum(map(len, group))
                 elif kind is float:
@@ -174,8 +178,6 @@ class Plain(Form):
                     room -= 6 * count
                     if shape.has_dict and sum(map(len, map(vars, group))) != count:
                         return False
-                    if shape.is_model and sum(map(len, map(_FIELDS_SET, group))) != count:
-                        return False
                     mutable += () if shape.is_frozen else group
                     for get, field in shape.fields:
                         batches.append((field, list(map(get, group)), depth))
@@ -185,3 +187,29 @@ class Plain(Form):
         walk.room = room
         walk.seen |= seen
         return True
+
+
+class PlainModels(Plain):
+    """A list of simple models, whose only notes say which fields were not set."""
+
+    def write(self, value: Any, walk: Walk) -> Any:
+        if walk.labels or walk.unknown or not self._passes(value, walk):
+            return self._general.write(value, walk)
+        names = self._hint.model_fields
+        notes = {
+            str(index): {"unset": [name for name in names if name not in given]}
+            for index, given in enumerate(map(attrgetter("__pydantic_fields_set__"), value))
+            if len(given) < len(names)
+        }
+        walk.note = {"in": notes} if notes else {}
+        return self._unstructure(value)
+
+    def read(self, stored: Any, note: Note) -> Any:
+        notes = notes_inside(note)
+        is_usual = note.keys() <= {"in"} and set().union(*notes.values()) <= {"unset"}
+        if not is_usual:
+            return self._general.read(stored, note)
+        models = super().read(stored, NO_NOTE)
+        for index, each in notes.items():
+            models[int(index)].__pydantic_fields_set__.difference_update(each["unset"])
+        return models

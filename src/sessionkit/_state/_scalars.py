@@ -14,7 +14,7 @@ from uuid import UUID
 from zoneinfo import ZoneInfo
 
 from ._compare import plain, zone_key
-from ._form import Form, Misfit, Note, Refused, Walk, unless_shared
+from ._form import Form, Misfit, Note, Refused, Unheard, Walk, unless_shared
 
 JSON_SCALARS = (str, int, float, bool, NoneType)
 _NAME_THE_ZONE = 'Use a zone such as ZoneInfo("Europe/Paris"), or a datetime.timezone.'
@@ -45,6 +45,8 @@ class Native(Form):
             return stored
         if self.kind is float and stored in ("inf", "-inf", "nan"):
             return float(stored)
+        if self._only and type(stored) in map(type, self._only):
+            raise Unheard(f"expected {self.name}, found another value")
         raise self.misfit(stored)
 
 
@@ -169,7 +171,10 @@ class Member(Scalar):
     def read(self, stored: Any, note: Note) -> Any:
         member = self.kind.__members__.get(stored) if isinstance(stored, str) else None
         if member is None or _member_to_json(member) != stored:
-            member = self.kind(stored)
+            try:
+                member = self.kind(stored)
+            except ValueError as error:
+                raise Unheard(f"{self.name} has no such member") from error
         if self._only and member not in self._only:
             raise Misfit(f"expected one of {', '.join(map(str, self._only))}, found {member}")
         return member

@@ -4,13 +4,15 @@ import builtins
 import dataclasses
 import inspect
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
 import attrs
 from cattrs import override
+
+T = TypeVar("T")
 
 if sys.version_info >= (3, 14):
     import annotationlib
@@ -40,7 +42,11 @@ def is_typed_dict(hint: Any) -> bool:
     return isinstance(cls, type) and issubclass(cls, dict) and hasattr(cls, "__required_keys__")
 
 
-@lru_cache(maxsize=1024)
+def _cached(function: Callable[[Any], T]) -> Callable[[Any], T]:
+    return lru_cache(maxsize=1024)(function)
+
+
+@_cached
 def has_fields(cls: Any) -> bool:
     return is_record(cls) or is_model(cls)
 
@@ -140,6 +146,20 @@ def runs_no_code(cls: Any) -> bool:
     )
 
 
+def is_simple(cls: Any) -> bool:
+    """Whether a record or a model only holds its fields, under their names."""
+    if is_record(cls):
+        return runs_no_code(cls) and not getattr(cls, "__parameters__", ())
+    decorators = cls.__pydantic_decorators__
+    settings = ("metadata", "exclude", "exclude_if", "validation_alias", "serialization_alias")
+    return (
+        cls.model_config.keys() <= {"frozen", "validate_assignment", "arbitrary_types_allowed"}
+        and not (cls.__pydantic_root_model__ or has_validators(cls))
+        and not (decorators.field_serializers or decorators.model_serializers)
+        and not any(getattr(f, name, None) for f in cls.model_fields.values() for name in settings)
+    )
+
+
 def stray_attributes(cls: type) -> Iterator[str]:
     """A record's class attributes that look as if they were meant to be fields."""
     declared = {field.name for field in record_fields(cls)}
@@ -152,7 +172,7 @@ def stray_attributes(cls: type) -> Iterator[str]:
                 yield name
 
 
-@lru_cache(maxsize=1024)
+@_cached
 def field_names(cls: Any) -> tuple[str, ...]:
     """The stored fields of a record or a model."""
     if is_model(cls):

@@ -6,7 +6,7 @@ from enum import Enum
 from functools import cache
 from typing import Any
 
-from ._form import CONVERT_IT, Form, Misfit, Note, Walk, type_name
+from ._form import CONVERT_IT, Form, Misfit, Note, Unheard, Walk, type_name
 from ._shapes import has_fields
 
 
@@ -62,7 +62,7 @@ class Family(Form):
             raise self.misfit(stored)
         kind = self._find(note["class"])
         if kind is None:
-            raise Misfit(
+            raise Unheard(
                 f"it is a {note['class']!r:.100}, and this server has not imported one subclass "
                 f"of {self.name} with that name"
             )

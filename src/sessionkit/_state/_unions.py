@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._compare import plain
-from ._form import FATAL, Form, Misfit, Note, Walk, path_of
+from ._form import FATAL, Form, Misfit, Note, Unheard, Walk, path_of
 from ._scalars import NONE, Native
 
 
@@ -52,7 +52,7 @@ class Union(Form):
     def read(self, stored: Any, note: Note) -> Any:
         if self._only:
             return None if stored is None and "some" not in note else self._only.read(stored, note)
-        named = None
+        name = named = None
         if note.get("member"):
             name, *inner = note["member"]
             named = self.members.get(name)
@@ -72,6 +72,8 @@ class Union(Form):
             except Exception as error:
                 if path_of(error):
                     errors.append(error)
+        if name and not named:
+            raise Unheard(f"expected {self.name:.200}, found {name!s:.100}")
         raise max(errors, key=_closeness, default=self.misfit(stored))
 
     def _stands_for_itself(self, data: Any) -> bool:
