@@ -2,11 +2,14 @@ import asyncio
 import gc
 import logging
 import os
+import re
 import signal
+import socket
 import subprocess
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
+from pathlib import Path
 
 import pytest
 from support.processes import on
@@ -18,7 +21,9 @@ from sessionkit import BackendError, SessionBusy, SessionConfig, SessionStore, S
 from sessionkit.backends import Full, Record, RedisBackend, Unavailable, Write
 
 PASSWORD = "hunter2"
-RIGHTS = ("~sessionkit:*", "+@read", "+@write", "+@scripting", "+@connection")
+MANUAL = (Path(__file__).parents[2] / "docs" / "backends.md").read_text(encoding="utf-8")
+RIGHTS = re.search(r"ACL SETUSER shop on >password (.*)", MANUAL)[1].split()
+RIGHTS_IN_1_1 = ("~sessionkit:*", "+@read", "+@write", "+@scripting", "+@connection")
 
 
 @pytest.fixture
@@ -40,15 +45,10 @@ def url_of_user(server, *rights):
     return f"redis://ann:{PASSWORD}@127.0.0.1:{server.port}"
 
 
-def freeze(server):
-    server.process.send_signal(signal.SIGSTOP)
-
-
-def thaw(server):
-    server.process.send_signal(signal.SIGCONT)
-
-
-@pytest.mark.parametrize(("fail", "mend"), [(RedisServer.stop, RedisServer.start), (freeze, thaw)])
+@pytest.mark.parametrize(
+    ("fail", "mend"),
+    [(RedisServer.stop, RedisServer.start), (RedisServer.freeze, RedisServer.thaw)],
+)
 async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
     server, caplog, fail, mend
 ):
@@ -129,6 +129,11 @@ def test_a_cluster_and_a_single_server_are_told_apart(redis_server, redis_cluste
         RedisBackend(redis_cluster.url).get("elsewhere", "a", ())
 
 
+def test_a_cluster_may_be_named_with_database_0(redis_cluster):
+    with closing(RedisBackend(f"{redis_cluster.url}/0", cluster=True)) as backend:
+        assert backend.get("n", "a", ()) == (None, {})
+
+
 def test_a_cluster_names_a_wrong_password_and_a_missing_right(redis_cluster):
     for node in redis_cluster.nodes:
         url = url_of_user(node, *RIGHTS)
@@ -156,13 +161,90 @@ def test_a_replica_is_named_and_can_be_read(needs_redis, tmp_path):
                     backend.put("n", Write(key, None, Record(key, "w", b"")))
 
 
-def test_the_documented_rights_are_enough(server):
-    with SessionStore(backend=url_of_user(server, *RIGHTS)) as store:
+@pytest.mark.parametrize("rights", [RIGHTS, RIGHTS_IN_1_1])
+def test_the_documented_rights_are_enough(server, caplog, rights):
+    with SessionStore(backend=url_of_user(server, *rights) + "/1") as store:
         with store.open("s") as session:
             session.state["n"] = 1
             session.record("q", "a")
         assert [each.turn_count for each in store.list_sessions()] == [1]
         assert store.delete("s")
+    assert ("refuses INFO" in caplog.text) == ("+info" not in rights)
+
+
+def test_the_documented_rights_reach_nothing_else(server):
+    import redis
+
+    with redis.Redis.from_url(url_of_user(server, *RIGHTS)) as client:
+        for command in (
+            "FLUSHALL",
+            "FLUSHDB",
+            "KEYS *",
+            "SWAPDB 0 1",
+            "SCRIPT FLUSH",
+            "DEL theirs",
+            "CLIENT PAUSE 1",
+        ):
+            with pytest.raises(redis.exceptions.NoPermissionError):
+                client.execute_command(*command.split())
+
+
+def test_a_server_that_may_evict_any_key_is_refused_until_that_is_changed(server):
+    with closing(RedisBackend(server.url)) as backend:
+        server.client.config_set("maxmemory", "1gb")
+        for policy in ("allkeys-lru", "allkeys-lfu", "allkeys-random"):
+            server.client.config_set("maxmemory-policy", policy)
+            with pytest.raises(BackendError, match="maxmemory-policy") as caught:
+                backend.put("n", Write("a", None, Record("a", "v", b"")))
+            assert (type(caught.value), contents(server)) == (BackendError, {})
+        server.client.config_set("maxmemory", 0)
+        assert backend.put("n", Write("a", None, Record("a", "v", b""))).applied
+
+
+def test_a_policy_that_is_changed_later_is_noticed(server, monkeypatch):
+    monkeypatch.setattr("sessionkit.backends._redis._client._CHECK_POLICY_EVERY", 0)
+    with closing(RedisBackend(server.url)) as backend:
+        backend.get("n", "a", ())
+        server.client.config_set("maxmemory", "1gb")
+        server.client.config_set("maxmemory-policy", "allkeys-lru")
+        with pytest.raises(BackendError, match="maxmemory-policy"):
+            backend.get("n", "a", ())
+
+
+def test_a_lease_outlasts_the_eviction_of_all_keys_that_expire(server):
+    server.client.config_set("maxmemory-policy", "volatile-lru")
+    server.client.set("cached", "theirs", ex=1000)
+    with closing(RedisBackend(server.url)) as backend:
+        backend.set_alive("n", "holder", True)
+        server.client.config_set("maxmemory", 1)
+        until(lambda: not server.client.exists("cached"))
+        assert backend.is_alive("n", "holder")
+        assert server.client.keys() == [b"sessionkit:{n}:holders"]
+
+
+def test_a_lease_runs_on_the_servers_clock_and_leaves_nothing(server):
+    with closing(RedisBackend(server.url, lease=0.001)) as brief:
+        brief.set_alive("n", "dead", True)
+        until(lambda: not brief.is_alive("n", "dead"))
+    with closing(RedisBackend(server.url)) as backend:
+        before = server.client.time()[0]
+        backend.set_alive("n", "holder", True)
+        [(name, deadline)] = server.client.zscan_iter("sessionkit:{n}:holders")
+        assert name == b"holder"
+        assert before + 15 <= deadline / 1000 <= server.client.time()[0] + 16
+        backend.set_alive("n", "holder", False)
+    assert contents(server) == {}
+
+
+def test_calls_that_are_sent_together_run_in_order_though_the_script_is_gone(server):
+    with closing(RedisBackend(server.url)) as backend:
+        backend.counters("n", ["c"])
+        server.client.script_flush()
+        write = Write("a", None, Record("a", "v", b"", ("group",)), counters={"c": 1})
+        scan = ("scan", ("n", ["group"], "oldest", None, 5))
+        calls = [scan, ("put", ("n", write)), scan, ("counters", ("n", ["c"]))]
+        before, outcome, after, counted = backend.run_together(calls)
+        assert (before, after, counted) == ([], [outcome.record], {"c": 1})
 
 
 @pytest.mark.parametrize(
@@ -345,12 +427,12 @@ def test_max_connections_bounds_the_connections(server):
 
 def test_threads_that_wait_for_a_connection_fail_together(server):
     backend = RedisBackend(server.url, socket_timeout=0.5, max_connections=1)
-    freeze(server)
+    server.freeze()
     with ThreadPoolExecutor(20) as threads:
         calls = [threads.submit(backend.get, "n", "a", ()) for _ in range(20)]
         errors = [call.exception() for call in calls]
     assert {type(error) for error in errors} == {Unavailable}
-    assert sum(error.__cause__ is not None for error in errors) < 5  # Only these tried Redis.
+    assert sum("All connections are waiting" in str(error) for error in errors) > 15
 
 
 def test_calls_that_are_interrupted_leave_every_connection_usable(redis_server):
@@ -434,38 +516,68 @@ def test_a_record_is_one_round_trip_and_an_update_two(server):
     assert until(lambda: len(server.client.client_list()) == 1)
 
 
-async def test_tls(needs_redis, tmp_path):
-    key, certificate, port = tmp_path / "key.pem", tmp_path / "certificate.pem", free_port()
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    request = [
-        "openssl",
-        "req",
-        "-x509",
-        "-newkey",
-        "rsa:2048",
-        "-nodes",
-        "-keyout",
-        key,
-        "-out",
-        certificate,
-        *subject,
-    ]
-    subprocess.run(request, check=True, capture_output=True)
-    tls = [
-        "--tls-port",
-        str(port),
-        "--tls-cert-file",
-        certificate,
-        "--tls-key-file",
-        key,
-        "--tls-auth-clients",
-        "no",
-    ]
-    with RedisServer(tmp_path, *tls):
-        async with SessionStore(
-            backend=f"rediss://127.0.0.1:{port}?ssl_ca_certs={certificate}"
-        ) as store:
-            assert [await store.aio.record("s", "q", "a") for _ in range(2)] == [(0, 1), (1, 2)]
+@pytest.fixture(scope="module")
+def tls(needs_redis, tmp_path_factory):
+    """A server with a port for TLS beside its plain one."""
+    folder, port = tmp_path_factory.mktemp("tls"), free_port()
+    subject = "-subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    request = f"openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out certificate {subject}"
+    subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
+    files = "--tls-cert-file certificate --tls-ca-cert-file certificate --tls-key-file key"
+    with RedisServer(folder, "--tls-port", str(port), *files.split()) as server:
+        server.tls_port, server.certificate = port, folder / "certificate"
+        yield server
+
+
+async def test_tls(tls):
+    tls.client.config_set("tls-auth-clients", "no")
+    url = f"rediss://127.0.0.1:{tls.tls_port}?ssl_ca_certs={tls.certificate}"
+    async with SessionStore(backend=url) as store:
+        assert [await store.aio.record("s", "q", "a") for _ in range(2)] == [(0, 1), (1, 2)]
+
+
+@pytest.mark.parametrize("cluster", [False, True])
+@pytest.mark.parametrize(
+    ("url", "wants_certificate", "cause"),
+    [
+        ("rediss://127.0.0.1:{0.tls_port}", "no", "certificate that is not trusted"),
+        ("rediss://127.0.0.1:{0.tls_port}?ssl_ca_certs={0.certificate}", "yes", "TLS"),
+        ("rediss://127.0.0.1:{0.tls_port}?ssl_ca_certs={0.directory}/key", "no", "TLS"),
+        ("redis://127.0.0.1:{0.tls_port}", "no", "rediss:// for TLS"),
+        ("redis://127.0.0.1:{0.tls_port}", "yes", "rediss:// for TLS"),
+        (
+            "rediss://127.0.0.1:{0.port}?socket_timeout=0.3&socket_connect_timeout=0.3",
+            "no",
+            "redis:// for none",
+        ),
+    ],
+)
+def test_a_mistake_with_tls_is_not_called_an_outage(tls, url, wants_certificate, cause, cluster):
+    tls.client.config_set("tls-auth-clients", wants_certificate)
+    with pytest.raises(BackendError, match=cause) as caught:
+        RedisBackend(url.format(tls), cluster=cluster).get("n", "a", ())
+    assert type(caught.value) is BackendError
+
+
+def test_an_unknown_host_is_a_mistake_unless_it_has_answered_before(server, monkeypatch):
+    def unknown(*_):
+        raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+
+    running = RedisBackend(server.url)
+    running.get("n", "a", ())
+    running.close()
+    monkeypatch.setattr(socket, "getaddrinfo", unknown)
+    for backend, kind in ((RedisBackend(server.url), BackendError), (running, Unavailable)):
+        with pytest.raises(BackendError, match="not known") as caught:
+            backend.get("n", "a", ())
+        assert type(caught.value) is kind
+
+
+def test_a_proxy_whose_server_is_away_is_an_outage(needs_redis):
+    with Proxy(free_port()) as proxy:
+        for scheme in ("redis", "rediss"):
+            with pytest.raises(Unavailable):
+                RedisBackend(f"{scheme}://127.0.0.1:{proxy.port}").get("n", "a", ())
 
 
 @on("redis")
@@ -518,4 +630,4 @@ def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(ma
         loop.run_forever()
         loop.close()
     gc.collect()
-    assert until(lambda: backend._client._pool._permits.qsize() == 4)
+    assert until(lambda: backend._client._nodes[()].permits.qsize() == 4)

@@ -1,16 +1,17 @@
 """Redis as it is operated: under load, no acknowledged write is lost or doubled."""
 
 import asyncio
-from contextlib import ExitStack
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing
 
 import pytest
 from support.load import Load
 from support.proxy import Proxy
 from support.redis_servers import RedisServer, Sentinel, reshard, start_cluster
-from support.waiting import until
+from support.waiting import free_port, until
 
-from sessionkit import BackendError
-from sessionkit.backends import Busy, Record, RedisBackend, Write
+from sessionkit import BackendError, SessionStore
+from sessionkit.backends import Busy, Record, RedisBackend, Unavailable, Write
 
 NAMESPACE, SLOT = "n5382", 0  # `redis-cli --cluster reshard` moves a node's lowest slots.
 
@@ -44,7 +45,6 @@ def stop_writes_until_caught_up(primary, replica):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("patient")
 async def test_a_switchover_behind_one_address_fails_no_caller(primary, replica):
     def switch_over(old, new):
         until(lambda: old.replication("slave0")["state"] == "online", ignoring=KeyError)
@@ -59,23 +59,109 @@ async def test_a_switchover_behind_one_address_fails_no_caller(primary, replica)
     assert load.failures == []
 
 
-async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, replica, tmp_path):
+def test_a_worker_that_only_reads_follows_a_switchover(primary, replica):
+    with Proxy(primary.port) as proxy, SessionStore(backend=primary.url) as before:
+        before.record("s", "before", "")
+        with SessionStore(backend=f"redis://127.0.0.1:{proxy.port}") as reader:
+            assert len(reader.history("s")) == 1
+            primary.client.execute_command("FAILOVER")
+            until(lambda: primary.replication("master_failover_state") == "no-failover")
+            proxy.switch(replica.port)
+            primary.client.replicaof("127.0.0.1", free_port())  # It falls behind.
+            with SessionStore(backend=replica.url) as writer:
+                writer.record("s", "after", "")
+            assert len(reader.history("s")) == 2
+
+
+@pytest.fixture
+def sentinels(primary, replica, tmp_path):
     import redis
 
+    with Sentinel(tmp_path / "sentinel", primary) as sentinel:
+        client = redis.Sentinel([("127.0.0.1", sentinel.port)])
+        until(lambda: client.discover_slaves("main"))
+        until(lambda: sentinel.client.sentinel_slaves("main")[0]["master-link-status"] == "ok")
+        yield client
+
+
+def until_promoted(replica):
+    import redis
+
+    # Sentinel closes the connections of the replica that it promotes.
+    until(lambda: replica.replication("role") == "master", ignoring=redis.ConnectionError)
+
+
+async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, replica, sentinels):
     def crash():
-        until(lambda: sentinels.discover_slaves("main"))
         stop_writes_until_caught_up(primary, replica)
         primary.kill()
-        # Sentinel closes the connections of the replica that it promotes.
-        until(lambda: replica.replication("role") == "master", ignoring=redis.ConnectionError)
+        until_promoted(replica)
 
-    with Sentinel(tmp_path / "sentinel", primary) as sentinel:
-        sentinels = redis.Sentinel([("127.0.0.1", sentinel.port)])
-        backend = RedisBackend.from_client(sentinels.master_for("main", socket_timeout=3))
-        async with Load(backend) as load:
-            await load.during(crash)
+    backend = RedisBackend.from_client(sentinels.master_for("main"))
+    async with Load(backend) as load:
+        await load.during(crash)
     assert backend.location == "sentinel://main"
     assert {type(error) for error in load.failures} <= {BackendError}
+
+
+def test_a_frozen_primary_that_wakes_after_its_replacement_acknowledges_nothing(
+    primary, replica, sentinels
+):
+    def write(backend, key):
+        change = Write(key, None, Record(key, "v", b""))
+        until(lambda: backend.put("n", change), ignoring=Unavailable)
+
+    idle, busy = (RedisBackend.from_client(sentinels.master_for("main")) for _ in range(2))
+    with closing(idle), closing(busy), ThreadPoolExecutor(1) as thread:
+        write(idle, "a")
+        write(busy, "b")
+        until(lambda: replica.client.hlen("sessionkit:{n}:records") == 2)
+        primary.freeze()
+        under_way = thread.submit(write, busy, "c")
+        until_promoted(replica)
+        primary.thaw()
+        write(idle, "d")
+        under_way.result()
+    assert sorted(replica.client.hkeys("sessionkit:{n}:records")) == [b"a", b"b", b"c", b"d"]
+
+
+@pytest.mark.long
+async def test_the_documented_switchover_with_sentinel_loses_nothing(primary, replica, tmp_path):
+    import redis
+
+    def switch_over():
+        primary.client.execute_command("CLIENT", "PAUSE", 2500, "WRITE")
+        told.client.execute_command("SENTINEL", "FAILOVER", "main")
+        until_promoted(replica)
+        until(lambda: sentinels.discover_master("main")[1] == replica.port)
+
+    with (
+        Sentinel(tmp_path / "told", primary, down_after=30_000) as told,
+        Sentinel(tmp_path / "asked", primary, down_after=30_000) as asked,
+    ):
+        until(lambda: told.client.sentinel_sentinels("main"))
+        until(lambda: told.client.sentinel_slaves("main")[0]["master-link-status"] == "ok")
+        sentinels = redis.Sentinel([("127.0.0.1", asked.port)])
+        async with Load(RedisBackend.from_client(sentinels.master_for("main"))) as load:
+            await load.during(switch_over)
+    assert {type(error) for error in load.failures} <= {BackendError}
+
+
+def test_a_name_that_sentinel_does_not_know_is_not_called_an_outage(sentinels):
+    with pytest.raises(BackendError, match="master_for") as caught:
+        RedisBackend.from_client(sentinels.master_for("mian")).get("n", "a", ())
+    assert type(caught.value) is BackendError
+
+
+def test_a_primary_without_its_replica_refuses_writes_if_it_is_told_to(primary, replica):
+    primary.client.config_set("min-replicas-to-write", 1)
+    with closing(RedisBackend(primary.url)) as backend:
+        record = backend.put("n", Write("a", None, Record("a", "v", b""))).record
+        replica.stop()
+        until(lambda: primary.replication("connected_slaves") == 0)
+        with pytest.raises(Busy, match="min-replicas-to-write"):
+            backend.put("n", Write("a", record, None))
+        assert backend.get("n", "a", ()) == (record, {})
 
 
 @pytest.mark.long
@@ -97,7 +183,6 @@ async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("patient")
 async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     backend = RedisBackend(nodes[0].url, cluster=True)
     async with Load(backend, callers=40, sessions=40, namespace=NAMESPACE) as load:
@@ -107,7 +192,6 @@ async def test_a_reshard_there_and_back_fails_no_caller(nodes):
     assert load.failures == []
 
 
-@pytest.mark.usefixtures("patient")
 async def test_cut_connections_on_one_node_fail_no_caller_of_a_sharded_store(nodes):
     backend = RedisBackend(nodes[0].url, cluster=True, shards=8)
     async with Load(backend, callers=40, namespace="sharded") as load:
@@ -151,7 +235,6 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("patient")
 async def test_cut_replies_fail_none_of_200_callers(primary):
     with Proxy(primary.port) as proxy:
         async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}"), callers=200) as load:
@@ -160,13 +243,12 @@ async def test_cut_replies_fail_none_of_200_callers(primary):
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("patient")
 async def test_replies_that_come_too_late_fail_no_caller(primary):
     with Proxy(primary.port) as proxy:
-        backend = RedisBackend(f"redis://127.0.0.1:{proxy.port}", socket_timeout=0.2)
+        backend = RedisBackend(f"redis://127.0.0.1:{proxy.port}")
         async with Load(backend) as load:
             for delay in ("reply_delay", "request_delay"):
-                setattr(proxy, delay, 0.5)
+                setattr(proxy, delay, 3.5)  # Longer than the default `socket_timeout`.
                 await asyncio.sleep(0.3)
                 setattr(proxy, delay, 0)
                 await load.progress()

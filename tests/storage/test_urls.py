@@ -17,8 +17,8 @@ def here(tmp_path, monkeypatch):
 
 
 def redis_settings(backend):
-    node = backend._client._nodes.node_for("default")
-    return {"class": node.connection_class.__name__, **node.connection_kwargs}
+    node = backend._client._settings
+    return {"class": node["connection_class"].__name__, **node}
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ class TestRedis:
             ("redis://:hunter2?x=y@127.0.0.1", "Percent-encode"),
             ("redis://:[hunter2]@127.0.0.1", "Percent-encode"),
             ("redis://:hunter2@127.0.0.1:1,127.0.0.1:2", "one host"),
-            ("redis://:hunter2@127.0.0.1:99999", "port"),
+            ("redis://:hunter2@127.0.0.1:99999", "Port"),
             ("redis://:hunter2@127.0.0.1/sessions", "database"),
             ("redis://:hunter2@127.0.0.1?db=x", "db"),
             ("redis://:hunter2@127.0.0.1?family=6", "family"),

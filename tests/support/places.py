@@ -170,7 +170,7 @@ class RedisPlace(Place):
                 needed |= {f"times:{group}" for group in record.groups if record.time is not None}
                 if "ended" not in record.groups:
                     needed.add(f"parts:{record.key}")
-            keys = {key.decode() for key in self.keys(shard) if not key.startswith(b"alive:")}
+            keys = {key.decode() for key in self.keys(shard)} - {"holders"}
             assert keys <= needed
             assert self.client.hlen(f"sessionkit:{{{shard}}}:records") == len(records)
 

@@ -44,9 +44,15 @@ class RedisServer:
 
     def stop(self):
         self.client.close()
-        self.process.send_signal(signal.SIGCONT)
+        self.thaw()
         self.process.terminate()
         self.process.wait()
+
+    def freeze(self):
+        self.process.send_signal(signal.SIGSTOP)
+
+    def thaw(self):
+        self.process.send_signal(signal.SIGCONT)
 
     def kill(self):
         self.process.kill()
@@ -71,8 +77,8 @@ class RedisServer:
 class Sentinel(RedisServer):
     """Watches `primary` under the name "main", and decides by itself."""
 
-    def __init__(self, directory, primary):
-        self.primary = primary
+    def __init__(self, directory, primary, *, down_after=500):
+        self.primary, self.down_after = primary, down_after
         super().__init__(directory)
 
     def command(self):
@@ -80,7 +86,7 @@ class Sentinel(RedisServer):
         settings.write_text(
             f"port {self.port}\nbind 127.0.0.1\n"
             f"sentinel monitor main 127.0.0.1 {self.primary.port} 1\n"
-            "sentinel down-after-milliseconds main 500\n"
+            f"sentinel down-after-milliseconds main {self.down_after}\n"
             "sentinel failover-timeout main 3000\n"
         )
         return [PROGRAM, settings, "--sentinel"]

@@ -8,11 +8,8 @@ from typing import TYPE_CHECKING, Any, Self
 from ... import _arguments
 from ..._errors import BackendError
 from .._addresses import Url
-from .._format1 import Reader
 from .._interface import Backend, Call, Order, Outcome, Record, Write
 from . import _requests
-from ._format1 import RedisReader
-from ._url import redis_address
 
 if TYPE_CHECKING:
     from ._client import Client
@@ -41,13 +38,11 @@ class RedisBackend(Backend):
         shards: int = 1,
         **client_options: Any,
     ) -> None:
-        address = redis_address(url)
         _need_redis_py()
-        from ._setup import from_address
+        from ._setup import from_url
 
-        is_cluster = bool(cluster) or address.is_cluster
-        shards = shards if address.shards is None else address.shards
-        self._start(from_address(address, is_cluster, client_options), lease, shards)
+        options = {"cluster": cluster, "shards": shards, **client_options}
+        self._start(*from_url(url, options), lease)
 
     @classmethod
     def from_client(
@@ -63,10 +58,10 @@ class RedisBackend(Backend):
         from ._setup import from_redis_py
 
         backend = cls.__new__(cls)
-        cls._start(backend, from_redis_py(client), lease, shards)
+        cls._start(backend, from_redis_py(client), shards, lease)
         return backend
 
-    def _start(self, client: "Client", lease: _arguments.Duration, shards: int) -> None:
+    def _start(self, client: "Client", shards: int, lease: _arguments.Duration) -> None:
         seconds = _arguments.seconds("lease", lease)
         if not 0.001 <= seconds < math.inf:
             raise ValueError(f"lease must be finite and at least a millisecond, not {lease!r}.")
@@ -81,9 +76,7 @@ class RedisBackend(Backend):
         self._lease_milliseconds = round(seconds * 1000)
         self._client = client
 
-    def get(
-        self, namespace: str, key: str, parts: Sequence[str]
-    ) -> tuple[Record | None, Mapping[str, bytes]]:
+    def get(self, namespace: str, key: str, parts: Sequence[str]) -> _requests.Found:
         return self._client.run(_requests.get(namespace, key, parts))
 
     def put(self, namespace: str, write: Write) -> Outcome:
@@ -105,10 +98,10 @@ class RedisBackend(Backend):
 
     def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
         milliseconds = self._lease_milliseconds if alive else 0
-        self._client.run(_requests.set_alive(namespace, holder, milliseconds), is_urgent=True)
+        self._client.run(_requests.lease(namespace, holder, milliseconds), is_urgent=True)
 
     def is_alive(self, namespace: str, holder: str) -> bool:
-        return self._client.run(_requests.is_alive(namespace, holder))
+        return self._client.run(_requests.lease(namespace, holder))
 
     def run_together(self, calls: Sequence[Call]) -> list[Any]:
         if any(name not in _requests.BY_NAME for name, _ in calls):
@@ -120,8 +113,11 @@ class RedisBackend(Backend):
         self._client.close()
 
     def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
-        reader: Reader = RedisReader(self._client, namespace)
-        return getattr(reader, name)(*arguments)
+        if name == "summary" and not self._client.run(_requests.has_format_1(namespace)):
+            return None
+        from ._format1 import RedisReader
+
+        return getattr(RedisReader(self._client, namespace), name)(*arguments)
 
 
 def _need_redis_py() -> None:

@@ -1,87 +1,90 @@
 """What each of redis-py's errors means for the caller."""
 
 import re
+import socket
+import ssl
+import traceback
+from collections.abc import Mapping
+from typing import Any
 
 import redis
-from attrs import field, frozen
 from redis import exceptions
 
 from ..._errors import BackendError, SessionError, StateError
 from .._interface import Busy, Full, Unavailable, newer_format
 
 ERRORS = (redis.RedisError, exceptions.RedisClusterException, OSError)
+_RIGHTS = "~sessionkit:* +@read +@write +@connection -@dangerous -@scripting +eval +evalsha +info"
 
-_AGAIN = "Try again in a moment."
-# What Redis said, with the name of redis-py's class in front; the error; the cause; the remedy.
+# What Redis said, with the name of redis-py's class in front, and what to say to that.
 # The words are matched too, since an error from within a script has no class of its own.
-_CAUSES: list[tuple[str, type[BackendError], str, str]] = [
-    (
-        "^AuthenticationError|^AuthenticationWrong|WRONGPASS|NOAUTH",
-        BackendError,
-        "refused authentication, so signing in failed",
-        "Check the user name and the password.",
+_MISTAKES = {
+    "Authentication(Error|Wrong)|WRONGPASS|NOAUTH": (
+        "refused authentication, so signing in failed. Check the user name and the password"
     ),
-    (
-        "^NoPermissionError|NOPERM|ACL failure|user executing the script",
-        BackendError,
-        "denied permission: its ACL gives this user too few rights",
-        "Grant ~sessionkit:* +@read +@write +@scripting +@connection, and on a cluster "
-        "+cluster|slots.",
+    "NoPermissionError|NOPERM|ACL failure|user executing the script": (
+        f"denied permission. Grant {_RIGHTS}, and on a cluster +cluster|slots"
     ),
-    (
-        "DB index is out of range|SELECT is not allowed|Invalid Database",
-        BackendError,
-        "has no database with that number",
-        "Correct the number at the end of the URL, or leave it out.",
+    "DB index is out of range|SELECT is not allowed|Invalid Database": (
+        "has no database with that number. Correct it at the end of the URL, or leave it out"
     ),
-    (
-        "cluster support disabled",
-        BackendError,
-        "is not a cluster",
-        "Leave cluster=True out.",
+    "WRONGTYPE": (
+        "holds a key that this namespace needs. Another program's key is left as it is, so choose "
+        "another namespace or database"
     ),
-    (
-        "^OutOfMemoryError|OOM command",
-        Full,
-        "is full: it has reached its maxmemory",
-        "Delete or prune sessions, or raise maxmemory.",
-    ),
-    (
-        "^ReadOnlyError|^MasterDownError|READONLY|master is now a slave",
+    "cluster support disabled": "is not a cluster. Leave cluster=True out",
+    "No such master": "is not known to Sentinel. Correct the name in master_for",
+    "CERTIFICATE_VERIFY": "has a certificate that is not trusted. Check the host and ssl_ca_certs",
+    "ALERT.*(CERTIFICATE|_CA)": "wants a TLS certificate that it trusts. Check ssl_certfile",
+    "InvalidResponse": "does not answer as Redis does. Check the host and the port",
+    "DENIED|Permission denied": "does not let this client in. Check who may connect",
+}
+# An outage can look like these, so they count only until the server has answered once.
+_MISTAKES_AT_FIRST = {
+    "not known|getaddrinfo failed": "has a host name that is not known. Check it",
+    "OTHER_SCHEME": "differs in its use of TLS. Write rediss:// for TLS, and redis:// for none",
+    r"\[(SSL|X509)(?!: \w*EOF)": "cannot agree on TLS. Check the scheme and the ssl_ options",
+}
+_STATES: dict[str, tuple[type[BackendError], str]] = {
+    "OutOfMemoryError|OOM command": (Full, "is full. Delete or prune sessions, or raise maxmemory"),
+    "ReadOnlyError|MasterDownError|READONLY|UNBLOCKED": (
         Unavailable,
-        "is a read-only replica",
-        "Connect to the primary, or try again when the switchover is done.",
+        "is a read-only replica. Connect to the primary, or try again after the switchover",
     ),
-    ("^(Ask|Moved|TryAgain)Error", Busy, "is moving this namespace to another node", _AGAIN),
-    ("^ClusterDownError", Busy, "is unavailable, since the cluster is down", _AGAIN),
-    ("^BusyLoadingError", Busy, "is unavailable while it loads its data", _AGAIN),
-    ("^ResponseError BUSY ", Busy, "is busy with a script", _AGAIN),
-    ("^ResponseError UNBLOCKED ", Unavailable, "is changing its role", _AGAIN),
-]
+    "(Ask|Moved|TryAgain)Error": (Busy, "is moving this namespace to another node. Try again"),
+    "ClusterDownError": (Busy, "is unavailable, since the cluster is down. Try again"),
+    "NOREPLICAS": (Busy, "has fewer replicas than min-replicas-to-write. Try again"),
+    "ResponseError BUSY ": (Busy, "is busy with a script. Try again"),
+    "^ResponseError": (BackendError, "refused the call. Check the server"),
+}
 
 
-@frozen
+def needs_new_connection(refusal: Exception) -> bool:
+    """Whether the server says that another one has the data now."""
+    said = f"{type(refusal).__name__} {refusal}"
+    return bool(re.search("(ReadOnly|Down|Moved)Error|READONLY|UNBLOCKED", said))
+
+
 class Failures:
     """Explains the errors of one server or cluster, and keeps the password out of them."""
 
-    location: str
-    is_cluster: bool
-    password: str = field(repr=False)
+    def __init__(self, settings: Mapping[str, Any]) -> None:
+        self._host, self._port = settings.get("host", "localhost"), settings.get("port", 6379)
+        self._is_tls = issubclass(settings["connection_class"], redis.SSLConnection)
+        password = settings.get("password") or ""
+        self._password = (
+            password.decode(errors="replace") if isinstance(password, bytes) else str(password)
+        )
+        self.database = f"/{settings['db']}" if settings.get("db") else ""
+        self.location = f"redis{'s' * self._is_tls}://{self._host}:{self._port}{self.database}"
+        if settings.get("path"):
+            self.location = f"unix://{settings['path']}"
+        self.is_cluster = False
+        self.has_answered = False
 
     def explain(self, error: BaseException) -> SessionError:
         """Return our error. Raise it outside any `except`, or `error` becomes its context."""
-        chain = _chain(error)
-        explained = self._translate(chain)
-        if not (self.password and any(self.password in str(each) for each in chain)):
-            explained.__cause__ = error
-        return explained
-
-    def _translate(self, chain: list[BaseException]) -> SessionError:
-        # A cluster's client wraps the error of the node that it asked.
-        error = chain[0]
-        if isinstance(error, exceptions.RedisClusterException):
-            error = next((each for each in chain if _is_from_node(each)), error)
-        said = str(error)
+        said = str(cause := _from_node(error))
         if said.startswith("NEWERFORMAT "):
             return newer_format(self.location, said.split()[1])
         if said.startswith("DAMAGED "):
@@ -89,34 +92,53 @@ class Failures:
                 "This session's stored data cannot be read. It was left as it is; delete the "
                 "session."
             )
-        if "WRONGTYPE" in said:
-            return BackendError(
-                f"Another program's key in {self.location} has the name that this namespace needs. "
-                "It was left as it is. Choose another namespace or database."
-            )
-        kind, cause, remedy = self._diagnose(error)
-        detail = said.replace(self.password, "***") if self.password else said
+        kind, advice = self._diagnose(f"{type(cause).__name__} {said}")
+        detail = said.replace(self._password, "***") if self._password else said
         detail = detail.partition(" script: ")[0].rstrip(".")  # The rest is a script's digest.
-        return kind(f"Redis at {self.location} {cause}: {detail}. {remedy}")
+        explained = kind(f"Redis at {self.location} {advice}. ({detail})")
+        if not (self._password and self._password in "".join(traceback.format_exception(error))):
+            explained.__cause__ = error
+        return explained
 
-    def _diagnose(self, error: BaseException) -> tuple[type[BackendError], str, str]:
-        if isinstance(error, exceptions.MovedError) and not self.is_cluster:
-            return BackendError, "refused the call", "Pass cluster=True."
-        for pattern, kind, cause, remedy in _CAUSES:
-            if re.search(pattern, f"{type(error).__name__} {error}"):
-                return kind, cause, remedy
-        if isinstance(error, redis.ResponseError):
-            return BackendError, "refused the call", "Check the server."
-        return Unavailable, "is unavailable", "Try again when it is back."
+    def _diagnose(self, said: str) -> tuple[type[BackendError], str]:
+        if not self.is_cluster and said.startswith(("MovedError", "AskError")):
+            return BackendError, "is a node of a cluster. Pass cluster=True"
+        mistakes = _MISTAKES
+        if not self.has_answered:
+            said += self._probe(said)
+            mistakes = _MISTAKES | _MISTAKES_AT_FIRST
+        for pattern, advice in mistakes.items():
+            if re.search(pattern, said):
+                return BackendError, advice
+        known = (state for pattern, state in _STATES.items() if re.search(pattern, said))
+        return next(known, (Unavailable, "is unavailable. Try again when it is back"))
+
+    def _probe(self, said: str) -> str:
+        """Find out whether a server hung up or kept silent because of TLS. No secret is sent."""
+        is_silent = self._is_tls and "Timeout connecting" in said
+        has_hung_up = re.search("reset|closed|pipe|EOF", said)
+        if not (self.location.startswith("redis") and (is_silent or has_hung_up)):
+            return ""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        try:
+            with socket.create_connection((self._host, self._port), timeout=0.5) as plain:
+                if is_silent:
+                    plain.sendall(b"PING\r\n")
+                    return " OTHER_SCHEME" if plain.recv(1) in (b"+", b"-") else ""
+                with context.wrap_socket(plain) as secure:
+                    if not self._is_tls:
+                        return " OTHER_SCHEME"
+                    secure.recv(1)  # Raises if the server wants a certificate.
+        except OSError as error:
+            return f" {error}"
+        return ""
 
 
-def _is_from_node(error: BaseException) -> bool:
-    is_wrapper = isinstance(error, exceptions.RedisClusterException)
-    return isinstance(error, redis.RedisError) and not is_wrapper
-
-
-def _chain(error: BaseException) -> list[BaseException]:
-    chain = [error]
-    while (earlier := chain[-1].__cause__ or chain[-1].__context__) and earlier not in chain:
-        chain.append(earlier)
-    return chain
+def _from_node(error: BaseException) -> BaseException:
+    """A cluster's client wraps the error of the node that it asked."""
+    while isinstance(error, exceptions.RedisClusterException):
+        if (earlier := error.__cause__ or error.__context__) is None:
+            break
+        error = earlier
+    return error

@@ -1,2 +1,0 @@
-local lease = KEYS[6]
-return call("EXISTS", lease)
