@@ -52,7 +52,7 @@ chaos: $(VENV)/ready
 
 EXTRAS = redis,postgres,encryption
 # The requirements in [project], but for the frameworks, with == in place of >=.
-LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[binary\])?>=([0-9.]+)[";].*/\1==\3/p' pyproject.toml)
+LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[[a-z]+\])?>=([0-9.]+)[";].*/\1==\3/p' pyproject.toml)
 
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group newer --group neighbours --group lint

@@ -49,7 +49,7 @@ class Node:
         """Return each command's reply, or the server's refusal of it."""
         connection: Any = self._pool.get_connection()
         try:
-            packed = [memoryview(each) for each in connection.pack_commands(commands)]
+            packed = connection.pack_commands(commands)
             chunks = [each[i : i + _CHUNK] for each in packed for i in range(0, len(each), _CHUNK)]
             connection.send_packed_command(chunks)
             return [_reply(connection) for _ in commands]
@@ -98,12 +98,16 @@ class Client:
 
     def run(self, request: Request[T], *, is_urgent: bool = False) -> T:
         """An urgent request does not wait for its turn."""
-        result: T | Exception = self.run_together([request], is_urgent)[0]
-        if isinstance(result, Exception):
-            raise result
-        return result
+        namespace, command, read = request
+        try:
+            [reply] = self._exchange(self._locate(namespace), [command], is_urgent)
+        except ERRORS as error:
+            reply = self.failures.explain(error)
+        if isinstance(reply, Exception):
+            raise reply
+        return read(reply)
 
-    def run_together(self, requests: Sequence[Request[Any]], is_urgent: bool = False) -> list[Any]:
+    def run_together(self, requests: Sequence[Request[Any]]) -> list[Any]:
         """Return each request's result, or its error. Each server gets its own in order."""
         places: dict[Address, list[int]] = {}
         try:
@@ -115,13 +119,12 @@ class Client:
         results: list[Any] = [None] * len(requests)
         for address, own in places.items():
             try:
-                replies = self._exchange(address, [requests[place][1] for place in own], is_urgent)
+                replies = self._exchange(address, [requests[place][1] for place in own])
             except ERRORS as error:
                 replies = [self.failures.explain(error)] * len(own)
             for place, reply in zip(own, replies, strict=True):
-                results[place] = (
-                    reply if isinstance(reply, Exception) else requests[place][2](reply)
-                )
+                _, _, read = requests[place]
+                results[place] = reply if isinstance(reply, Exception) else read(reply)
         return results
 
     def close(self) -> None:
@@ -142,7 +145,7 @@ class Client:
     def _forget_nodes(self) -> None:
         self._nodes = {}
 
-    def _exchange(self, address: Address, commands: list[Command], is_urgent: bool) -> list[Any]:
+    def _exchange(self, address: Address, commands: list[Command], is_urgent: bool = False) -> list[Any]:
         if (node := self._nodes.get(address)) is None:
             settings = self._settings | dict(zip(("host", "port"), address, strict=False))
             node = self._nodes.setdefault(address, Node(settings, self.size))
@@ -164,15 +167,21 @@ class Client:
         node.check_policy(self.failures.location)
         self.failures.has_answered = True
         replies = node.send(commands)
+        if any(isinstance(reply, Exception) for reply in replies):
+            replies = self._after_refusal(address, node, commands, replies)
+        else:
+            self._has_met_primary = True
+        self._confirm(address)
+        return replies
+
+    def _after_refusal(
+        self, address: Address, node: Node, commands: list[Command], replies: list[Any]
+    ) -> list[Any]:
         _send_again(node, commands, replies, NoScriptError)
         refusals = [reply for reply in replies if isinstance(reply, Exception)]
-        if len(refusals) < len(replies):
-            self._has_met_primary = True
-        elif not self._has_met_primary:  # The address may be meant to name a replica.
+        self._has_met_primary |= len(refusals) < len(replies)
+        if not self._has_met_primary:  # The address may be meant to name a replica.
             _send_again(node, commands, replies, ReadOnlyError, "any role")
-        self._confirm(address)
-        if not refusals:
-            return replies
         if any(map(needs_new_connection, refusals)):
             self._give_up(address)
         explain = self.failures.explain

@@ -9,6 +9,7 @@ from typing import Any
 
 import redis
 from redis import exceptions
+from redis.utils import str_if_bytes
 
 from ..._errors import BackendError, SessionError, StateError
 from .._interface import Busy, Full, Unavailable, newer_format
@@ -59,6 +60,10 @@ _STATES: dict[str, tuple[type[BackendError], str]] = {
 }
 
 
+def uses_tls(settings: Mapping[str, Any]) -> bool:
+    return issubclass(settings["connection_class"], redis.SSLConnection)
+
+
 def needs_new_connection(refusal: Exception) -> bool:
     """Whether the server says that another one has the data now."""
     said = f"{type(refusal).__name__} {refusal}"
@@ -70,11 +75,8 @@ class Failures:
 
     def __init__(self, settings: Mapping[str, Any]) -> None:
         self._host, self._port = settings.get("host", "localhost"), settings.get("port", 6379)
-        self._is_tls = issubclass(settings["connection_class"], redis.SSLConnection)
-        password = settings.get("password") or ""
-        self._password = (
-            password.decode(errors="replace") if isinstance(password, bytes) else str(password)
-        )
+        self._is_tls = uses_tls(settings)
+        self._password = str(str_if_bytes(settings.get("password") or ""))
         self.database = f"/{settings['db']}" if settings.get("db") else ""
         self.location = f"redis{'s' * self._is_tls}://{self._host}:{self._port}{self.database}"
         if settings.get("path"):

@@ -13,7 +13,7 @@ from .._interface import Order, Outcome, Record, Write
 
 T = TypeVar("T")
 Command = Sequence[bytes | str | int]
-Request = tuple[str, Command, Callable[[Any], T]]  # The namespace, and what reads the reply.
+Request = tuple[str, Command, Callable[[Any], T]]  # A namespace, a command, its reply's reader.
 Found = tuple[Record | None, Mapping[str, bytes]]
 
 SCRIPT = Path(__file__).with_name("calls.lua").read_bytes()
@@ -45,17 +45,15 @@ def put(namespace: str, write: Write) -> Request[Outcome]:
         return Outcome(True, stored, _parts(write.read, reply), counted)
 
     key, old, new = write.key, write.expected, write.new
-    indexes = dict.fromkeys(_indexes(old), "remove") | _indexes(new)
+    indexes = dict.fromkeys(_indexes(old), "none") | _indexes(new)
     parts = write.parts if new else {}
-    drop_all = write.drop_all or new is None
     request = {
         "call": "put",
         "key": key,
         "sequence": new.sequence if new else 0,
-        "time": str(new and new.time),
-        "indexes": [*indexes.values()],
+        "scores": [*indexes.values()],
         "read": write.read,
-        "drop_all": drop_all,
+        "drop_all": write.drop_all or new is None,
         "drop": write.drop,
         "parts": [*parts],
         "counters": [*write.counters],
@@ -110,9 +108,7 @@ def counters(namespace: str, names: Sequence[str]) -> Request[Mapping[str, int]]
 
 def lease(namespace: str, holder: str, milliseconds: int | None = None) -> Request[bool]:
     """Ask whether a holder is alive, after setting its lease if `milliseconds` are given."""
-    request: dict[str, object] = {"call": "lease", "holder": holder, "milliseconds": False}
-    if milliseconds is not None:
-        request["milliseconds"] = milliseconds
+    request = {"call": "lease", "holder": holder, "milliseconds": milliseconds}
     return namespace, _command(namespace, ["holders", "clock"], request), bool
 
 
@@ -140,12 +136,12 @@ def _common_keys(namespace: str) -> tuple[bytes, list[bytes]]:
 
 
 def _indexes(record: Record | None) -> dict[str, str]:
-    """Return the indexes that list a record, and by what each is ordered."""
+    """Return the indexes that list a record, with its score in each."""
     indexes = {}
     for group in record.groups if record else ():
         indexes[f"order:{group}"] = "sequence"
         if record and record.time is not None:
-            indexes[f"times:{group}"] = "time"
+            indexes[f"times:{group}"] = str(record.time)
     return indexes
 
 

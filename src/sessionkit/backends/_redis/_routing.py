@@ -9,6 +9,7 @@ import redis
 from redis.sentinel import MasterNotFoundError
 
 from ._client import Address, Client, Settings
+from ._failures import uses_tls
 from ._requests import prefix
 
 # Sentinel takes longer than this from doubting a primary to promoting another.
@@ -19,7 +20,7 @@ class SentinelClient(Client):
     """A deposed primary takes writes for a while, so its word counts only with Sentinel's."""
 
     def __init__(self, settings: Settings, size: int, pool: Any) -> None:
-        is_tls = issubclass(pool.connection_class, redis.SSLConnection)
+        is_tls = uses_tls(settings)
         settings["connection_class"] = redis.SSLConnection if is_tls else redis.Connection
         del settings["connection_pool"]
         super().__init__(settings, size)

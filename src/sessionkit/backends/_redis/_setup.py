@@ -10,27 +10,17 @@ import redis
 from redis.connection import parse_url
 
 from ... import _arguments
-from .._addresses import (
-    NO,
-    YES,
-    Url,
-    kind_of,
-    query_options,
-    split_scheme,
-    split_server,
-    url_text,
-    why_no_url,
-)
+from .. import _addresses
+from .._addresses import NO, YES, Url
 from ._client import Client, Settings
+from ._failures import uses_tls
 from ._routing import ClusterClient, SentinelClient
 
 _FORM = "url must look like redis://[:password@]host[:port][/db], rediss://... or unix:///path."
 _MAX_CONNECTIONS = 16
 _TIMEOUTS = {"socket_timeout": 3.0, "socket_connect_timeout": 3.0}
-# A word in a scheme, and the scheme that redis-py knows for it.
-_SCHEMES = {"unix": "unix", "socket": "unix"} | dict.fromkeys(
-    ("rediss", "valkeys", "ssl", "tls"), "rediss"
-)
+# The schemes that redis-py knows beside redis://, and the words in a scheme that stand for each.
+_SCHEMES = {"unix": {"unix", "socket"}, "rediss": {"rediss", "valkeys", "ssl", "tls"}}
 _NEVER_SET = ("retry", "retry_on_timeout", "retry_on_error", "decode_responses")
 _FILES = ("ssl_ca_certs", "ssl_ca_path", "ssl_certfile", "ssl_keyfile")
 
@@ -44,9 +34,8 @@ def from_url(url: Url, keywords: Settings) -> tuple[Client, int]:
             raise ValueError(f"{name} cannot be set: sessionkit repeats and decodes by itself.")
     for name in _TIMEOUTS:
         settings[name] = _arguments.socket_timeout(name, settings[name])
-    size = _arguments.whole_number(
-        "max_connections", settings.pop("max_connections", None) or _MAX_CONNECTIONS
-    )
+    size = settings.pop("max_connections", None) or _MAX_CONNECTIONS
+    _arguments.whole_number("max_connections", size)
     shards, is_cluster = settings.pop("shards"), _is_on("cluster", settings.pop("cluster"))
     _settle_tls(settings)
     if not is_cluster:
@@ -58,9 +47,9 @@ def from_url(url: Url, keywords: Settings) -> tuple[Client, int]:
     own = inspect.signature(redis.RedisCluster).parameters.keys() - {"host", "port"}
     of_node = {name: value for name, value in settings.items() if name not in own}
     _check(of_node)
-    is_tls = issubclass(settings.pop("connection_class"), redis.SSLConnection)
-    connect = partial(redis.RedisCluster, **settings, ssl=is_tls)
-    return ClusterClient(of_node, size, connect), shards
+    settings["ssl"] = uses_tls(settings)
+    del settings["connection_class"]
+    return ClusterClient(of_node, size, partial(redis.RedisCluster, **settings)), shards
 
 
 def from_redis_py(client: object) -> Client:
@@ -87,18 +76,18 @@ def from_redis_py(client: object) -> Client:
 
 
 def _parse(url: Url) -> Settings:
-    text = url_text("url", url)
-    words, rest = split_scheme(text)
-    if kind_of(text) != "redis":
-        raise ValueError(_FORM + why_no_url(text))
+    text = _addresses.url_text("url", url)
+    words, rest = _addresses.split_scheme(text)
+    if _addresses.kind_of(text) != "redis":
+        raise ValueError(_FORM + _addresses.why_no_url(text))
     if "sentinel" in words:
         raise ValueError(
             "A Sentinel cannot be named by URL. Pass "
             "RedisBackend.from_client(Sentinel([(host, port)]).master_for(name))."
         )
-    scheme = next((_SCHEMES[word] for word in words if word in _SCHEMES), "redis")
-    parts = split_server(rest, _FORM)
-    query_options(parts.query)  # Refuses a variable that was not expanded.
+    scheme = next((name for name, signs in _SCHEMES.items() if signs & set(words)), "redis")
+    parts = _addresses.split_server(rest, _FORM)
+    _addresses.query_options(parts.query)  # Refuses a variable that was not expanded.
     # redis-py would take database 0 for a wrong name, and quote a password that it took for a port.
     host = re.fullmatch(r"(\[.+\]|[^,\s:]+)(:\d*)?", parts.netloc.rpartition("@")[2])
     if "@" in parts.query or not (parts.path if scheme == "unix" else host):
@@ -110,10 +99,10 @@ def _parse(url: Url) -> Settings:
     settings: Settings = parse_url(f"{scheme}:{rest}")  # type: ignore[no-untyped-call]
     if "cluster" in words:
         settings["cluster"] = True
-    if "shards" in settings:
-        if not settings["shards"].isdecimal():
+    if shards := settings.get("shards"):
+        if not shards.isdecimal():
             raise ValueError("In a Redis URL, shards must be a number.")
-        settings["shards"] = int(settings["shards"])
+        settings["shards"] = int(shards)
     if demand := settings.get("ssl_cert_reqs"):
         settings["ssl_cert_reqs"] = demand.lower().removeprefix("cert_")  # Celery's CERT_REQUIRED.
     return settings if scheme == "unix" else {"port": 6379} | settings
@@ -131,25 +120,21 @@ def _settle_tls(settings: Settings) -> None:
         is_wanted = _is_on(name, settings.pop(name))
         if is_wanted and settings["connection_class"] is redis.Connection:
             settings["connection_class"] = redis.SSLConnection
-        if is_wanted != issubclass(settings["connection_class"], redis.SSLConnection):
-            raise ValueError(
-                f"{name} contradicts the scheme. Write rediss:// for TLS, or redis://."
-            )
+        if is_wanted != uses_tls(settings):
+            raise ValueError(f"{name} contradicts the URL's scheme. Leave it out.")
 
 
 def _check(settings: Settings) -> None:
     """Show a bad option now, and by name."""
     tried = {"connection_class": settings["connection_class"], "protocol": 2}
     for name, value in settings.items():
-        if name.startswith("ssl_") and not issubclass(
-            tried["connection_class"], redis.SSLConnection
-        ):
+        if name.startswith("ssl_") and not uses_tls(settings):
             raise ValueError(f"{name} needs TLS. Begin the URL with rediss://.")
         if name in _FILES and value and not os.path.exists(value):
             raise ValueError(f"{name} names a file that does not exist: {value}.")
         tried[name] = value
         try:
             connection: Any = redis.ConnectionPool(**tried).make_connection()
-            connection.pack_command("PING", "text")
+            connection.encoder.encode("text")
         except (TypeError, ValueError, LookupError, AttributeError, redis.RedisError) as error:
             raise ValueError(f"redis-py does not take the option {name}: {error}") from None

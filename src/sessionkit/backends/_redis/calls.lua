@@ -58,7 +58,9 @@ function calls.put()
   for i = OWN + 1, #KEYS do
     call("ZCARD", KEYS[i])
   end
-  call("ZCARD", keys)
+  if not stored or entry == "" then
+    call("ZCARD", keys)
+  end
   local changes_parts = #request.parts + #request.drop > 0 and not request.drop_all
   if changes_parts and type(redis.pcall("HLEN", parts)) == "table" then
     return redis.error_reply("DAMAGED parts")
@@ -76,7 +78,8 @@ function calls.put()
   if not grows then
     begin_writing()
   end
-  call("HSET", meta, "format", "2", "last_sequence", format("%d", math.max(sequence, last_sequence)))
+  last_sequence = format("%d", math.max(sequence, last_sequence))
+  call("HSET", meta, "format", "2", "last_sequence", last_sequence)
 
   if entry == "" then
     call("HDEL", records, key)
@@ -84,11 +87,11 @@ function calls.put()
   elseif call("HSET", records, key, numbers[1] .. entry) == 1 then
     call("ZADD", keys, "0", key)
   end
-  for i, action in ipairs(request.indexes) do
-    if action == "remove" then
+  for i, score in ipairs(request.scores) do
+    if score == "none" then
       call("ZREM", KEYS[OWN + i], key)
     else
-      call("ZADD", KEYS[OWN + i], action == "time" and request.time or numbers[1], key)
+      call("ZADD", KEYS[OWN + i], score == "sequence" and numbers[1] or score, key)
     end
   end
 
@@ -103,7 +106,7 @@ function calls.put()
   end
 
   for i, name in ipairs(request.counters) do
-    if numbers[i + 1] == "0" then
+    if request.amounts[i] ~= 0 and numbers[i + 1] == "0" then
       call("HDEL", counters, name)
     elseif request.amounts[i] ~= 0 then
       call("HSET", counters, name, numbers[i + 1])
@@ -155,14 +158,14 @@ function calls.lease()
   call("PEXPIREAT", clock, FAR_AHEAD)
   local now = FAR_AHEAD - call("PTTL", clock)
   call("UNLINK", clock)
-  if request.milliseconds then
+  if request.milliseconds ~= cjson.null then
     call("ZADD", holders, now + request.milliseconds, request.holder)
   end
   call("ZREMRANGEBYSCORE", holders, "-inf", now)
   return call("ZSCORE", holders, request.holder)
 end
 
--- A primary that has become a replica must not go on answering reads.
+-- A primary that has become a replica must not go on answering reads. A put finds out by itself.
 if request.call ~= "put" and ARGV[#ARGV] ~= "any role" then
   local reply = redis.pcall("UNLINK", never)
   if type(reply) == "table" and string.find(reply.err, "READONLY") then
