@@ -129,7 +129,7 @@ def leftovers(place):
     if isinstance(place, SQLitePlace):
         tables = ("sessions", "states", "turns", "changes", "endings", "owners")
         return [name for name in tables if place.sql(f"SELECT * FROM {name}")]
-    new = (b"meta", b"records", b"parts", b"keys", b"order", b"times", b"counters", b"alive")
+    new = (b"meta", b"records", b"parts", b"keys", b"order", b"times", b"counters", b"holders")
     return [key for key in sorted(place.keys()) if key.partition(b":")[0] not in new]
 
 

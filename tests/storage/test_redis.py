@@ -435,6 +435,7 @@ def test_threads_that_wait_for_a_connection_fail_together(server):
     assert sum("All connections are waiting" in str(error) for error in errors) > 15
 
 
+@pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 def test_calls_that_are_interrupted_leave_every_connection_usable(redis_server):
     def interrupt(*_):
         raise KeyboardInterrupt
@@ -445,7 +446,8 @@ def test_calls_that_are_interrupted_leave_every_connection_usable(redis_server):
             for number in range(30):
                 with suppress(KeyboardInterrupt):
                     signal.setitimer(signal.ITIMER_VIRTUAL, 0.0001)
-                    while True:
+                    # Not `while True`: a finaliser may swallow the interrupt.
+                    while signal.getitimer(signal.ITIMER_VIRTUAL)[0]:
                         backend.is_alive("n", "holder")
                 assert backend.counters("n", [str(number)]) == {str(number): 0}
         finally:

@@ -145,7 +145,9 @@ class Client:
     def _forget_nodes(self) -> None:
         self._nodes = {}
 
-    def _exchange(self, address: Address, commands: list[Command], is_urgent: bool = False) -> list[Any]:
+    def _exchange(
+        self, address: Address, commands: list[Command], is_urgent: bool = False
+    ) -> list[Any]:
         if (node := self._nodes.get(address)) is None:
             settings = self._settings | dict(zip(("host", "port"), address, strict=False))
             node = self._nodes.setdefault(address, Node(settings, self.size))
