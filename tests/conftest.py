@@ -149,7 +149,7 @@ def redis_cluster(needs_redis, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def needs_postgres():
-    pytest.importorskip("psycopg")
+    pytest.importorskip("psycopg_pool")
     if postgres_servers.PROGRAMS is None:
         pytest.skip(postgres_servers.MISSING)
 

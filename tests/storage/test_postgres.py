@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -193,11 +194,83 @@ def test_another_programs_tables_are_refused(server, backend, schema):
     assert server.sql(query, schema) == [("records",)]
 
 
+@pytest.fixture
+def released(server, role):
+    """The name of a database that holds the schema `sample` as 1.1.0 left it."""
+    server.sql(f"CREATE DATABASE {role}")
+    with server.connect(dbname=role) as connection:
+        connection.execute((ROOT / "tests/project/format2/postgres.sql").read_text("utf-8"))
+    return role
+
+
+def layout(server, database, schema):
+    with server.connect(dbname=database) as connection:
+        return connection.execute(
+            "SELECT relname, attname FROM pg_class JOIN pg_attribute ON attrelid = oid"
+            " WHERE relnamespace = %s::regnamespace AND relkind <> 'c' ORDER BY 1, 2",
+            [schema],
+        ).fetchall()
+
+
+def test_workers_that_start_together_upgrade_a_released_schema(server, connect, threads, released):
+    url = url_of(server, database=released)
+    with server.connect(dbname=released) as connection:
+        query = 'SELECT key FROM sample.records WHERE namespace = 1 ORDER BY key COLLATE "C"'
+        keys = [key for (key,) in connection.execute(query)]
+    start = threading.Barrier(4)
+
+    def first_read(backend):
+        start.wait()
+        found = until(lambda: backend.walk("sample%20plain", "", 100), ignoring=Busy)
+        return [record.key for record in found]
+
+    backends = [connect(url, schema="sample") for _ in range(4)]
+    assert list(threads.map(first_read, backends)) == [keys] * 4
+    connect(url, schema="fresh").put("n", write("key"))
+    assert layout(server, released, "sample") == layout(server, released, "fresh")
+    with server.connect(dbname=released) as connection:  # As a server of 1.1.0 calls it.
+        old_call = "CALL sample.run_calls('other', true, true, false, '50', %s, NULL, NULL)"
+        connection.execute(old_call, ['[["put", {"key": "k", "version": "v", "head": ""}]]'])
+    assert backends[0].get("other", "k", [])[0].version == "v"
+
+
+def test_a_role_that_may_not_upgrade_is_told_who_can(server, connect, role, released):
+    backend = connect(url_of(server, role, database=released), schema="sample")
+    with server.connect(dbname=released) as connection:
+        connection.execute(f"GRANT USAGE ON SCHEMA sample TO {role}")
+    assert "owner run schema.sql" in error_of(backend.get, "n", "key", [])
+
+
+@pytest.mark.parametrize("behind", [5, 1000])
+def test_sequences_that_a_copy_left_behind_mix_nothing_up(server, backend, schema, behind):
+    """Logical replication copies the rows, and not the sequences' positions."""
+
+    def create(namespace, key):
+        each = write(key, parts={"state": key.encode()}, counters={"c": 1})
+        assert backend.put(namespace, each).applied
+
+    keys = [f"k{number}" for number in range(40)]
+    for key in keys[:20]:
+        create("n", key)
+    server.sql(
+        f"SELECT setval('{schema}.numbers', greatest(1, last_value - {behind}), false),"
+        f" setval('{schema}.namespaces_id_seq', 1, false) FROM {schema}.numbers"
+    )
+    create("other", "k0")
+    for key in keys[20:]:
+        create("n", key)
+    in_order = backend.scan("n", ["group"], "oldest", None, 100)
+    assert [record.key for record in in_order] == keys
+    assert len({record.sequence for record in in_order}) == 40
+    assert [backend.get("n", key, ["state"])[1]["state"].decode() for key in keys] == keys
+    assert [backend.counters(name, ["c"])["c"] for name in ("n", "other")] == [40, 1]
+
+
 def test_a_newer_format_is_refused(server, backend, schema):
     stored = backend.put("n", write("key")).record
-    server.sql(f"UPDATE {schema}.namespaces SET format = 3")
-    assert "format 3" in error_of(backend.put, "n", write("key", stored))
-    assert "format 3" in error_of(backend.get, "n", "key", [])
+    server.sql(f"UPDATE {schema}.namespaces SET format = 4")
+    assert "format 4" in error_of(backend.put, "n", write("key", stored))
+    assert "format 4" in error_of(backend.get, "n", "key", [])
     assert server.sql(f"SELECT version FROM {schema}.records") == [(stored.version,)]
 
 
@@ -283,7 +356,7 @@ from sessionkit.backends import *
 from sessionkit.backends._postgres._connection import Connection
 backend = PostgresBackend({server.url!r}, schema={schema!r})
 old, _ = backend.get("n", "key", [])
-Connection._receive = lambda _: os.kill(os.getpid(), signal.SIGSTOP)
+Connection.wait = lambda *_: os.kill(os.getpid(), signal.SIGSTOP)
 backend.put("n", Write("key", old, Record("key", "paused", b""), read=["large"]))
 """
     with subprocess.Popen([sys.executable, "-c", script]) as child:
@@ -308,6 +381,19 @@ def test_calls_run_together_are_one_transaction(server, backend, schema):
     assert server.sql(f"SELECT count(*), count(DISTINCT xmin::text) FROM {schema}.records") == [
         (50, 1)
     ]
+
+
+def test_calls_run_together_keep_their_order(backend):
+    scan, counters = ("scan", ("n", ["group"], "oldest", None, 5)), ("counters", ("n", ["c"]))
+    puts = [("put", ("n", write(key, counters={"c": 1}))) for key in "zba"]
+    results = backend.run_together([puts[0], scan, counters, *puts[1:], scan, counters])
+    assert ([record.key for record in results[1]], results[2]) == (["z"], {"c": 1})
+    assert ([record.key for record in results[5]], results[6]) == (["z", "b", "a"], {"c": 3})
+
+
+def test_a_batch_may_have_more_keys_than_the_server_has_locks(backend):
+    writes = [write(f"k{number}") for number in range(300)]
+    assert all(outcome.applied for outcome in together(backend, writes))
 
 
 def test_calls_that_are_too_large_for_one_round_trip_take_several(server, backend, schema):
@@ -343,7 +429,7 @@ def test_dead_holders_are_removed(server, connect, schema):
 
 
 def test_a_busy_table_is_vacuumed(server, backend, schema, monkeypatch):
-    monkeypatch.setattr("sessionkit.backends._postgres._vacuum._WRITES_BETWEEN", 100)
+    monkeypatch.setattr("sessionkit.backends._postgres._server._WRITES_BETWEEN_VACUUMS", 100)
     together(backend, [write(f"k{number}") for number in range(100)])
     query = "SELECT 1 FROM pg_stat_user_tables WHERE schemaname = %s AND vacuum_count > 0"
     until(lambda: server.sql(query, schema))
@@ -377,9 +463,7 @@ def test_plans_made_for_tiny_tables_read_little_of_large_ones(server, connect, s
     )
     every_call()
     backend.close()  # A server process reports its statistics when it ends.
-    until(
-        lambda: not server.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = %s", schema)
-    )
+    until(lambda: not connections(server, schema))
     ((rows_read,),) = server.sql(
         "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE schemaname = %s)"
         " + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s)",
@@ -399,6 +483,63 @@ def test_a_forked_child_makes_its_own_connections(backend):
             os._exit(0)
     os.waitpid(child, 0)
     assert [record.key for record in backend.walk("n", "", 5)] == ["child", "parent"]
+
+
+# Connections
+
+
+def connections(server, name):
+    return len(server.sql("SELECT 1 FROM pg_stat_activity WHERE application_name = %s", name))
+
+
+def test_a_limit_in_the_url_counts_every_connection(server, connect, schema, threads):
+    backend = connect(f"{server.url}?connection_limit=1", application_name=schema)
+    backend.set_alive("n", "holder", True)
+    assert all(threads.map(lambda n: backend.put("n", write(f"k{n}")).applied, range(40)))
+    assert connections(server, schema) == 1
+
+
+def test_callers_share_the_connections_that_a_full_server_gave(server, connect, role, threads):
+    server.sql(f"ALTER ROLE {role} CONNECTION LIMIT 1; GRANT CREATE ON DATABASE postgres TO {role}")
+    backend = connect(url_of(server, role))
+    assert all(threads.map(lambda n: backend.put("n", write(f"k{n}")).applied, range(200)))
+
+
+def test_a_password_function_is_asked_for_each_connection(server, connect, role):
+    passwords = iter([PASSWORD, "second-secret", None])
+    backend = connect(url_of(server, role, "stale"), password=lambda: next(passwords))
+    for _ in range(2):
+        assert backend.walk("n", "", 1) == []
+        backend.close()
+        server.sql(f"ALTER ROLE {role} PASSWORD 'second-secret'")
+    assert re.search("password function.*NoneType", error_of(backend.walk, "n", "", 1))
+
+
+def test_a_socket_as_cloud_sql_names_it(server, connect):
+    path = server.directory / f".s.PGSQL.{server.port}"
+    assert (
+        connect(f"postgresql+pg8000://postgres@/postgres?unix_sock={path}").walk("n", "", 1) == []
+    )
+
+
+@pytest.mark.long
+def test_a_server_may_take_seven_seconds_to_wake(server, backend, threads):
+    server.freeze()
+    try:
+        first_write = threads.submit(backend.put, "n", write("key"))
+        time.sleep(7)
+    finally:
+        server.thaw()
+    assert first_write.result().applied
+
+
+def test_closing_leaves_no_thread_and_no_connection(server, connect, schema):
+    before = set(threading.enumerate())
+    backend = connect(application_name=schema)
+    backend.put("n", write("key"))
+    backend.close()
+    assert set(threading.enumerate()) <= before
+    until(lambda: not connections(server, schema))
 
 
 # Errors
@@ -455,6 +596,9 @@ def test_an_absent_server_is_unavailable(connect):
         ("postgresql://ann:secret@127.0.0.1/shop?pool=5", {}, "option pool"),
         ("postgresql://ann:secret@127.0.0.1/shop?lease=5", {}, "lease=..."),
         ("postgresql://ann:secret@127.0.0.1/shop?schema=a", {"schema": "b"}, "different schemas"),
+        ("postgresql://ann:secret@127.0.0.1?options=-csearch_path%3Da", {}, "?schema="),
+        ("postgresql://127.0.0.1?schema=public", {"options": "--search-path=a"}, "?schema="),
+        ("postgresql://ann:secret@127.0.0.1?connection_limit=x", {}, "connection_limit"),
         ("host=127.0.0.1 password=my secret", {}, "must look like"),
         ("postgresql://127.0.0.1", {"row_factory": dict}, "option row_factory"),
         ("postgresql://127.0.0.1", {"schema": "s" * 64}, "63 bytes"),
@@ -476,8 +620,11 @@ def test_psycopg_is_needed_only_to_make_one():
     assert "`postgres` extra" in done.stderr.splitlines()[-1]
 
 
-def test_a_backend_that_is_never_closed_exits_quietly():
-    script = "from sessionkit.backends import *; b = PostgresBackend('postgresql://127.0.0.1')"
+def test_a_backend_that_is_never_closed_exits_quietly(server):
+    script = (
+        f"from sessionkit.backends import *; backend = PostgresBackend({server.url!r})\n"
+        "backend.walk('n', '', 1)"
+    )
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stderr == b""
 
 
@@ -501,7 +648,7 @@ def test_a_frozen_server_is_unavailable_until_it_thaws(server, connect):
     try:
         too_large_to_send = write("key", parts={"a": bytes(30 * 2**20)})
         assert "no answer" in error_of(backend.put, "n", too_large_to_send, kind=Unavailable)
-        assert "timeout" in error_of(backend.get, "n", "key", [], kind=Unavailable)
+        assert "no answer" in error_of(backend.get, "n", "key", [], kind=Unavailable)
     finally:
         server.thaw()
     until(lambda: backend.walk("n", "", 1), ignoring=Unavailable)
@@ -523,6 +670,18 @@ def test_a_standby_is_named_and_passed_over(pair, connect):
     both = connect(f"postgresql://postgres@127.0.0.1:{standby.port},127.0.0.1:{primary.port}")
     assert both.put("n", write("key")).applied
     assert "read-only replica" in error_of(replica.put, "n", write("key"), kind=Unavailable)
+
+
+def test_a_write_that_is_given_up_stops_waiting_on_the_server(pair, connect, schema):
+    primary, standby = pair
+    connect(primary.url).put("n", write("first"))
+    backend = connect(primary.url, socket_timeout=0.5, application_name=schema)
+    standby.freeze()
+    try:
+        assert "no answer" in error_of(backend.put, "n", write("key"), kind=Unavailable)
+        until(lambda: not connections(primary, schema))
+    finally:
+        standby.thaw()
 
 
 @pytest.mark.parametrize("kind", ["create", "update", "remove"])

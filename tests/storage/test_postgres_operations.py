@@ -53,7 +53,6 @@ async def test_the_promotion_of_a_synchronous_standby():
 
 @pytest.mark.long
 @pytest.mark.parametrize("through", ["postgres_server", "pgbouncer"])
-@pytest.mark.usefixtures("patient")
 async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, through):
     with Proxy((pgbouncer if through == "pgbouncer" else postgres_server).port) as proxy:
         async with Load(backend_at(proxy), callers=200, namespace=f"cut {through}") as load:
@@ -62,12 +61,11 @@ async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, 
 
 
 @pytest.mark.long
-@pytest.mark.usefixtures("patient")
 async def test_requests_and_replies_that_come_too_late_fail_no_caller(postgres_server):
     with Proxy(postgres_server.port) as proxy:
-        async with Load(backend_at(proxy, socket_timeout=0.3), namespace="late") as load:
+        async with Load(backend_at(proxy), namespace="late") as load:
             for delay in ("reply_delay", "request_delay"):
-                setattr(proxy, delay, 0.6)
+                setattr(proxy, delay, 3.5)
                 await asyncio.sleep(0.1)
                 setattr(proxy, delay, 0)
                 await load.progress()

@@ -4,23 +4,24 @@ import pytest
 from support.urls import held_in_objects, refusal
 
 from sessionkit.backends import PostgresBackend
-from sessionkit.backends._postgres._url import postgres_url
 from sessionkit.backends._url import open_backend
 
-
-def test_a_jdbc_url_names_its_schema():
-    assert postgres_url("jdbc:postgresql://h/d?currentSchema=s") == ("postgresql://h/d", "s")
+pytest.importorskip("psycopg_pool")
 
 
-def test_tls_without_verification_as_node_spells_it():
-    assert postgres_url("postgres://h/d?sslmode=no-verify")[0] == "postgresql://h/d?sslmode=require"
+@pytest.mark.parametrize(
+    "query", ["currentSchema=s", "schema=s", "schema=s&options=-csearch_path%3Dother"]
+)
+def test_a_url_names_its_schema(query):
+    assert open_backend(f"jdbc:postgresql://127.0.0.1/d?{query}").location.endswith("(schema s)")
 
 
 class TestPostgres:
     @pytest.fixture
     def parse(self):
-        conninfo = pytest.importorskip("psycopg.conninfo")
-        return lambda url: conninfo.conninfo_to_dict(postgres_url(url)[0])
+        from sessionkit.backends._postgres._url import read_url
+
+        return read_url
 
     @pytest.mark.parametrize(
         "url",
@@ -51,6 +52,9 @@ class TestPostgres:
         [
             ("postgresql+asyncpg://127.0.0.1?ssl=require", {"sslmode": "require"}),
             ("postgresql://127.0.0.1?ssl=false", {"sslmode": "disable"}),
+            ("postgres://127.0.0.1?sslmode=no-verify", {"sslmode": "require"}),
+            ("postgres://127.0.0.1?sslmode=verify-full&ssl=true", {"sslmode": "verify-full"}),
+            ("postgres:///shop?unix_sock=/sql/a:b/.s.PGSQL.1", {"host": "/sql/a:b", "port": "1"}),
             ("postgresql://ann:a#b+c@127.0.0.1", {"password": "a#b+c"}),
             ("postgresql://127.0.0.1?password=a+b", {"password": "a+b"}),
             ("postgresql:///shop?host=/some/folder", {"host": "/some/folder"}),

@@ -38,6 +38,7 @@ _ACCOUNT = {"user": "nobody", "extra_groups": []} if os.name == "posix" and not 
 
 # Only the superuser gets in without a password.
 _ACCESS = """\
+local all postgres trust
 host all postgres 127.0.0.1/32 trust
 host replication postgres 127.0.0.1/32 trust
 host all all 127.0.0.1/32 scram-sha-256
@@ -112,7 +113,7 @@ class PostgresServer(_Server):
 
     def start(self):
         address = {"listen_addresses": "127.0.0.1", "port": self.port}
-        settings = address | {"unix_socket_directories": ""} | self.settings
+        settings = address | {"unix_socket_directories": self.directory} | self.settings
         options = [f"--{name}={value}" for name, value in settings.items()]
         self.launch(PROGRAMS / "postgres", "-D", self.data, *options)
 
@@ -151,6 +152,14 @@ class PostgresServer(_Server):
         self.sql("SELECT pg_reload_conf()")
         until(lambda: self.sql("SELECT 1 FROM pg_stat_replication WHERE sync_state = 'sync'"))
         return standby
+
+    def use_tls(self, name):
+        """From the next start, show a self-signed certificate for this name. Return its path."""
+        make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", f"/CN={name}"]
+        files = ["-keyout", "server.key", "-out", "server.crt"]
+        subprocess.run([*make, *files], cwd=self.data, check=True, capture_output=True, **_ACCOUNT)
+        self.settings["ssl"] = "on"
+        return self.data / "server.crt"
 
     def promote(self):
         assert self.sql("SELECT pg_promote()") == [(True,)]

@@ -3,20 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ... import _arguments
 from ..._errors import BackendError
 from .._addresses import Url
-from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
+from .._interface import Backend, Call, Order, Outcome, Record, Write
 from .._memory import MemoryBackend
 from ._request import METHODS, Request
-from ._url import postgres_url
-
-# How long a call waits for a row that another transaction has locked, in milliseconds.
-_WAIT_ALONE = 250
-_WAIT_TOGETHER = 50
-_WAIT_APART = 5
 
 
 class PostgresBackend(Backend):
@@ -26,11 +20,12 @@ class PostgresBackend(Backend):
 
     Args:
         url: A `postgresql://` URL, or any other connection string of libpq's.
-        schema: The schema for the tables. It must hold no others. `?schema=` in the URL works too.
+        schema: The schema for the tables, by default `sessionkit`. It must hold no others.
+            `?schema=` in the URL works too.
         lease: After how many seconds a process that has stopped answering loses its locks.
-        client_options: libpq's connection parameters, such as `password` or `sslmode`. Also
-            `max_connections` (8), how many calls may run at once, and `socket_timeout` (3),
-            after how many seconds of silence the server counts as away.
+        client_options: libpq's connection parameters, such as `sslmode`. `password` may be a
+            function, which is called for each new connection. Also `max_connections` (8), and
+            `socket_timeout` (3), after how many seconds of silence the server counts as away.
     """
 
     system = "postgresql"
@@ -39,35 +34,34 @@ class PostgresBackend(Backend):
         self,
         url: Url,
         *,
-        schema: str = "sessionkit",
+        schema: str | None = None,
         lease: _arguments.Duration = 15,
         **client_options: Any,
     ) -> None:
         try:
             from ._server import Server
+            from ._settings import read_settings
         except ImportError as error:
             raise ImportError(
-                "PostgresBackend needs psycopg 3. Install mcp-sessionkit with its `postgres` extra."
+                "PostgresBackend needs psycopg 3 and psycopg-pool. "
+                "Install mcp-sessionkit with its `postgres` extra."
             ) from error
         self.lease = _arguments.seconds("lease", lease)
         if not 0 < self.lease < math.inf:
             raise ValueError(f"lease must be above zero and finite, not {lease!r}.")
-        text, in_url = postgres_url(url)
-        if in_url and schema not in ("sessionkit", in_url):
-            raise ValueError("The URL and schema= name different schemas. Remove one of them.")
-        self._server = Server(text, in_url or schema, **client_options)
-        self.location = self._server.location
-        self.concurrency = min(self.concurrency, self._server.max_connections)
+        settings = read_settings(url, schema, **client_options)
+        self._server = Server(settings)
+        self.location = settings.location
+        self.concurrency = min(self.concurrency, settings.max_connections)
 
     def get(
         self, namespace: str, key: str, parts: Sequence[str]
     ) -> tuple[Record | None, Mapping[str, bytes]]:
-        found: tuple[Record | None, Mapping[str, bytes]] = self._call("get", namespace, key, parts)
-        return found
+        record, found = self._call("get", namespace, key, parts)
+        return record, found
 
     def put(self, namespace: str, write: Write) -> Outcome:
-        outcome: Outcome = self._call("put", namespace, write)
-        return outcome
+        return cast(Outcome, self._call("put", namespace, write))
 
     def scan(
         self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
@@ -93,60 +87,47 @@ class PostgresBackend(Backend):
         self._server.close()
 
     def run_together(self, calls: Sequence[Call]) -> list[Any]:
-        """Make each namespace's calls in one round trip and one transaction."""
+        """Make each namespace's calls in their order, in one round trip and one transaction."""
         results: list[Any] = [None] * len(calls)
-        by_namespace: defaultdict[str, list[int]] = defaultdict(list)
-        for index, (name, arguments) in enumerate(calls):
+        places: defaultdict[str, list[int]] = defaultdict(list)
+        for place, (name, arguments) in enumerate(calls):
             if name in METHODS:
-                by_namespace[arguments[0]].append(index)
+                places[arguments[0]].append(place)
             else:
-                (results[index],) = super().run_together([calls[index]])
-        for indexes in by_namespace.values():
-            indexes.sort(key=lambda index: _lock_order(calls[index]))
-            while indexes:
-                answered = self._send_together([calls[index] for index in indexes])
-                for index, result in zip(indexes, answered, strict=False):
-                    results[index] = result
-                del indexes[: len(answered)]
+                (results[place],) = super().run_together([calls[place]])
+        for together in places.values():
+            answers = self._run_all([calls[place] for place in together])
+            for place, answer in zip(together, answers, strict=True):
+                results[place] = answer
+        return results
+
+    def _run_all(self, calls: list[Call]) -> list[Any]:
+        """Return each call's result or error. The calls are on one namespace."""
+        results: list[Any] = []
+        at_once = len(calls)
+        while rest := calls[len(results) :]:
+            try:
+                answer = self._send(rest[:at_once])
+            except BackendError as error:
+                return results + [error] * len(rest)
+            if isinstance(answer, list):
+                results += answer
+            elif at_once > 1:
+                at_once = 1  # Most may work alone: a locked row or a full disk stops only some.
+            else:
+                results.append(answer)
         return results
 
     def _call(self, name: str, *arguments: object) -> Any:
-        results = self._send([(name, arguments)], _WAIT_ALONE)
-        if isinstance(results, BackendError):
-            raise results
-        return results[0]
+        answer = self._send([(name, arguments)])
+        if isinstance(answer, BackendError):
+            raise answer
+        return answer[0]
 
-    def _send_together(self, calls: list[Call]) -> list[Any]:
-        """Like `_send`, but a call's error is its result, and one call does not fail the others."""
-        try:
-            results = self._send(calls, _WAIT_TOGETHER)
-            if isinstance(results, Busy):
-                results = self._send(calls, _WAIT_APART, apart=True)
-        except BackendError as error:
-            return [error] * len(calls)
-        if isinstance(results, Busy):
-            return [results] * len(calls)
-        if isinstance(results, BackendError):
-            return super().run_together(calls)  # Some may work alone: removals on a full disk do.
-        return results
-
-    def _send(
-        self, calls: list[Call], lock_timeout: int, apart: bool = False
-    ) -> list[Any] | BackendError:
-        """Return the results of as many calls as fit one round trip, or the server's refusal.
-
-        With `apart`, a call that meets a locked row has `Busy` as its result and the others go on.
-        """
+    def _send(self, calls: list[Call]) -> list[Any] | BackendError:
+        """Return the results of as many calls as fit one round trip, or the server's refusal."""
         request = Request(calls, self.lease)
-        reply = self._server.run(request, lock_timeout, apart)
+        reply = self._server.run(request)
         if reply is None:  # No write has created the tables yet.
             return MemoryBackend().run_together(request.calls)
-        if isinstance(reply, BackendError):
-            return reply
-        return request.results(*reply, self.location)
-
-
-def _lock_order(call: Call) -> str:
-    """Transactions that all lock rows in the order of their keys cannot deadlock."""
-    name, arguments = call
-    return arguments[1].key if name == "put" else ""
+        return reply if isinstance(reply, BackendError) else request.results(*reply)

@@ -1,105 +1,76 @@
-"""One connection, driven through psycopg's `pq` module.
+"""psycopg's connection, with a watchdog for a server that says nothing."""
 
-That module is much thinner than a cursor, and lets us give up on a server that says nothing.
-No statement is prepared and no setting is changed, so a pooler may swap the server's end.
-"""
-
-import selectors
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from typing import Any, TypeVar
 
 import psycopg
-from psycopg import pq
-from psycopg.errors import Diagnostic
+from psycopg import errors, generators
+from psycopg.abc import Buffer, PQGen
+from psycopg.adapt import Transformer
+from psycopg.pq import ExecStatus, Format
 
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)
+T = TypeVar("T")
 
-
-class Refused(Exception):
-    """The server answered with an error. `code` is its SQLSTATE."""
-
-    def __init__(self, code: str, message: str) -> None:
-        super().__init__(message)
-        self.code = code
+_TICK = 0.1
 
 
-class Connection:
-    """Raises `TimeoutError` for a silent server, and `psycopg.Error` if the outcome is unknown."""
+class Connection(psycopg.Connection[Any]):
+    """Raises `TimeoutError` after `timeout` seconds of silence. Close it then."""
 
-    def __init__(self, options: Mapping[str, Any], timeout: float | None) -> None:
-        self._client = psycopg.connect(autocommit=True, **options)
-        self._wire = self._client.pgconn
-        self._timeout = timeout
-        self._selector = _Selector()
-        self._socket = self._selector.register(self._wire.socket, selectors.EVENT_READ).fd
-        # The handler must not refer to us: in a cycle, the socket would be closed only late.
-        warnings = self._standby_warnings = list[str]()
+    timeout: float | None = None
 
-        def note(notice: Diagnostic) -> None:
+    def call(self, statement: bytes, parameters: Sequence[Buffer]) -> tuple[Any, ...]:
+        """Return a statement's one row. All is sent in binary, at half the cost of a cursor."""
+        warnings = self._standby_warnings
+        formats = [Format.BINARY] * len(parameters)
+        self.pgconn.send_query_params(statement, parameters, None, formats, Format.BINARY)
+        result = self.wait(generators.execute(self.pgconn))[-1]
+        if warnings:
+            raise psycopg.OperationalError(warnings[0])
+        if result.status != ExecStatus.TUPLES_OK:
+            raise errors.error_from_result(result)
+        self._loader.set_pgresult(result)
+        (row,) = self._loader.load_rows(0, 1, tuple)
+        result.clear()  # Or an idle connection would keep a copy of its last reply.
+        return row
+
+    def wait(self, gen: PQGen[T], *_: Any, **__: Any) -> T:
+        """psycopg does all of its waiting here."""
+        return super().wait(self._watched(gen), _TICK)
+
+    def _watched(self, steps: PQGen[T]) -> PQGen[T]:
+        # Ticks are counted, not seconds, so that a pause of this process is not taken for silence.
+        silent_ticks = 0
+        try:
+            awaited = next(steps)
+            while silent_ticks * _TICK < (self.timeout or math.inf):
+                ready = yield awaited
+                silent_ticks = 0 if ready else silent_ticks + 1
+                awaited = steps.send(ready)
+        except StopIteration as finished:
+            result: T = finished.value
+            return result
+        # Hanging up is not enough: a server process that waits for a standby does not notice it.
+        if psycopg.capabilities.has_cancel_safe():  # An older libpq might wait for ever.
+            with suppress(psycopg.Error):
+                self.cancel_safe(timeout=min(self.timeout or 1, 1))
+        raise TimeoutError(f"no answer for {self.timeout:g} seconds")
+
+    @cached_property
+    def _standby_warnings(self) -> list[str]:
+        """Gathers the server's warnings that a commit stopped waiting for its standby."""
+        warnings: list[str] = []
+
+        def note(notice: errors.Diagnostic) -> None:
             if notice.source_function == "SyncRepWaitForLSN":
                 warnings.append(notice.message_primary or "")
 
-        self._client.add_notice_handler(note)
+        self.add_notice_handler(note)
+        return warnings
 
-    def close(self) -> None:
-        self._client.close()
-
-    def query(
-        self, statement: bytes, parameters: Sequence[bytes | None], formats: Sequence[int]
-    ) -> list[bytes | None]:
-        """Return the one row of a statement, in binary."""
-        self._wire.send_query_params(statement, parameters, None, formats, pq.Format.BINARY)
-        result = self._finish()
-        return [result.get_value(0, column) for column in range(result.nfields)]
-
-    def run_script(self, script: bytes) -> None:
-        """Run several statements as one transaction."""
-        self._wire.send_query(script)
-        self._finish()
-
-    def _finish(self) -> pq.abc.PGresult:
-        wire = self._wire
-        if wire.flush():
-            self._send_the_rest()
-        results = []
-        while True:
-            while wire.is_busy():
-                self._receive()
-            if (result := wire.get_result()) is None:
-                break
-            results.append(result)
-            if result.status == pq.ExecStatus.FATAL_ERROR:
-                _raise_if_fatal(result)
-        if self._standby_warnings:
-            raise psycopg.OperationalError(self._standby_warnings[0])
-        last = results[-1]
-        if last.status == pq.ExecStatus.FATAL_ERROR:
-            raise Refused(_field(last, pq.DiagnosticField.SQLSTATE), _message(last))
-        return last
-
-    def _send_the_rest(self) -> None:
-        self._selector.modify(self._socket, selectors.EVENT_READ | selectors.EVENT_WRITE)
-        while self._wire.flush():
-            self._receive()
-        self._selector.modify(self._socket, selectors.EVENT_READ)
-
-    def _receive(self) -> None:
-        # Look twice: if this process was paused past the timeout, the first look says nothing.
-        if not (self._selector.select(self._timeout) or self._selector.select(0)):
-            raise TimeoutError(f"no answer for {self._timeout:g} seconds")
-        self._wire.consume_input()
-
-
-def _raise_if_fatal(result: pq.abc.PGresult) -> None:
-    """Only a plain error is known to have rolled back. The others end the connection."""
-    if _field(result, pq.DiagnosticField.SEVERITY_NONLOCALIZED) != "ERROR":
-        raise psycopg.OperationalError(_message(result))
-
-
-def _message(result: pq.abc.PGresult) -> str:
-    primary = _field(result, pq.DiagnosticField.MESSAGE_PRIMARY)
-    return primary or result.error_message.decode(errors="replace")
-
-
-def _field(result: pq.abc.PGresult, field: pq.DiagnosticField) -> str:
-    return (result.error_field(field) or b"").decode(errors="replace")
+    @cached_property
+    def _loader(self) -> psycopg.abc.Transformer:
+        return Transformer()

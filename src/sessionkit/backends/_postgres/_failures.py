@@ -1,5 +1,7 @@
 """Turns PostgreSQL's errors into ours, which name the cause and the remedy."""
 
+import re
+
 from ..._errors import BackendError
 from .._interface import Busy, Full, Unavailable, newer_format
 
@@ -14,6 +16,8 @@ _READ_ONLY = "is a read-only replica, or set to be read-only", "Connect to the p
 _DISK = "is full: its disk has no room", "Free some space on the server."
 _LOCKED = "is busy: another transaction holds a lock", "Try again."
 _SETTING = "cannot be reached with these settings", "Correct the option in the URL."
+_CERTIFICATE = "cannot be reached over TLS", "Correct the certificates, or sslmode."
+_HOST = "has a host name that cannot be found", "Check the name."
 _AWAY = "is unavailable", "Try again when it is back."
 
 _Cause = tuple[type[BackendError], tuple[str, str]]
@@ -32,30 +36,19 @@ _BY_CODE: dict[str, _Cause] = {
 }
 
 # libpq gives no SQLSTATE for a failure to connect, and PgBouncer gives the same one for all.
-# A server that speaks another language counts as unavailable, with its own words in the message.
 _BY_WORDS: dict[str, _Cause] = {
-    "authentication failed": (BackendError, _SIGN_IN),
-    "no password supplied": (BackendError, _SIGN_IN),
-    "pg_hba.conf": (BackendError, _SIGN_IN),
-    "not permitted to log in": (BackendError, _SIGN_IN),
-    "no such user": (BackendError, _SIGN_IN),
+    "authentication failed|no password supplied|pg_hba.conf": (BackendError, _SIGN_IN),
+    'not permitted to log in|no such user|FATAL: role "': (BackendError, _SIGN_IN),
     "permission denied for database": (BackendError, _RIGHT),
-    "too many clients": (Busy, _CONNECTIONS),
-    "too many connections": (Busy, _CONNECTIONS),
-    "connection slots are reserved": (Busy, _CONNECTIONS),
-    "no more connections allowed": (Busy, _CONNECTIONS),
-    "no such database": (BackendError, _DATABASE),
-    'FATAL: database "': (BackendError, _DATABASE),
-    'FATAL: role "': (BackendError, _SIGN_IN),
-    "hot standby mode": (Unavailable, _READ_ONLY),
-    "session is read-only": (Unavailable, _READ_ONLY),
+    "too many (clients|connections)|slots are reserved|no more connections": (Busy, _CONNECTIONS),
+    'no such database|FATAL: database "': (BackendError, _DATABASE),
+    "hot standby mode|session is read-only": (Unavailable, _READ_ONLY),
     "No space left on device": (Unavailable, _DISK),
-    ' value: "': (BackendError, _SETTING),  # As in: invalid sslmode value: "x"
-    "bad value for": (BackendError, _SETTING),
-    "must be an integer": (BackendError, _SETTING),
-    "for connection option": (BackendError, _SETTING),
-    "unrecognized configuration parameter": (BackendError, _SETTING),
-    "server does not support SSL": (BackendError, _SETTING),
+    "certificate|private key": (BackendError, _CERTIFICATE),
+    "resolve host|translate host": (Unavailable, _HOST),  # A container that restarts has no name.
+    '(?i)value: "|bad value|invalid integer|parameter': (BackendError, _SETTING),
+    "(?i)refused|timeout|timed out|unreachable|no route|no such file": (Unavailable, _AWAY),
+    "(?i)reset|closed|abort|eof|terminat|database system is|try again": (Unavailable, _AWAY),
 }
 
 
@@ -67,15 +60,23 @@ def refused(location: str, code: str, message: str) -> BackendError:
     return _error(location, _BY_CODE.get(code) or _BY_CODE.get(code[:2], other), message)
 
 
-def not_connected(location: str, message: str) -> BackendError:
+def not_connected(location: str, message: str, has_connected: bool) -> BackendError:
+    """Words that we do not know count as an outage only if the same settings have worked before."""
     message = " ".join(message.split())
-    causes = (cause for words, cause in _BY_WORDS.items() if words in message)
-    return _error(location, next(causes, (Unavailable, _AWAY)), message)
+    causes = (cause for words, cause in _BY_WORDS.items() if re.search(words, message))
+    other = (Unavailable, _AWAY) if has_connected else (BackendError, _SETTING)
+    return _error(location, next(causes, other), message)
 
 
 def cut_off(location: str, message: str) -> Unavailable:
     """The connection ended or fell silent during a call."""
-    return Unavailable(str(not_connected(location, message)))
+    return Unavailable(str(not_connected(location, message, has_connected=True)))
+
+
+def cannot_install(location: str, message: str) -> BackendError:
+    what = "needs its tables created or upgraded, which failed for lack of a right"
+    remedy = "Have the schema's owner run schema.sql, as docs/backends.md says."
+    return _error(location, (BackendError, (what, remedy)), message)
 
 
 def foreign(location: str) -> BackendError:

@@ -1,26 +1,26 @@
-"""Turns calls into the arguments of `run_calls` in `schema.sql`, and its replies into results."""
+"""Turns calls into the arguments of the procedure `run_calls`, and its reply into their results."""
 
-import json
-import struct
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from .._interface import Busy, Call, Outcome, Record, Write
+from msgspec import json
 
-METHODS = frozenset({"get", "put", "scan", "count", "walk", "counters", "set_alive", "is_alive"})
-FORMATS = [0, 0, 0, 0, 0, 0, 1, 1]  # Of the procedure's arguments: 0 is text, and 1 is binary.
+from .._interface import Call, Outcome, Record, Write
 
-_MOST_BYTES = 32 * 2**20  # A request takes no more calls once it holds this much.
+# The arguments of each method after the namespace, by the names that `schema.sql` reads.
+METHODS = {
+    "get": ("key", "parts"),
+    "put": ("write",),
+    "scan": ("groups", "order", "after", "limit"),
+    "count": ("group", "times", "limit"),
+    "walk": ("after", "limit"),
+    "counters": ("names",),
+    "set_alive": ("holder", "alive"),
+    "is_alive": ("holder",),
+}
 
-# PostgreSQL's binary form of an array: dimensions, has nulls, type, length, first index.
-# Each element follows after its size, which is -1 for a null.
-_ARRAY = struct.Struct("!5i")
-_SIZE = struct.Struct("!i")
-_BYTEA = 17
-_TEXT = 25
-
-_to_json = json.JSONEncoder(check_circular=False, separators=(",", ":")).encode
-_from_json = json.JSONDecoder().raw_decode
+_MOST_BYTES = 32 * 2**20
+_MOST_KEYS = 128  # Each takes a place in the server's table of locks, which is small.
 
 
 class Request:
@@ -28,175 +28,114 @@ class Request:
 
     Attributes:
         creates: Whether it stores anything, and so needs the tables and the namespace.
-        is_renewal: Whether it only speaks of leases.
-        writes: How many of the calls are puts.
+        keys: The keys that it writes to.
     """
 
     def __init__(self, calls: Sequence[Call], lease: float | None) -> None:
         self.creates = False
-        self.is_renewal = True
-        self.writes = 0
+        self.keys: set[str] = set()
         self._flush = False
-        self._encoded: list[object] = []
-        self._contents: list[bytes] = []
-        self._size = 0
-        self._counters: set[str] = set()
+        self._counters: dict[str, int] = {}  # Each with its place in the request's list.
+        self._contents = bytearray()
         self._lease = lease
+        self._encoded = []
         for name, arguments in calls:
-            self._encoded.append((name, *self._encode(name, *arguments[1:])))
-            self.is_renewal &= name == "set_alive"
-            if self._size > _MOST_BYTES:
+            self._encoded.append(self._encode(name, arguments))
+            if len(self._contents) > _MOST_BYTES or len(self.keys) == _MOST_KEYS:
                 break
         self.calls = calls[: len(self._encoded)]
 
-    def parameters(self, lock_timeout: int, apart: bool) -> list[bytes | None]:
-        """Return the procedure's arguments, in the `FORMATS`."""
-        namespace: str = self.calls[0][1][0]
-        return [
-            namespace.encode(),
-            b"%d" % self.creates,
-            b"%d" % self._flush,
-            b"%d" % apart,
-            b"%d" % lock_timeout,
-            _to_json(self._encoded).encode(),
-            _pack(_BYTEA, self._contents),
-            _pack(_TEXT, [name.encode() for name in self._counters]),
-        ]
-
-    def results(self, replies: bytes, totals: bytes | None, location: str) -> list[Any]:
-        """Return a result for each call that was answered. A long reply leaves the last out."""
-        counters = {
-            name: int.from_bytes(total or b"", signed=True)
-            for name, total in zip(self._counters, _unpack(totals or b""), strict=True)
+    def parameters(self) -> list[bytes | bytearray]:
+        _, (namespace, *_) = self.calls[0]
+        request = {
+            "namespace": namespace,
+            "creates": self.creates,
+            "flush": self._flush,
+            "keys": sorted(self.keys),
+            "counters": list(self._counters),
+            "calls": self._encoded,
         }
-        return [
-            Busy(f"{location} is busy: another transaction has locked the session's row.")
-            if reply is None
-            else _decode(call, reply, counters)
-            for call, reply in zip(self.calls, _unpack(replies), strict=False)
-        ]
+        return [json.encode(request), self._contents]
 
-    def _encode(self, name: str, *arguments: Any) -> Sequence[object]:
-        match name, arguments:
-            case "put", (write,):
-                return (self._encode_write(write),)
-            case "get", (key, parts):
-                return key, list(parts)
-            case "scan", (groups, order, after, limit):
-                return list(groups), order, after, limit
-            case "count", (group, None, limit):
-                return group, None, None, limit
-            case "count", (group, times, limit):
-                return group, times.start, times.stop, limit
-            case "counters", (names,):
-                return (list(names),)
-            case "set_alive", (holder, alive):
-                self.creates |= alive
-                return holder, self._lease if alive else None
-        return arguments
+    def results(
+        self, replies: str, totals: list[int] | None, parts: list[bytes | None] | None
+    ) -> list[Any]:
+        """Return a result for each call that was answered. A long reply leaves the last out."""
+        counters = dict(zip(self._counters, totals or (), strict=True))
+        contents = iter(parts or ())
+        answered = zip(self.calls, json.decode(replies), strict=False)
+        return [_decode(call, reply, contents, counters) for call, reply in answered]
 
-    def _encode_write(self, write: Write) -> dict[str, object]:
+    def _encode(self, name: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
+        if name == "put":
+            return self._encode_write(arguments[1])
+        call: dict[str, Any] = {"method": name}
+        call.update(zip(METHODS[name], arguments[1:], strict=True))
+        if name == "scan":
+            call["method"] = call.pop("order")
+        elif name == "count" and (times := call.pop("times")) is not None:
+            call.update(method="count_times", start=times.start, stop=times.stop)
+        elif name == "set_alive":
+            call["lease"] = self._lease
+            self.creates |= call["alive"]
+        return call
+
+    def _encode_write(self, write: Write) -> dict[str, Any]:
         self.creates = True
-        self.writes += 1
+        self.keys.add(write.key)
         self._flush |= write.flush
-        fields: dict[str, object] = {"key": write.key, "flush": write.flush}
+        call: dict[str, Any] = {"method": "put", "key": write.key, "flush": write.flush}
         if write.expected is not None:
-            fields["expected"] = write.expected.version
+            call["expected"] = write.expected.version
         if write.read:
-            fields["read"] = list(write.read)
-        if write.counters:
-            self._counters.update(write.counters)
-            if changes := {name: amount for name, amount in write.counters.items() if amount}:
-                fields["counters"] = changes
-        new = write.new
-        if new is None or write.drop_all:
-            fields["drop_all"] = True
+            call["read"] = list(write.read)
+        for name, amount in write.counters.items():
+            place = self._counters.setdefault(name, len(self._counters))
+            if amount:
+                call.setdefault("changes", []).append((place, amount))
+        if write.new is None or write.drop_all:
+            call["drop_all"] = True
         elif write.drop:
-            fields["drop"] = list(write.drop)
-        if new is not None:
-            fields["version"] = new.version
-            fields["head"] = new.head.hex()
-            fields["time"] = new.time
-            fields["sequence"] = new.sequence or None
-            fields.update(zip(("group1", "group2"), new.groups, strict=False))
-            self._size += 2 * len(new.head)
-            if write.parts:
-                fields["parts"] = list(write.parts)
-                fields["contents_before"] = len(self._contents)
-                self._contents += write.parts.values()
-                self._size += sum(map(len, write.parts.values()))
-        return fields
+            call["drop"] = list(write.drop)
+        if new := write.new:
+            call.update(version=new.version, head=new.head, groups=new.groups, time=new.time)
+            if new.sequence:
+                call["sequence"] = new.sequence
+            call["parts"] = []
+            for name, content in write.parts.items():
+                call["parts"].append((name, len(self._contents), len(content)))
+                self._contents += content
+        return call
 
 
-def _decode(call: Call, reply: bytes, counters: Mapping[str, int]) -> Any:
-    name, arguments = call
-    text, *contents = _unpack(reply)
-    assert text is not None
-    value, _ = _from_json(text.decode())
-    match name:
-        case "put":
-            return _outcome(arguments[1], value, contents, counters)
-        case "get":
-            return value and _record(*value), _named(arguments[2], contents)
-        case "scan" | "walk":
-            return [_record(*fields) for fields in value]
-        case "counters":
-            return {counter: value[counter] or 0 for counter in arguments[1]}
-    return value
+def _decode(
+    call: Call, reply: Any, contents: Iterator[bytes | None], counters: Mapping[str, int]
+) -> Any:
+    match call:
+        case "put", (_, write) if isinstance(reply, int):
+            if new := write.new:
+                new = Record(new.key, new.version, new.head, new.groups, new.time, reply)
+            totals = {name: counters[name] for name in write.counters}
+            return Outcome(True, new, _take(write.read, contents), totals)
+        case "put", _:
+            return Outcome(False, reply and _record(reply))
+        case "get", (_, _, names):
+            return (_record(reply), _take(names, contents)) if reply else (None, {})
+        case "scan" | "walk", _:
+            return [_record(fields) for fields in reply]
+        case "counters", (_, names):
+            return dict(zip(names, reply or (), strict=True))
+        case "is_alive", _:
+            return bool(reply)
+    return reply
 
 
-def _outcome(
-    write: Write,
-    value: list[Any],
-    contents: list[bytes | None],
-    counters: Mapping[str, int],
-) -> Outcome:
-    applied, found = value  # The sequence number if it was applied, and else what is stored.
-    if not applied:
-        return Outcome(False, found and _record(*found))
-    new = write.new
-    if new is not None:
-        new = Record(new.key, new.version, new.head, new.groups, new.time, found)
-    totals = {name: counters[name] for name in write.counters}
-    return Outcome(True, new, _named(write.read, contents), totals)
+def _record(fields: list[Any]) -> Record:
+    key, version, head, *groups, time, sequence = fields
+    in_groups = tuple(group for group in groups if group is not None)
+    return Record(key, version, bytes.fromhex(head), in_groups, time, sequence)
 
 
-def _record(
-    key: str,
-    version: str,
-    head: str,
-    group1: str | None,
-    group2: str | None,
-    time: int | None,
-    sequence: int,
-) -> Record:
-    groups = tuple(group for group in (group1, group2) if group is not None)
-    return Record(key, version, bytes.fromhex(head), groups, time, sequence)
-
-
-def _named(names: Sequence[str], contents: list[bytes | None]) -> dict[str, bytes]:
-    pairs = zip(names, contents, strict=False)  # A missing record has no contents at all.
-    return {name: content for name, content in pairs if content is not None}
-
-
-def _pack(element_type: int, elements: list[bytes]) -> bytes | None:
-    if not elements:
-        return None
-    pieces = [_ARRAY.pack(1, 0, element_type, len(elements), 1)]
-    for element in elements:
-        pieces += _SIZE.pack(len(element)), element
-    return b"".join(pieces)
-
-
-def _unpack(array: bytes) -> list[bytes | None]:
-    elements: list[bytes | None] = []
-    position = _ARRAY.size
-    while position < len(array):
-        (size,) = _SIZE.unpack_from(array, position)
-        position += _SIZE.size
-        if size < 0:
-            elements.append(None)
-        else:
-            elements.append(array[position : position + size])
-            position += size
-    return elements
+def _take(names: Sequence[str], contents: Iterator[bytes | None]) -> dict[str, bytes]:
+    """Take the next of the reply's contents for each name. A missing part's is `None`."""
+    return {name: content for name in names if (content := next(contents)) is not None}

@@ -1,25 +1,27 @@
-"""Runs requests on pooled connections, and creates the tables when a write finds none."""
+"""Runs requests on pooled connections, and looks after the tables."""
 
 import re
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.resources import files
 from typing import Any
 
 import psycopg
+from psycopg import errors
 
-from ... import _arguments
 from ..._errors import BackendError
+from ..._system._ticker import Ticker
 from .._interface import Unavailable
-from .._pool import Pool
 from . import _failures
-from ._connection import Connection, Refused
-from ._options import connection_options, describe
-from ._request import FORMATS, Request
-from ._vacuum import Vacuum
+from ._connection import Connection
+from ._pool import Pool
+from ._request import Request
+from ._settings import Settings
 
-Reply = tuple[bytes, bytes | None]
+Reply = tuple[Any, ...]
 
-_NO_PROCEDURE = ("3F000", "42883")
-_ALREADY_THERE = ("23505", "42P06", "42P07", "42710")
+_WRITES_BETWEEN_VACUUMS = 20_000
 
 _INSPECT = b"""
     SELECT CASE
@@ -37,111 +39,102 @@ _INSPECT = b"""
 class Server:
     """One schema of one database."""
 
-    def __init__(
-        self,
-        url: str,
-        schema: str,
-        *,
-        max_connections: int = 8,
-        socket_timeout: _arguments.Duration | None = 3,
-        **options: Any,
-    ) -> None:
-        self._schema = _arguments.label("schema", schema).encode()
-        if len(self._schema) > 63 or b"\0" in self._schema:
-            raise ValueError("schema must be at most 63 bytes long, and hold no NUL.")
-        self.max_connections = _arguments.whole_number("max_connections", max_connections)
-        if not max_connections:
-            raise ValueError("max_connections must be 1 or more.")
-        self._timeout = _arguments.socket_timeout("socket_timeout", socket_timeout)
-        self._options = connection_options(url, options, self._timeout)
-        self.location = describe(self._options, schema)
-        self._quoted = _quote(schema)
-        self._call = f"CALL {self._quoted}.run_calls($1, $2, $3, $4, $5, $6, $7, $8)".encode()
-        self._pool = Pool(self._connect, Connection.close, max_connections)
-        # A lease must not run out while its renewal waits for a connection.
-        self._renewals = Pool(self._connect, Connection.close, 1)
-        self._vacuum = Vacuum(self._options, self._quoted)
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._quoted = _quote(settings.schema)
+        self._call = f"CALL {self._quoted}.run_calls($1, $2, NULL, NULL, NULL)".encode()
+        self._pool = Pool(settings)
+        self._writes = 0  # Since the last vacuum. Racing threads may lose a few.
+        self._vacuums = Ticker("vacuum", self._vacuum_if_due, 0)
 
     def close(self) -> None:
-        self._vacuum.cancel()
-        self._disconnect()
+        self._writes = 0
+        self._pool.close()
 
-    def run(self, request: Request, lock_timeout: int, apart: bool) -> Reply | BackendError | None:
-        """Return the procedure's two results, or `None` if there are no tables to read.
+    def run(self, request: Request) -> Reply | BackendError | None:
+        """Return the procedure's results, or `None` if there are no tables to read.
 
         A statement that was refused has done nothing, and its error is returned. Others are raised.
         """
-        pool = self._renewals if request.is_renewal else self._pool
-        reply = pool.run(self._exchange, request.parameters(lock_timeout, apart), request.creates)
-        self._vacuum.count(request.writes)
+        reply = self._pool.run(self._exchange, request)
+        self._writes += len(request.keys)
+        # On the only connection, a vacuum would hold up the calls.
+        if self._writes >= _WRITES_BETWEEN_VACUUMS and self._settings.max_connections > 1:
+            self._vacuums.start()
         return reply
 
-    def _disconnect(self) -> None:
-        self._pool.close()
-        self._renewals.close()
-
-    def _connect(self) -> Connection:
+    def _exchange(self, connection: Connection, request: Request) -> Reply | BackendError | None:
+        location = self._settings.location
         try:
-            return Connection(self._options, self._timeout)
+            with suppress(errors.InvalidSchemaName, errors.UndefinedFunction):
+                return connection.call(self._call, request.parameters())
+            if self._install(connection, request.creates):
+                return connection.call(self._call, request.parameters())
+            return None
         except psycopg.Error as error:
-            failure = _failures.not_connected(self.location, str(error))
+            if error.diag.severity_nonlocalized == "ERROR":  # Only that is known to roll back.
+                failure = _failures.refused(location, error.sqlstate or "", _message(error))
+            else:
+                failure = _failures.cut_off(location, _message(error))
         if isinstance(failure, Unavailable):
-            self._pool.fail_waiters(failure)
-        raise failure  # Not chained: psycopg's error carries the connection and its password.
+            raise failure
+        return failure
 
-    def _exchange(
-        self, connection: Connection, parameters: list[bytes | None], creates: bool
-    ) -> Reply | BackendError | None:
-        """Return a refusal, which keeps the connection. Raise `Unavailable`, which drops it."""
-        try:
-            return self._call_or_create(connection, parameters, creates)
-        except Refused as error:
-            failure = _failures.refused(self.location, error.code, str(error))
-        except psycopg.Error as error:
-            failure = _failures.cut_off(self.location, str(error))
-        except TimeoutError as error:
-            failure = _failures.cut_off(self.location, str(error))
-            self._pool.fail_waiters(failure)
-        if not isinstance(failure, Unavailable):
-            return failure
-        self._disconnect()  # After a restart or a switchover, the idle connections are as stale.
-        raise failure
-
-    def _call_or_create(
-        self, connection: Connection, parameters: list[bytes | None], creates: bool
-    ) -> Reply | None:
-        try:
-            return self._call_procedure(connection, parameters)
-        except Refused as error:
-            if error.code not in _NO_PROCEDURE:
-                raise
-        (found,) = connection.query(_INSPECT, [self._schema], [0])
-        if found == b"standby":
-            raise Refused("25006", "the server is a standby")
-        if found == b"foreign":
-            raise _failures.foreign(self.location)
-        if found != b"ours":
-            if not creates:
-                return None
-            self._create_tables(connection, with_schema=found == b"missing")
-        return self._call_procedure(connection, parameters)
-
-    def _call_procedure(self, connection: Connection, parameters: list[bytes | None]) -> Reply:
-        replies, totals = connection.query(self._call, parameters, FORMATS)
-        assert replies is not None
-        return replies, totals
-
-    def _create_tables(self, connection: Connection, with_schema: bool) -> None:
+    def _install(self, connection: Connection, creates: bool) -> bool:
+        """Upgrade the tables of an older release, or create them. False if none are needed yet."""
+        location = self._settings.location
+        (found,) = connection.call(_INSPECT, [self._settings.schema.encode()])
+        if found == "standby":
+            raise _failures.refused(location, "25006", "the server is a standby")
+        if found == "foreign":
+            raise _failures.foreign(location)
+        if found != "ours" and not creates:
+            return False
         script = files(__package__).joinpath("schema.sql").read_text()
         script = re.sub(r"sessionkit(?=[.;])", lambda _: self._quoted, script)
-        if with_schema:
+        if found == "missing":
             script = f"CREATE SCHEMA {self._quoted};\n{script}"
         try:
-            connection.run_script(script.encode())
-        except Refused as error:
-            # Of racing workers, the catalogue's unique indexes let just one commit.
-            if error.code not in _ALREADY_THERE:
-                raise
+            with _taking_long(connection):
+                connection.execute(script)  # As one transaction.
+        except (errors.UniqueViolation, errors.DuplicateSchema, errors.DuplicateTable):
+            pass  # Of racing workers, the catalogue's unique indexes let just one commit.
+        except errors.InsufficientPrivilege as error:
+            raise _failures.cannot_install(location, _message(error)) from None
+        return True
+
+    def _vacuum_if_due(self) -> bool:
+        """Each write leaves dead entries at the end of the indexes where scans begin.
+
+        Autovacuum comes at most once a minute, and a busy minute makes scans several times slower.
+        """
+        if self._writes >= _WRITES_BETWEEN_VACUUMS:
+            self._writes = 0
+            began = time.monotonic()
+            # Callers hear of a server's troubles from their own calls, and autovacuum remains.
+            with suppress(psycopg.Error, BackendError):
+                self._pool.run(self._vacuum)
+            # However large the tables are, this takes a tenth of the time at most.
+            self._vacuums.interval = 9 * (time.monotonic() - began)
+        return False
+
+    def _vacuum(self, connection: Connection) -> None:
+        with _taking_long(connection):  # For a role that does not own a table, it is skipped.
+            connection.execute(f"VACUUM (SKIP_LOCKED) {self._quoted}.records")
+
+
+@contextmanager
+def _taking_long(connection: Connection) -> Iterator[None]:
+    """For a statement that reads a whole table."""
+    usual, connection.timeout = connection.timeout, 600
+    try:
+        yield
+    finally:
+        connection.timeout = usual
+
+
+def _message(error: psycopg.Error) -> str:
+    return error.diag.message_primary or str(error)
 
 
 def _quote(name: str) -> str:

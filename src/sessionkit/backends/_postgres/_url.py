@@ -1,7 +1,14 @@
-"""Turns a PostgreSQL URL, as other programs spell it, into one that libpq understands."""
+"""Hands a URL to psycopg's parser, after translating what other programs spell differently.
+
+A URL may hold a password, so no message quotes one, and no error that might is chained.
+"""
 
 import re
+from typing import Any
 from urllib.parse import quote, urlencode
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict
 
 from .._addresses import (
     Url,
@@ -14,51 +21,68 @@ from .._addresses import (
     why_no_url,
 )
 
-# What other programs put in a URL about their own connections. None of it changes where data is.
-_POSTGRES_TUNING = {
-    "async_fallback",
-    "connection_limit",
-    "pgbouncer",
-    "pool_timeout",
-    "prepared_statement_cache_size",
-    "statement_cache_size",
-    "supa",
+_FORM = "url must look like postgresql://[user[:password]@]host[:port]/database."
+_ENCODE = "In a URL's password, write / as %2F, ? as %3F, % as %25 and a space as %20."
+
+# A pattern for a whole `name=value` of another program's, and the options that it stands for.
+_SPELLINGS: dict[str, dict[str, str]] = {
+    r"(?i)ssl=(true|1)|sslmode=no-verify": {"sslmode": "require"},  # JDBC, node-postgres
+    r"(?i)ssl=(false|0)": {"sslmode": "disable"},
+    r"ssl=(.*)": {"sslmode": r"\1"},  # asyncpg
+    r"unix_sock=(.*)/\.s\.PGSQL\.(\d+)": {"host": r"\1", "port": r"\2"},  # pg8000, Cloud SQL
+    r"unix_sock=(.*)": {"host": r"\1"},
+    r"(schema|currentSchema)=public": {},  # Prisma adds that to every URL.
+    r"currentSchema=(.*)": {"schema": r"\1"},  # JDBC
+    r"(async_fallback|pgbouncer|pool_timeout|(prepared_)?statement_cache_size|supa)=.*": {},
 }
 
 
-def postgres_url(url: Url) -> tuple[str, str | None]:
-    """Return a URL that libpq understands, or libpq's own `host=... dbname=...` as it is.
-
-    With it comes the schema that the URL names, if it does.
-    """
-    form = "url must look like postgresql://[user[:password]@]host[:port]/database."
+def read_url(url: Url) -> dict[str, Any]:
+    """Return libpq's parameters, and `schema` and `connection_limit` if the URL has them."""
     text = url_text("url", url)
     if kind_of(text) != "postgres":
-        if re.match(r"[a-z_]+\s*=", text) and "://" not in text:
-            return text, None
-        raise ValueError(form + why_no_url(text))
+        if re.match(r"[a-z_]+\s*=", text) and "://" not in text:  # libpq's `host=... dbname=...`
+            return _parse(text)
+        raise ValueError(_FORM + why_no_url(text))
     words, rest = split_scheme(text)
     # libpq knows no fragment, so a # is part of the password or the name that has it.
-    parts = split_server(rest.replace("#", "%23"), form)
+    parts = split_server(rest.replace("#", "%23"), _FORM)
     user, at, hosts = parts.netloc.rpartition("@")
     # A + is a space to SQLAlchemy, and a plus to libpq.
     is_sqlalchemy = len(words) > 1 or hasattr(revealed(url), "render_as_string")
-    options = []
-    schema = None
-    for name, value in query_options(
-        parts.query if is_sqlalchemy else parts.query.replace("+", "%2B")
-    ):
-        if name == "ssl":  # As asyncpg and JDBC spell it.
-            modes = {"true": "require", "1": "require", "false": "disable", "0": "disable"}
-            options.append(("sslmode", modes.get(value.lower(), value)))
-        elif (name, value) == ("sslmode", "no-verify"):  # As node-postgres spells it.
-            options.append((name, "require"))
-        elif name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
+    query = parts.query if is_sqlalchemy else parts.query.replace("+", "%2B")
+    options: dict[str, str] = {}
+    # `ssl` goes first, so that it cannot weaken an `sslmode` beside it.
+    for name, value in sorted(query_options(query), key=lambda option: option[0] != "ssl"):
+        if name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
             hosts = f"{hosts},{value}".lstrip(",")
-        elif name in ("schema", "currentSchema"):  # As Prisma and JDBC spell it.
-            schema = None if value == "public" else value  # Prisma adds that to every URL.
-        elif name not in _POSTGRES_TUNING:
-            options.append((name, value))
-    query = f"?{urlencode(options, quote_via=quote)}" if options else ""
+        else:
+            options |= _translate(name, value)
+    ours = {name: options.pop(name) for name in ("schema", "connection_limit") if name in options}
     address = f"{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}"
-    return f"postgresql://{address}{query}", schema
+    return _parse(f"postgresql://{address}?{urlencode(options, quote_via=quote)}") | ours
+
+
+def unknown_option(name: str) -> ValueError:
+    is_ours = name in ("lease", "max_connections", "socket_timeout")
+    remedy = f"Pass it as PostgresBackend(url, {name}=...)." if is_ours else "Remove it."
+    return ValueError(f"PostgreSQL has no connection option {name}. {remedy}")
+
+
+def _translate(name: str, value: str) -> dict[str, str]:
+    for pattern, meaning in _SPELLINGS.items():
+        if match := re.fullmatch(pattern, f"{name}={value}"):
+            return {option: match.expand(template) for option, template in meaning.items()}
+    return {name: value}
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        options = conninfo_to_dict(text)
+    except psycopg.Error as error:
+        unknown = re.search(r'invalid URI query parameter: "(\w+)"', str(error))
+    else:
+        if re.fullmatch(r"[\d,]*", str(options.get("port", ""))):
+            return options
+        raise ValueError(f"The PostgreSQL URL's port is not a number. {_ENCODE}")
+    raise unknown_option(unknown[1]) if unknown else ValueError(f"{_FORM} {_ENCODE}")

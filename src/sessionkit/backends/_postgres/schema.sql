@@ -1,27 +1,38 @@
--- Format 2 on PostgreSQL. The backend runs this file itself, in the schema that it was given.
--- To run it as an administrator:
+-- The tables, and the code that runs in the server. The backend runs this file itself, in the
+-- schema that it was given. To run it as an administrator:
 --
---     psql --single-transaction -c 'CREATE SCHEMA sessionkit' -f schema.sql
+--     psql --single-transaction -c 'CREATE SCHEMA IF NOT EXISTS sessionkit' -f schema.sql
+--
+-- It also upgrades a schema of 1.1.0. It removes none of that release's functions, so servers of
+-- other namespaces go on working.
 --
 -- Clients only ever call the procedure at the end. A later format must keep that procedure and
 -- `namespaces.format`, so that this release can refuse it.
 
 SET LOCAL search_path = sessionkit;
+SET LOCAL lock_timeout = '2s';
 
-CREATE TABLE sessionkit.namespaces (
+CREATE TABLE IF NOT EXISTS sessionkit.namespaces (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text COLLATE "C" NOT NULL,
     format integer NOT NULL DEFAULT 2,
     EXCLUDE USING hash (name WITH =)  -- Unlike UNIQUE, this takes a name of any length.
 );
 
-CREATE SEQUENCE sessionkit.numbers;
-CREATE FUNCTION sessionkit.next_number() RETURNS bigint RETURN nextval('numbers');
+-- Every call reads this table first, so the lock that this takes keeps them all out until the end.
+ALTER TABLE sessionkit.namespaces ADD IF NOT EXISTS shift bigint NOT NULL DEFAULT 0;
+
+-- Logical replication copies tables and leaves sequences behind. So ids are random, and a record's
+-- place in the order is the next number plus its namespace's `shift`, which is raised as needed.
+CREATE SEQUENCE IF NOT EXISTS sessionkit.numbers;
+CREATE OR REPLACE FUNCTION sessionkit.next_number() RETURNS bigint RETURN nextval('numbers');
+CREATE OR REPLACE FUNCTION sessionkit.random_id() RETURNS bigint
+RETURN uuid_hash_extended(gen_random_uuid(), 0);
 
 -- Every write leaves a dead row and dead index entries, which scans must step over. So vacuuming
 -- goes by their number, and not by their share of a table that may be large.
-CREATE TABLE sessionkit.records (
-    id bigint NOT NULL DEFAULT sessionkit.next_number(),
+CREATE TABLE IF NOT EXISTS sessionkit.records (
+    id bigint NOT NULL,
     sequence bigint NOT NULL,
     time bigint,
     namespace integer NOT NULL,
@@ -36,15 +47,24 @@ CREATE TABLE sessionkit.records (
     vacuum_index_cleanup = on, vacuum_truncate = off
 );
 
--- Being partial also keeps the planner from using one of these to look for a key.
-CREATE INDEX ON sessionkit.records (namespace, group1, sequence) WHERE group1 IS NOT NULL;
-CREATE INDEX ON sessionkit.records (namespace, group2, sequence) WHERE group2 IS NOT NULL;
-CREATE INDEX ON sessionkit.records (namespace, group1, time)
-    WHERE group1 IS NOT NULL AND time IS NOT NULL;
-CREATE INDEX ON sessionkit.records (namespace, group2, time)
-    WHERE group2 IS NOT NULL AND time IS NOT NULL;
+-- Being partial also keeps the planner from using one of these for another's purpose.
+CREATE INDEX IF NOT EXISTS records_namespace_sequence_idx
+    ON sessionkit.records (namespace, sequence) WHERE sequence > 0;
+CREATE INDEX IF NOT EXISTS records_namespace_group1_sequence_idx
+    ON sessionkit.records (namespace, group1, sequence) WHERE group1 IS NOT NULL;
+CREATE INDEX IF NOT EXISTS records_namespace_group2_sequence_idx
+    ON sessionkit.records (namespace, group2, sequence) WHERE group2 IS NOT NULL;
+CREATE INDEX IF NOT EXISTS records_namespace_group1_time_idx
+    ON sessionkit.records (namespace, group1, time) WHERE group1 IS NOT NULL AND time IS NOT NULL;
+CREATE INDEX IF NOT EXISTS records_namespace_group2_time_idx
+    ON sessionkit.records (namespace, group2, time) WHERE group2 IS NOT NULL AND time IS NOT NULL;
 
-CREATE TABLE sessionkit.parts (
+CREATE OR REPLACE VIEW sessionkit.members AS
+    SELECT namespace, group1 AS group_name, sequence, time, r AS record FROM sessionkit.records r
+    UNION ALL
+    SELECT namespace, group2, sequence, time, r FROM sessionkit.records r;
+
+CREATE TABLE IF NOT EXISTS sessionkit.parts (
     record bigint,
     name text COLLATE "C",
     content bytea NOT NULL,
@@ -55,15 +75,15 @@ CREATE TABLE sessionkit.parts (
 ALTER TABLE sessionkit.parts ALTER content SET STORAGE EXTERNAL;
 
 -- A counter is the sum of its rows, so that writers need not queue for a single one.
-CREATE TABLE sessionkit.counters (
-    id bigint DEFAULT sessionkit.next_number(),
+CREATE TABLE IF NOT EXISTS sessionkit.counters (
+    id bigint,
     amount bigint NOT NULL,
     namespace integer,
     name text COLLATE "C",
     PRIMARY KEY (namespace, name, id)
 ) WITH (fillfactor = 50, vacuum_truncate = off);
 
-CREATE TABLE sessionkit.holders (
+CREATE TABLE IF NOT EXISTS sessionkit.holders (
     namespace integer,
     name text COLLATE "C",
     alive_until timestamptz NOT NULL,
@@ -71,30 +91,18 @@ CREATE TABLE sessionkit.holders (
 );
 
 
--- Replies. Each is an array of a JSON value and the parts that were asked for.
+-- Reads. `c` is a call: a JSON object with a method's name and its arguments.
+-- A STABLE function sees the database as of one moment.
 
-CREATE FUNCTION sessionkit.reply(value json, parts bytea[] DEFAULT NULL) RETURNS bytea
-LANGUAGE sql STABLE AS $$
-    SELECT array_send(array_prepend(convert_to(coalesce(value::text, 'null'), 'UTF8'), parts))
-$$;
-
-CREATE FUNCTION sessionkit.as_json(r sessionkit.records) RETURNS json
+CREATE OR REPLACE FUNCTION sessionkit.as_json(r sessionkit.records) RETURNS json
 LANGUAGE sql STABLE STRICT AS $$
     SELECT json_build_array(
         r.key, r.version, encode(r.head, 'hex'), r.group1, r.group2, r.time, r.sequence
     )
 $$;
 
-
--- Reads. A STABLE function sees the database as of one moment.
-
-CREATE VIEW sessionkit.members AS
-    SELECT namespace, group1 AS group_name, sequence, time, r AS record FROM sessionkit.records r
-    UNION ALL
-    SELECT namespace, group2, sequence, time, r FROM sessionkit.records r;
-
 -- One lookup for each name. With `name = ANY(names)`, the plan may visit all of the record's parts.
-CREATE FUNCTION sessionkit.read_parts(record_id bigint, names jsonb) RETURNS bytea[]
+CREATE OR REPLACE FUNCTION sessionkit.read_parts(record_id bigint, names jsonb) RETURNS bytea[]
 LANGUAGE plpgsql STABLE STRICT AS $$
 BEGIN
     RETURN ARRAY(
@@ -103,314 +111,299 @@ BEGIN
     );
 END $$;
 
-CREATE FUNCTION sessionkit.get(space integer, wanted text, names jsonb) RETURNS bytea
-LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION sessionkit.read(
+    space integer, c jsonb, OUT reply json, OUT parts bytea[]
+) LANGUAGE plpgsql STABLE AS $$
 DECLARE
-    stored sessionkit.records;
+    most bigint := c->'limit';
 BEGIN
-    SELECT * INTO stored FROM sessionkit.records WHERE namespace = space AND key = wanted;
-    IF NOT FOUND THEN
-        RETURN sessionkit.reply(NULL);
-    END IF;
-    RETURN sessionkit.reply(sessionkit.as_json(stored), sessionkit.read_parts(stored.id, names));
-END $$;
-
-CREATE FUNCTION sessionkit.scan(space integer, names jsonb, first text, after bigint, most bigint)
-RETURNS json LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    CASE first
+    CASE c->>'method'
+    WHEN 'get' THEN
+        SELECT sessionkit.as_json(r), sessionkit.read_parts(id, c->'parts') INTO reply, parts
+        FROM sessionkit.records r WHERE namespace = space AND key = c->>'key';
     WHEN 'oldest' THEN
-        RETURN to_json(ARRAY(
+        reply := to_json(ARRAY(
             SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
                 SELECT record, sequence FROM sessionkit.members
-                WHERE namespace = space AND group_name = wanted AND sequence > coalesce(after, 0)
+                WHERE namespace = space AND group_name = wanted
+                    AND sequence > coalesce((c->>'after')::bigint, 0)
                 ORDER BY sequence LIMIT most
             ) page ORDER BY sequence LIMIT most
         ));
     WHEN 'newest' THEN
-        RETURN to_json(ARRAY(
+        reply := to_json(ARRAY(
             SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
                 SELECT record, sequence FROM sessionkit.members
                 WHERE namespace = space AND group_name = wanted
-                    AND sequence < coalesce(after, 9223372036854775807)
+                    AND sequence < coalesce((c->>'after')::bigint, 9223372036854775807)
                 ORDER BY sequence DESC LIMIT most
             ) page ORDER BY sequence DESC LIMIT most
         ));
     WHEN 'earliest' THEN
-        RETURN to_json(ARRAY(
+        reply := to_json(ARRAY(
             SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(names) wanted, LATERAL (
+            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
                 SELECT record, time FROM sessionkit.members
                 WHERE namespace = space AND group_name = wanted AND time IS NOT NULL
                 ORDER BY time LIMIT most
             ) page ORDER BY time LIMIT most
         ));
-    END CASE;
-END $$;
-
--- The orders are there to pick the index.
-CREATE FUNCTION sessionkit.count(space integer, wanted text, start bigint, stop bigint, most bigint)
-RETURNS bigint LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    IF start IS NULL THEN
-        RETURN count(*) FROM (
-            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = wanted
+    WHEN 'count' THEN  -- The order is there to pick the index.
+        SELECT to_json(count(*)) INTO reply FROM (
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
             ORDER BY sequence LIMIT most
         ) counted;
-    END IF;
-    RETURN count(*) FROM (
-        SELECT FROM sessionkit.members
-        WHERE namespace = space AND group_name = wanted AND time >= start AND time < stop
-        ORDER BY time LIMIT most
-    ) counted;
-END $$;
-
-CREATE FUNCTION sessionkit.walk(space integer, after text, most bigint) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN to_json(ARRAY(
-        SELECT sessionkit.as_json(r) FROM sessionkit.records r
-        WHERE namespace = space AND key > after
-        ORDER BY key LIMIT most
-    ));
-END $$;
-
--- A counter without rows is null.
-CREATE FUNCTION sessionkit.read_counters(space integer, names jsonb) RETURNS json
-LANGUAGE plpgsql STABLE AS $$
-BEGIN
-    RETURN json_object_agg(
-        wanted,
-        (SELECT sum(amount) FROM sessionkit.counters WHERE namespace = space AND name = wanted)
-    ) FROM jsonb_array_elements_text(names) wanted;
-END $$;
-
-CREATE FUNCTION sessionkit.is_alive(space integer, holder text) RETURNS boolean
-LANGUAGE plpgsql AS $$
-BEGIN
-    RETURN EXISTS (
-        SELECT FROM sessionkit.holders
-        WHERE namespace = space AND name = holder AND alive_until > clock_timestamp()
-    );
+    WHEN 'count_times' THEN
+        SELECT to_json(count(*)) INTO reply FROM (
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
+                AND time >= (c->'start')::bigint AND time < (c->'stop')::bigint
+            ORDER BY time LIMIT most
+        ) counted;
+    WHEN 'walk' THEN
+        reply := to_json(ARRAY(
+            SELECT sessionkit.as_json(r) FROM sessionkit.records r
+            WHERE namespace = space AND key > c->>'after' ORDER BY key LIMIT most
+        ));
+    WHEN 'counters' THEN
+        SELECT json_agg((
+            SELECT coalesce(sum(amount), 0) FROM sessionkit.counters
+            WHERE namespace = space AND name = wanted
+        )) INTO reply FROM jsonb_array_elements_text(c->'names') wanted;
+    WHEN 'is_alive' THEN
+        SELECT to_json(alive_until > clock_timestamp()) INTO reply
+        FROM sessionkit.holders WHERE namespace = space AND name = c->>'holder';
+    END CASE;
 END $$;
 
 
 -- Writes.
 
-CREATE FUNCTION sessionkit.set_alive(space integer, holder text, seconds double precision)
-RETURNS json LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION sessionkit.set_alive(space integer, c jsonb) RETURNS void
+LANGUAGE plpgsql AS $$
 BEGIN
-    IF seconds IS NULL THEN
-        DELETE FROM sessionkit.holders WHERE namespace = space AND name = holder;
-        RETURN NULL;
+    IF NOT (c->'alive')::boolean THEN
+        DELETE FROM sessionkit.holders WHERE namespace = space AND name = c->>'holder';
+        RETURN;
     END IF;
     INSERT INTO sessionkit.holders
-    VALUES (space, holder, clock_timestamp() + make_interval(secs => seconds))
+    VALUES (space, c->>'holder', clock_timestamp() + make_interval(secs => (c->'lease')::float))
     ON CONFLICT (namespace, name) DO UPDATE SET alive_until = excluded.alive_until;
     DELETE FROM sessionkit.holders WHERE namespace = space AND name = ANY(ARRAY(
         SELECT name FROM sessionkit.holders
         WHERE namespace = space AND alive_until < clock_timestamp()
         FOR UPDATE SKIP LOCKED
     ));
-    RETURN NULL;
 END $$;
 
--- Merges the counter's rows that nobody else has locked, or adds one. It never waits.
-CREATE FUNCTION sessionkit.add_to_counter(space integer, counter text, change bigint) RETURNS void
-LANGUAGE plpgsql AS $$
-DECLARE
-    ids bigint[];
-    total bigint;
-BEGIN
-    SELECT array_agg(id), change + coalesce(sum(amount), 0) INTO ids, total FROM (
-        SELECT id, amount FROM sessionkit.counters WHERE namespace = space AND name = counter
-        FOR UPDATE SKIP LOCKED
-    ) free;
-    IF total <> 0 AND ids IS NULL THEN
-        INSERT INTO sessionkit.counters (namespace, name, amount) VALUES (space, counter, total);
-    ELSIF total <> 0 THEN
-        UPDATE sessionkit.counters SET amount = total
-        WHERE namespace = space AND name = counter AND id = ids[1];
-        ids := ids[2:];
-    END IF;
-    IF cardinality(ids) > 0 THEN
-        DELETE FROM sessionkit.counters
-        WHERE namespace = space AND name = counter AND id = ANY(ids);
-    END IF;
-END $$;
-
--- `Write` in Python. A missing `version` removes the record. `parts` are the names of the
--- contents that follow the first `contents_before` of the request.
-CREATE TYPE sessionkit.write AS (
-    key text, expected text, flush boolean,
-    version text, head text, group1 text, group2 text, time bigint, sequence bigint,
-    read jsonb, drop_all boolean, drop text[], parts text[], contents_before integer, counters jsonb
-);
-
-CREATE FUNCTION sessionkit.refuse(space integer, w sessionkit.write) RETURNS bytea
-LANGUAGE plpgsql AS $$
-DECLARE
-    stored sessionkit.records;
-BEGIN
-    SELECT * INTO stored FROM sessionkit.records WHERE namespace = space AND key = w.key;
-    IF stored.version IS NOT DISTINCT FROM w.expected THEN
-        RAISE lock_not_available USING MESSAGE = 'the record came and went during the write';
-    END IF;
-    IF w.flush THEN
-        -- This may be the second copy of a write whose first is visible here and not yet on the
-        -- standby. A row lock is logged, which makes our commit wait for all that was before it.
-        PERFORM FROM sessionkit.namespaces WHERE id = space FOR KEY SHARE;
-    END IF;
-    IF stored.key IS NULL THEN
-        RETURN sessionkit.reply('[false, null]');
-    END IF;
-    RETURN sessionkit.reply(json_build_array(false, sessionkit.as_json(stored)));
-END $$;
-
-CREATE FUNCTION sessionkit.put(space integer, w sessionkit.write, contents bytea[]) RETURNS bytea
-LANGUAGE plpgsql AS $$
+-- The reply is the sequence number if the write was applied, and else what is stored. A missing
+-- `version` removes the record. Each of `parts` is a name, and a start and a size in `contents`.
+CREATE OR REPLACE FUNCTION sessionkit.write(
+    space integer, shift bigint, c jsonb, contents bytea, OUT reply json, OUT parts bytea[]
+) LANGUAGE plpgsql AS $$
 DECLARE
     record_id bigint;
-    number bigint := coalesce(w.sequence, sessionkit.next_number());
-    old_parts bytea[];
-    part text;
+    number bigint := coalesce((c->'sequence')::bigint, sessionkit.next_number() + shift);
+    stored sessionkit.records;
+    part jsonb;
 BEGIN
-    IF w.expected IS NOT NULL AND w.version IS NOT NULL THEN
+    IF c ?& '{expected, version}' THEN
         UPDATE sessionkit.records
-        SET version = w.version, head = decode(w.head, 'hex'),
-            group1 = w.group1, group2 = w.group2, time = w.time, sequence = number
-        WHERE namespace = space AND key = w.key AND version = w.expected
+        SET version = c->>'version', head = decode(c->>'head', 'base64'), sequence = number,
+            group1 = c->'groups'->>0, group2 = c->'groups'->>1, time = (c->>'time')::bigint
+        WHERE namespace = space AND key = c->>'key' AND version = c->>'expected'
         RETURNING id INTO record_id;
-    ELSIF w.version IS NOT NULL THEN
-        INSERT INTO sessionkit.records
-            (namespace, key, version, head, group1, group2, time, sequence)
-        VALUES (space, w.key, w.version, decode(w.head, 'hex'), w.group1, w.group2, w.time, number)
-        ON CONFLICT DO NOTHING
-        RETURNING id INTO record_id;
-    ELSIF w.expected IS NOT NULL THEN
+    ELSIF c ? 'version' THEN
+        INSERT INTO sessionkit.records VALUES (
+            sessionkit.random_id(), number, (c->>'time')::bigint, space, c->>'key', c->>'version',
+            c->'groups'->>0, c->'groups'->>1, decode(c->>'head', 'base64')
+        ) ON CONFLICT DO NOTHING RETURNING id INTO record_id;
+    ELSIF c ? 'expected' THEN
         DELETE FROM sessionkit.records
-        WHERE namespace = space AND key = w.key AND version = w.expected
+        WHERE namespace = space AND key = c->>'key' AND version = c->>'expected'
         RETURNING id INTO record_id;
-    ELSE
-        PERFORM WHERE NOT EXISTS (
-            SELECT FROM sessionkit.records WHERE namespace = space AND key = w.key
-        );
     END IF;
+
     IF NOT FOUND THEN
-        RETURN sessionkit.refuse(space, w);
+        SELECT * INTO stored FROM sessionkit.records WHERE namespace = space AND key = c->>'key';
+        IF stored.version IS DISTINCT FROM c->>'expected' THEN
+            -- This may be the second copy of a write whose first is visible here and not yet on
+            -- the standby. A row lock is logged, so our commit waits for all that was before it.
+            PERFORM FROM sessionkit.namespaces
+            WHERE id = space AND (c->'flush')::boolean FOR KEY SHARE;
+            reply := CASE WHEN stored.key IS NOT NULL THEN sessionkit.as_json(stored) END;
+            RETURN;
+        ELSIF c ?| '{expected, version}' THEN
+            RAISE lock_not_available USING MESSAGE = 'the record came and went during the write';
+        END IF;
     END IF;
 
     -- The lock on the record's row covers its parts.
-    old_parts := sessionkit.read_parts(record_id, w.read);
-    IF w.drop_all THEN
-        DELETE FROM sessionkit.parts WHERE record = record_id;
-    ELSIF w.drop IS NOT NULL THEN
-        FOREACH part IN ARRAY w.drop LOOP
-            DELETE FROM sessionkit.parts WHERE record = record_id AND name = part;
-        END LOOP;
+    reply := number;
+    IF c ? 'read' THEN
+        parts := sessionkit.read_parts(coalesce(record_id, 0), c->'read');
     END IF;
-    FOR i IN 1 .. coalesce(cardinality(w.parts), 0) LOOP
-        INSERT INTO sessionkit.parts VALUES (record_id, w.parts[i], contents[w.contents_before + i])
+    IF c ? 'drop_all' THEN
+        DELETE FROM sessionkit.parts WHERE record = record_id;
+    END IF;
+    FOR i IN 0 .. coalesce(jsonb_array_length(c->'drop'), 0) - 1 LOOP
+        DELETE FROM sessionkit.parts WHERE record = record_id AND name = c->'drop'->>i;
+    END LOOP;
+    FOR i IN 0 .. coalesce(jsonb_array_length(c->'parts'), 0) - 1 LOOP
+        part := c->'parts'->i;
+        INSERT INTO sessionkit.parts
+        VALUES (record_id, part->>0, substr(contents, (part->1)::integer + 1, (part->2)::integer))
         ON CONFLICT (record, name) DO UPDATE SET content = excluded.content;
     END LOOP;
-    IF w.counters IS NOT NULL THEN
-        PERFORM sessionkit.add_to_counter(space, key, value::bigint) FROM jsonb_each(w.counters);
-    END IF;
-    RETURN sessionkit.reply(json_build_array(true, number), old_parts);
+END $$;
+
+-- Changes a row of each counter that nobody else has locked, or adds one. It never waits.
+CREATE OR REPLACE FUNCTION sessionkit.add_to_counters(space integer, names jsonb, changes bigint[])
+RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    counter text;
+    change bigint;
+BEGIN
+    FOR i IN array_lower(changes, 1) .. array_upper(changes, 1) LOOP
+        counter := names->>i;
+        change := changes[i];
+        CONTINUE WHEN coalesce(change, 0) = 0;
+        UPDATE sessionkit.counters SET amount = amount + change
+        WHERE namespace = space AND name = counter AND id = (
+            SELECT id FROM sessionkit.counters WHERE namespace = space AND name = counter
+            LIMIT 1 FOR UPDATE SKIP LOCKED
+        );
+        IF NOT FOUND THEN
+            INSERT INTO sessionkit.counters VALUES (sessionkit.random_id(), change, space, counter);
+        END IF;
+    END LOOP;
 END $$;
 
 
--- Requests. A request is a list of calls, and a call is a method's name and its arguments.
+-- Requests. A request is a JSON object with some calls on one namespace. It lists the `keys` and
+-- the `counters` of its writes, whose `changes` are each a place in that list and an amount.
 
-CREATE FUNCTION sessionkit.answer(space integer, c jsonb, contents bytea[]) RETURNS bytea
-LANGUAGE plpgsql AS $$
+-- For a namespace that is missing, empty, of a newer format, or ahead of the next number.
+CREATE OR REPLACE FUNCTION sessionkit.prepare_namespace(wanted text, creates boolean)
+RETURNS sessionkit.namespaces LANGUAGE plpgsql AS $$
+DECLARE
+    space sessionkit.namespaces;
 BEGIN
-    CASE c->>0
-    WHEN 'put' THEN
-        RETURN sessionkit.put(space, jsonb_populate_record(NULL::sessionkit.write, c->1), contents);
-    WHEN 'get' THEN
-        RETURN sessionkit.get(space, c->>1, c->2);
-    WHEN 'scan' THEN
-        RETURN sessionkit.reply(
-            sessionkit.scan(space, c->1, c->>2, (c->>3)::bigint, (c->4)::bigint)
-        );
-    WHEN 'count' THEN
-        RETURN sessionkit.reply(to_json(
-            sessionkit.count(space, c->>1, (c->>2)::bigint, (c->>3)::bigint, (c->4)::bigint)
-        ));
-    WHEN 'walk' THEN
-        RETURN sessionkit.reply(sessionkit.walk(space, c->>1, (c->2)::bigint));
-    WHEN 'counters' THEN
-        RETURN sessionkit.reply(sessionkit.read_counters(space, c->1));
-    WHEN 'set_alive' THEN
-        RETURN sessionkit.reply(sessionkit.set_alive(space, c->>1, (c->>2)::double precision));
-    WHEN 'is_alive' THEN
-        RETURN sessionkit.reply(to_json(sessionkit.is_alive(space, c->>1)));
-    END CASE;
+    LOOP  -- An id that is taken, because its sequence was left behind, is passed over.
+        SELECT * INTO space FROM sessionkit.namespaces WHERE name = wanted;
+        EXIT WHEN FOUND OR NOT creates;
+        INSERT INTO sessionkit.namespaces (name) VALUES (wanted) ON CONFLICT DO NOTHING;
+    END LOOP;
+    IF space.format > 3 THEN
+        RAISE SQLSTATE 'SK001' USING MESSAGE = space.format;
+    ELSIF creates THEN
+        UPDATE sessionkit.namespaces SET shift = greatest(shift, newest) FROM (
+            SELECT sequence FROM sessionkit.records WHERE namespace = space.id AND sequence > 0
+            ORDER BY sequence DESC LIMIT 1
+        ) stored (newest)
+        WHERE id = space.id AND sessionkit.next_number() + shift <= newest;
+        SELECT * INTO space FROM sessionkit.namespaces WHERE id = space.id;
+    END IF;
+    RETURN space;
 END $$;
 
 -- Plans are made once for each connection, perhaps while the tables are tiny. The settings make
 -- them index scans, which stay right at any size, and mark the dead entries that they pass.
-CREATE FUNCTION sessionkit.answer_all(
-    space_name text, creates boolean, apart boolean, calls jsonb, contents bytea[],
-    OUT space integer, OUT replies bytea[]
+CREATE OR REPLACE FUNCTION sessionkit.answer_all(
+    request jsonb, contents bytea, OUT space integer, OUT replies json[], OUT parts bytea[]
 )
-SET plan_cache_mode = force_generic_plan SET jit = off
+SET plan_cache_mode = force_generic_plan SET jit = off SET lock_timeout = '100ms'
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 LANGUAGE plpgsql AS $$
 DECLARE
-    marker integer;
-    reply bytea;
+    creates boolean := request->'creates';
+    shift bigint;
+    c jsonb;
+    answer record;
+    part bytea;
+    place integer;
+    changes bigint[];  -- They are made late and together, so that counters are locked briefly.
     room bigint := 32 * 1024 * 1024;
 BEGIN
     IF pg_is_in_recovery() THEN  -- A standby's answers to reads may be stale.
         RAISE read_only_sql_transaction USING MESSAGE = 'the server is a standby';
     END IF;
-    SELECT id, format INTO space, marker FROM sessionkit.namespaces WHERE name = space_name;
-    IF creates AND NOT FOUND THEN
-        INSERT INTO sessionkit.namespaces (name) VALUES (space_name) ON CONFLICT DO NOTHING;
-        SELECT id, format INTO space, marker FROM sessionkit.namespaces WHERE name = space_name;
+    SELECT id, n.shift INTO space, shift FROM sessionkit.namespaces n
+    WHERE name = request->>'namespace' AND format <= 3 AND (NOT creates OR (
+        SELECT sequence FROM sessionkit.records WHERE namespace = n.id AND sequence > 0
+        ORDER BY sequence DESC LIMIT 1
+    ) < sessionkit.next_number() + n.shift);
+    IF NOT FOUND THEN
+        SELECT id, n.shift INTO space, shift
+        FROM sessionkit.prepare_namespace(request->>'namespace', creates) n;
     END IF;
-    IF marker > 2 THEN
-        RAISE SQLSTATE 'SK001' USING MESSAGE = marker;
+    IF jsonb_array_length(request->'keys') > 1 THEN  -- Locks in one order cannot deadlock.
+        PERFORM pg_advisory_xact_lock(hashtextextended(key, space))
+        FROM jsonb_array_elements_text(request->'keys') key;
     END IF;
 
-    FOR i IN 1 .. jsonb_array_length(calls) LOOP
-        IF apart THEN
-            BEGIN
-                reply := sessionkit.answer(space, calls->(i - 1), contents);
-            EXCEPTION WHEN lock_not_available THEN
-                reply := NULL;
-            END;
+    FOR i IN 0 .. jsonb_array_length(request->'calls') - 1 LOOP
+        c := request->'calls'->i;
+        IF c->>'method' = 'put' THEN
+            answer := sessionkit.write(space, shift, c, contents);
+            IF c ? 'changes' AND json_typeof(answer.reply) = 'number' THEN
+                FOR j IN 0 .. jsonb_array_length(c->'changes') - 1 LOOP
+                    place := c->'changes'->j->0;
+                    changes[place] := coalesce(changes[place], 0) + (c->'changes'->j->1)::bigint;
+                END LOOP;
+            END IF;
+        ELSIF c->>'method' = 'set_alive' THEN
+            PERFORM sessionkit.set_alive(space, c);
+            replies := array_append(replies, NULL);
+            CONTINUE;
         ELSE
-            reply := sessionkit.answer(space, calls->(i - 1), contents);
+            IF c->>'method' = 'counters' AND changes IS NOT NULL THEN
+                PERFORM sessionkit.add_to_counters(space, request->'counters', changes);
+                changes := NULL;
+            END IF;
+            answer := sessionkit.read(space, c);
         END IF;
-        replies[i] := reply;
-        room := room - coalesce(length(reply), 0);
+        replies := array_append(replies, answer.reply);
+        FOREACH part IN ARRAY coalesce(answer.parts, '{}') LOOP
+            parts := array_append(parts, part);
+            room := room - coalesce(length(part), 0);
+        END LOOP;
         EXIT WHEN room < 0;  -- The client sends the other calls again.
     END LOOP;
+    IF changes IS NOT NULL THEN
+        PERFORM sessionkit.add_to_counters(space, request->'counters', changes);
+    END IF;
 END $$;
 
-CREATE FUNCTION sessionkit.counters_after_commit(space integer, names text[], OUT totals bigint[])
+-- Reads counters, and removes the rows of those that have come to 0.
+CREATE OR REPLACE FUNCTION sessionkit.settle_counters(
+    space integer, names jsonb, OUT totals bigint[]
+)
 SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bitmapscan = off
 LANGUAGE plpgsql AS $$
 DECLARE
     counter text;
     total bigint;
 BEGIN
-    FOREACH counter IN ARRAY names LOOP
+    FOR i IN 0 .. jsonb_array_length(names) - 1 LOOP
+        counter := names->>i;
         SELECT sum(amount) INTO total FROM sessionkit.counters
         WHERE namespace = space AND name = counter;
-        -- Racing writers can leave rows that cancel out. They take turns at removing these, since
-        -- each might otherwise skip the row that the other has locked.
-        IF total = 0 THEN
-            PERFORM set_config('synchronous_commit', 'off', true);
-            PERFORM pg_advisory_xact_lock(hashtext('sessionkit counters'), space);
-            PERFORM sessionkit.add_to_counter(space, counter, 0);
-        END IF;
-        totals := array_append(totals, total);
+        totals := array_append(totals, coalesce(total, 0));
+        CONTINUE WHEN total IS DISTINCT FROM 0;
+        -- Racing writers take turns, or each might skip the row that the other has locked.
+        PERFORM pg_advisory_xact_lock(hashtext('sessionkit counters'), space),
+            set_config('synchronous_commit', 'off', true);
+        WITH removed AS (
+            DELETE FROM sessionkit.counters
+            WHERE namespace = space AND name = counter AND id = ANY(ARRAY(
+                SELECT id FROM sessionkit.counters WHERE namespace = space AND name = counter
+                FOR UPDATE SKIP LOCKED
+            )) RETURNING amount
+        )
+        INSERT INTO sessionkit.counters SELECT sessionkit.random_id(), sum(amount), space, counter
+        FROM removed HAVING sum(amount) <> 0;
     END LOOP;
 EXCEPTION WHEN OTHERS THEN
     RAISE SQLSTATE 'SK002' USING MESSAGE = SQLERRM;  -- Not a refusal: the writes are done.
@@ -418,13 +411,11 @@ END $$;
 
 -- This is a procedure so that it can commit before the server talks to the client again. A client
 -- that stops sending or reading therefore never holds a lock.
-CREATE PROCEDURE sessionkit.run_calls(
-    space_name text, creates boolean, flush boolean, apart boolean, lock_timeout text,
-    calls jsonb, contents bytea[], counter_names text[],
-    INOUT replies bytea[] DEFAULT NULL, INOUT totals bigint[] DEFAULT NULL
-)
-LANGUAGE plpgsql AS $$
+CREATE OR REPLACE PROCEDURE sessionkit.run_calls(
+    request_text text, contents bytea, OUT replies text, OUT totals bigint[], OUT parts bytea[]
+) LANGUAGE plpgsql AS $$
 DECLARE
+    request jsonb := request_text::jsonb;
     answered record;
     setting text;  -- An assignment is quicker than PERFORM.
 BEGIN
@@ -432,21 +423,21 @@ BEGIN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    setting := set_config('lock_timeout', lock_timeout, true);
-    IF flush THEN
+    IF (request->'flush')::boolean THEN
         -- Only a warning tells the client that the wait for a standby was cut short.
         setting := set_config('client_min_messages', 'warning', true);
     ELSE
         setting := set_config('synchronous_commit', 'off', true);
     END IF;
 
-    answered := sessionkit.answer_all(space_name, creates, apart, calls, contents);
-    replies := answered.replies;
+    answered := sessionkit.answer_all(request, contents);
+    replies := array_to_json(answered.replies);
+    parts := answered.parts;
     COMMIT AND CHAIN;
 
     -- Read only now, so that the last of several racing writers sees them all.
-    IF counter_names IS NOT NULL THEN
-        totals := sessionkit.counters_after_commit(answered.space, counter_names);
+    IF request->'counters' <> '[]' THEN
+        totals := sessionkit.settle_counters(answered.space, request->'counters');
         COMMIT;
     END IF;
 END $$;
