@@ -16,7 +16,7 @@ from support.proxy import Proxy
 from support.waiting import free_port, until
 
 from sessionkit import SessionConfig, SessionStore, generate_key
-from sessionkit._engine._head import head_of
+from sessionkit.backends import PostgresBackend
 
 jwt = pytest.importorskip("jwt")
 pytest.importorskip("mcp.server.mcpserver")
@@ -62,9 +62,8 @@ def site(children, postgres_server, tmp_path):
             stderr=output,
         )
         config = SessionConfig(ttl=0)
-        with SessionStore(
-            config, backend=database, namespace="notes", encryption_keys=[key]
-        ) as own:
+        backend = PostgresBackend(database)
+        with SessionStore(config, backend=backend, namespace="notes", encryption_keys=[key]) as own:
             try:
                 yield SimpleNamespace(
                     url=url,
@@ -72,6 +71,7 @@ def site(children, postgres_server, tmp_path):
                     server=server,
                     log=log,
                     store=own,
+                    backend=backend,
                     proxy=proxy,
                     database_port=postgres_server.port,
                 )
@@ -156,8 +156,9 @@ async def test_a_rolling_restart_and_a_shutdown_lose_nothing(site):
 
     ann = site.store.for_owner(f"{ISSUER}|ann")
     async with ann.open("@user:me", create=False):  # The last call has to wait for this block.
+        before = records(site)
         last = asyncio.create_task(call(site, "ann", "add_note", text="last"))
-        await asyncio.to_thread(until, lambda: _waiters(site.store))
+        await asyncio.to_thread(until, lambda: records(site) != before)  # It has got in line.
         site.server.terminate()
         await logged(site, "Waiting for connections to close", 1)
         await logged(site, "Shutting down", 4)
@@ -173,7 +174,6 @@ async def test_a_rolling_restart_and_a_shutdown_lose_nothing(site):
     assert "Traceback" not in log
 
 
-def _waiters(store):
-    engine = store._shared.engine
-    records = engine.backend.walk("notes", "", 100)
-    return [each for each in records if len(head_of(each).claims.split()) > 1]
+def records(site):
+    found = site.backend.walk("notes", "", 100)
+    return [each for each in found if each.key.endswith("@user:me")]

@@ -167,8 +167,9 @@ async def test_earlier_middleware_reaches_the_session():
     assert shop.items == ["before", "tea", "after"]
 
 
-async def test_middleware_may_decide_the_owner():
-    user = ContextVar("user", default=None)
+@pytest.mark.parametrize("default", [{}, {"default": None}])
+async def test_middleware_may_decide_the_owner(default):
+    user = ContextVar("user", **default)
 
     async def sign_in(context, call_next):
         user.set("ann")
@@ -394,3 +395,17 @@ async def test_the_authors_own_tool_takes_the_place_of_one_that_attach_installed
     async with connect(shop.server) as call:
         assert await call("create_session") == "mine"
         assert (await call.tools())["create_session"]["description"] == "Mine."
+
+
+@both_ways
+async def test_a_commit_that_is_refused_is_an_error_result(framework, way):
+    shop = Shop(framework, way)
+
+    @shop.tool
+    def keep_a_lock() -> int:
+        return add(threading.Lock())
+
+    async with connect(shop.server, mode=NEWEST) as call:
+        with pytest.raises(ToolFailed, match=r"state\.items"):
+            await call("keep_a_lock", **shop.cart)
+    assert shop.items == []

@@ -60,7 +60,7 @@ def offer(request, framework):
     server, adapter = shop.new_server(framework)
     sessions = adapter(SessionStore(state=Cart), replay=True)
     if request.param == "attach":
-        sessions.attach(server, skip="twice")
+        sessions.attach(server, skip="thrice")
 
     def offer(tool):
         server.tool()(sessions.inject(tool) if request.param == "inject" else tool)
@@ -118,15 +118,15 @@ async def test_equal_calls_that_one_request_makes_are_no_repeats_of_each_other(o
         return len(current_session().state.items)
 
     @offer.server.tool()
-    async def twice(ctx: context_type) -> None:
+    async def thrice(ctx: context_type) -> None:
         passed = [ctx] if framework == "sdk" and shop.IS_NEWER else []
-        for _ in range(2):
-            await offer.server.call_tool("add", {}, *passed)
+        await offer.server.call_tool("add", {}, *passed)
+        await asyncio.gather(*(offer.server.call_tool("add", {}, *passed) for _ in range(2)))
 
     async with connect(offer.server) as call:
         for _ in range(2):
-            await call("twice", {"callId": "1"})
-        assert await call("add") == 3
+            await call("thrice", {"callId": "1"})
+        assert await call("add") == 4
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """What to tell the model when it has no session. It names only tools that exist."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from .._errors import NewerState, StateError, WrongKeys
 from ._signature import ToolSignature
@@ -10,29 +10,28 @@ log = logging.getLogger("sessionkit")
 
 
 class Advice:
-    """`registered` lists the tools of the servers that the adapter knows, by name and signature.
+    """`registered` gives the tools of the servers that the adapter knows, by name.
 
     Attributes:
-        roles: What the adapter's tools are for: "create", "list", "end" and so on.
+        declared: Tools with a role. They may be on a server that the adapter has yet to meet.
         has_own_creator: Whether a server's `create_<noun>` must be taken on trust.
     """
 
     def __init__(
-        self, noun: str, registered: Callable[[], Iterable[tuple[str, ToolSignature | None]]]
+        self, noun: str, registered: Callable[[], dict[str, ToolSignature | None]]
     ) -> None:
         self._noun = noun
         self._registered = registered
         self._has_warned = False
-        self.roles: dict[ToolSignature, str] = {}
+        self.declared: list[ToolSignature | None] = []
         self.has_own_creator = False
 
     def tools(self, role: str) -> str:
         """Their names, as part of a sentence. It is empty if there is none."""
-        registered = list(self._registered())
-        renamed = {signature: name for name, signature in registered}
-        names = [renamed.get(each, each.name) for each in self.roles if self.roles[each] == role]
-        usual = f"{role}_{self._noun}"
-        if role == "create" and (self.has_own_creator or usual in dict(registered)):
+        tools, usual = self._registered(), f"create_{self._noun}"
+        tools |= {each.name: each for each in self.declared if each and each not in tools.values()}
+        names = [name for name, each in tools.items() if each and each.role == role]
+        if role == "create" and (self.has_own_creator or usual in tools):
             names.insert(0, usual)
         return " or ".join(dict.fromkeys(names))
 

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import nullcontext
 from fnmatch import fnmatchcase
-from functools import partial
+from functools import cache, partial
 from typing import Any
 from urllib.parse import unquote
 
@@ -25,27 +26,17 @@ ToolChoice = str | ToolTest | Iterable[str | ToolTest]
 
 def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
     """Turn `skip=` or `readonly=` into one function of a tool."""
-    is_one = isinstance(choice, str) or not isinstance(choice, Iterable)
-    patterns: list[str] = []
-    tests: list[ToolTest] = []
-    each: Any
-    for each in [choice] if is_one else choice:  # type: ignore[union-attr]
+
+    def as_test(each: Any) -> ToolTest:
         if isinstance(each, str):
-            patterns.append(_arguments.label(f"Each name in {name}", each))
-        elif callable(each):
-            _arguments.plain_function(name, each)
-            tests.append(each)
-        else:
-            raise TypeError(
-                f"{name} takes tool names, patterns such as 'get_*', or a function of the tool, "
-                f"not {type(each).__name__}."
-            )
+            pattern = _arguments.label(f"Each name in {name}", each)
+            return lambda tool: fnmatchcase(tool.name, pattern)
+        _arguments.plain_function(f"{name}, if it is no tool name or pattern,", each)
+        return each  # type: ignore[no-any-return]
 
-    def is_chosen(tool: Any) -> bool:
-        is_named = any(fnmatchcase(tool.name, pattern) for pattern in patterns)
-        return is_named or any(test(tool) for test in tests)
-
-    return is_chosen
+    is_one = isinstance(choice, str) or not isinstance(choice, Iterable)
+    tests = [as_test(each) for each in ([choice] if is_one else choice)]  # type: ignore[union-attr]
+    return lambda tool: any(test(tool) for test in tests)
 
 
 class Attachment:
@@ -59,6 +50,7 @@ class Attachment:
     ) -> None:
         self._setup = setup
         self._timeout = timeout
+        self._warn_once = cache(partial(log.warning, "%s"))
         self._argument = setup.resolver.argument
         self.skips = _chooser("skip", skip)
         self._only_reads = _chooser("readonly", readonly)
@@ -68,7 +60,7 @@ class Attachment:
         if self._argument is None:
             return tool
         if clash := self._clash(tool):
-            log.warning("%s", clash)
+            self._warn_once(str(clash))
             return tool
         added = {self._argument: id_schema(self._setup.resolver.description)}
         properties = tool.parameters.get("properties", {}) | added
@@ -106,7 +98,7 @@ class Attachment:
 
         async def run_tool(call: Call) -> Any:
             call.refusal = call.refusal or self._clash(tool)
-            with extra_thread():
+            with extra_thread() if uses_threads else nullcontext():
                 return await run(own)
 
         mode = self.mode(tool, uses_threads=uses_threads)

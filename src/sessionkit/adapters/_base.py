@@ -4,7 +4,7 @@ import inspect
 import logging
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
 from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
@@ -65,13 +65,13 @@ class Served:
     """What an adapter has done to one server.
 
     Attributes:
-        stand_ins: The tools that `attach` has installed. `withdraw` takes them off the server.
+        stand_ins: The framework's holder of the tools that `attach` has installed. They give way to
+            the author's own of the same name.
     """
 
     attachment: Attachment | None = None
     is_installed: bool = False
-    stand_ins: Iterable[Callable[..., Any]] = ()
-    withdraw: Callable[[Any], None] | None = None
+    stand_ins: Any = None
 
 
 class BaseAdapter(ABC, Generic[S]):
@@ -161,8 +161,7 @@ class BaseAdapter(ABC, Generic[S]):
             raise ValueError("This server is attached already. Call attach() once.")
         served.attachment = attachment
         if self._setup.resolver.has_handles and not served.is_installed:
-            served.stand_ins = functions = self._session_tools(_USUAL_TOOLS, None)
-            served.withdraw = self._add_stand_ins(server, functions)
+            self._set_stand_ins(server, served, self._session_tools(_USUAL_TOOLS, None))
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -217,7 +216,8 @@ class BaseAdapter(ABC, Generic[S]):
         request = self._request_of(ctx) if has_context else None
         if has_context and (server := self._server_of(ctx)) is not None:
             self._meet(server)
-        elif has_context:  # A low-level server has one handler for all tools, and they are unseen.
+        elif has_context and not isinstance(ctx, self.context_type):
+            # A low-level server has one handler for all tools, and they are unseen.
             self._advice.has_own_creator = True
 
         def new_call() -> Call:
@@ -245,13 +245,12 @@ class BaseAdapter(ABC, Generic[S]):
         """
         served = self._meet(server) if self._can_hook("install", server) else Served()
         functions = self._session_tools(tools, describe)
-        if served.withdraw is not None and not served.is_installed:
-            served.withdraw(server)
-            for signature in filter(None, map(signature_of, served.stand_ins)):
-                del self._advice.roles[signature]
+        if served.stand_ins is not None:
+            self._set_stand_ins(server, served, [])
         served.is_installed = True
         for function in functions:
             self.add_tool(server, function)
+            self._advice.declared.append(signature_of(function))
 
     # An adapter that can hook into its framework's servers also supplies the next eight.
 
@@ -265,11 +264,8 @@ class BaseAdapter(ABC, Generic[S]):
     def _hook(self, server: Any, served: Served) -> None:
         """Make a server's requests begin and end in a `Call`."""
 
-    def _add_stand_ins(
-        self, server: Any, functions: list[Callable[..., Any]]
-    ) -> Callable[[Any], None]:
-        """Add tools that give way to the author's own, and return what removes them."""
-        raise NotImplementedError
+    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
+        """Put these in the place of a server's stand-ins."""
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         return ()
@@ -294,9 +290,9 @@ class BaseAdapter(ABC, Generic[S]):
             self._hook(server, self._servers[server])
         return self._servers[server]
 
-    def _registered(self) -> Iterator[tuple[str, ToolSignature | None]]:
-        for server in list(self._servers):
-            yield from ((tool.name, signature_of(tool.function)) for tool in self._tools_of(server))
+    def _registered(self) -> dict[str, ToolSignature | None]:
+        tools = (tool for server in list(self._servers) for tool in self._tools_of(server))
+        return {tool.name: signature_of(tool.function) for tool in tools}
 
     def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
         """Find the tool that the server has made of an injected function."""
@@ -316,7 +312,7 @@ class BaseAdapter(ABC, Generic[S]):
             signature = ToolSignature(tool.function(), self.context_type)
             function = self._expose(signature, tool.run, tool.mode, takes_id=tool.takes_id)
             vars(function)["hints"] = tool.effects | {"openWorldHint": False}
-            self._advice.roles[signature] = kind
+            signature.role = kind
             functions.append(function)
         return functions
 
@@ -329,7 +325,8 @@ class BaseAdapter(ABC, Generic[S]):
         mode = evolve(mode, tool=signature.name, uses_threads=uses_threads)
         function = self._expose(signature, tool, mode, takes_id=not mode.new)
         if mode.new:
-            self._advice.roles[signature] = "create"
+            signature.role = "create"
+            self._advice.declared.append(signature)
         return InjectedMethod(function) if signature.is_method else function
 
     def _expose(

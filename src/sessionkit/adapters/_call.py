@@ -28,7 +28,7 @@ from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, raise_as_shown, unmasked
 from ._publisher import Publisher
 from ._replay import Called, CallId, Replay
-from ._threads import in_this_thread, in_thread, outlasting_threads
+from ._threads import in_thread, outlasting_threads
 
 Body = Callable[["Call"], Awaitable[Any]]
 Route = tuple[object, ...]  # The inner layers that lie ahead, each known by any value.
@@ -166,8 +166,6 @@ class Call:
                 await self.close(self._failure or error)
                 raise
             await self.close(self._failure or _failure_in(result))
-            if self._replay is not None:
-                self._replay.count()
             return result
         except Exception as error:
             raise_as_shown(error, self.make_error)
@@ -205,9 +203,9 @@ class Call:
             session, replay = self.session, None
             if session and self._owns_session and mode.tool:
                 if self._call_id:
-                    replay = Replay(session, self._call_id, called(), self.setup.store.now())
+                    replay = self._replay or Replay(self._call_id, called(), self.setup.store.now)
                     self._replay = replay
-                    if found := await replay.find():
+                    if found := await replay.find(session):
                         self._failure = _RollBack()
                         return replay.first_result(found)
                 blocks.count_call(session)
@@ -216,8 +214,8 @@ class Call:
                     result = await outlasting_threads(partial(self._in_own_task, body))
             else:
                 result = await body(self)
-            if replay is not None:
-                replay.keep(result)
+            if session and replay:
+                replay.keep(session, result)
             return result
         except Exception as error:
             self._failure = self._failure or error
@@ -234,6 +232,8 @@ class Call:
             await self.open(mode, caller, given)
         except SessionError as error:
             self.refusal = error
+        except Exception:  # The author's `owner` may rely on middleware. It is asked again.
+            return
         self._is_early = True
 
     async def open(self, mode: Mode, caller: Caller, given: object) -> None:
@@ -241,8 +241,7 @@ class Call:
         self.caller, self.given = caller, if_given(given)
         early = self.target if self._is_early else None
         self._is_early = False
-        if not self.is_blocking:
-            self._tasks.append(asyncio.current_task())
+        self._tasks.append(None if self.is_blocking else asyncio.current_task())
         try:
             if early is not None and early == await self.find(mode):  # Middleware may sign in.
                 if self.refusal is not None:
@@ -267,10 +266,9 @@ class Call:
 
     async def find(self, mode: Mode) -> Target:
         resolver, caller, given = self.setup.resolver, self.caller, self.given
-        wait = in_this_thread if self.is_blocking else in_thread
         if mode.new:
             owner = resolver.owner_of(caller)
-            self._without_handle = await resolver.find(caller, owner, None, wait)
+            self._without_handle = await resolver.find(caller, owner, None, self._wait)
             return Target((owner, new_handle()), by_handle)
         if given is None and (outer := self._leading_call()):
             # An in-memory client looks like a local user, whoever the outer call is for.
@@ -278,8 +276,12 @@ class Call:
                 raise outer.refusal
             if outer.target and resolver.owner_of(caller) in (NO_OWNER, outer.target.key[0]):
                 return outer.target
-            given = outer.given
-        return await resolver.resolve(caller, given, wait)
+            given = if_given(outer.given)
+        return await resolver.resolve(caller, given, self._wait)
+
+    async def _wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Call a function that blocks."""
+        return function(*arguments) if self.is_blocking else await in_thread(function, *arguments)
 
     def _outer_calls(self) -> Iterator["Call"]:
         """Innermost first. One that has ended still counts for a task of its own request."""
@@ -294,16 +296,14 @@ class Call:
         ours = (each for each in self._outer_calls() if each.setup is self.setup)
         return next((each for each in ours if each.target or each.refusal or each.given), None)
 
-    async def enter(self, mode: Mode, target: Target) -> Session[Any]:
+    async def enter(self, mode: Mode, target: Target) -> None:
         """Open a block on a session that has been found."""
         block = self.outer and self._shared_block(mode, target.key)
         self._owns_session = block is None
         block = block or self._own_block(mode, target)
         resolver = self.setup.resolver
         try:
-            session: Session[Any] = (
-                block.__enter__() if self.is_blocking else await block.__aenter__()
-            )
+            session = block.__enter__() if self.is_blocking else await block.__aenter__()
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
         except StateError as error:
@@ -311,7 +311,6 @@ class Call:
         self.target, self.session, self._block = target, session, block
         if self._owns_session and target.source is not by_handle:
             await self._tell_of_loss(mode, target, session)
-        return session
 
     def _own_block(self, mode: Mode, target: Target) -> Any:
         setup, is_handle = self.setup, target.source is by_handle
@@ -356,12 +355,7 @@ class Call:
         await self.close(_RollBack())
         if not mode.is_view:  # The model may never see what a resource says.
             successor = self.setup.store.block(target.key, mode.timeout, create=True, readonly=True)
-            if self.is_blocking:
-                with successor:
-                    pass
-            else:
-                async with successor:
-                    pass
+            await self._wait(_pass_through, successor)
         raise self.setup.resolver.missing(target, reason)
 
     async def close(self, error: BaseException | None) -> None:
@@ -428,6 +422,11 @@ def _failure_in(result: Any) -> BaseException | None:
         if getattr(result, flag, False):
             return _FailedResult()
     return None
+
+
+def _pass_through(block: Any) -> None:
+    with block:
+        pass
 
 
 def _current_task() -> object:

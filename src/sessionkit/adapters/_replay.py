@@ -102,31 +102,35 @@ def _is_json(value: object) -> bool:
 class Replay:
     """One call's use of its session's results: `find` before the tool runs, `keep` after it."""
 
-    def __init__(self, session: Session[Any], call_id: str, called: Called, now: int) -> None:
-        self._session = session
-        self._now = now
+    _is_counted = False
+
+    def __init__(self, call_id: str, called: Called, clock: Callable[[], int]) -> None:
         self._call = _canonical([call_id, called.tool, called.arguments])
         self._results = called.results
+        self._clock = clock
         # A tool may make the same call twice through its server, both with its own request's id.
         notes = {} if called.request is None else vars(called.request)
         self._earlier_in_request: Counter[str] = notes.setdefault("sessionkit_calls", Counter())
-        self._fingerprint = digest(f"{self._call}{self._earlier_in_request[self._call]}")
 
-    def _entries(self) -> list[_Entry]:
+    def _entries(self, session: Session[Any]) -> list[_Entry]:
         """Those of the index that still count, oldest first."""
-        stored = json.loads(blocks.result_index(self._session) or b"[]")
-        return [each for each in map(_Entry._make, stored) if each.time >= self._now - _KEPT_FOR]
+        stored, since = json.loads(blocks.result_index(session) or b"[]"), self._clock() - _KEPT_FOR
+        return [entry for entry in map(_Entry._make, stored) if entry.time >= since]
 
-    async def find(self) -> bytes | None:
+    async def find(self, session: Session[Any]) -> bytes | None:
         """What was kept of this call, if it has been committed before."""
-        for entry in self._entries():
+        if not self._is_counted:
+            self._fingerprint = digest(f"{self._call}{self._earlier_in_request[self._call]}")
+        for entry in self._entries(session):
             if entry.fingerprint == self._fingerprint:
-                return await blocks.read_result(self._session, entry.slot) or b"{}"
+                self._count()
+                return await blocks.read_result(session, entry.slot) or b"{}"
         return None
 
-    def count(self) -> None:
-        """Say that the call is answered, so that an equal one in its request is another."""
-        self._earlier_in_request[self._call] += 1
+    def _count(self) -> None:
+        """Once, however often middleware runs it, and before the next call gets the session."""
+        self._earlier_in_request[self._call] += not self._is_counted
+        self._is_counted = True
 
     def first_result(self, found: bytes) -> Any:
         """What the call that `find` found returned. Raises if that could not be kept."""
@@ -137,13 +141,14 @@ class Replay:
             return self._results.load(stored["message"])
         raise SessionError(_TOOK_EFFECT)
 
-    def keep(self, result: object) -> None:
-        entries = self._entries()[1 - len(RESULT_SLOTS) :]
+    def keep(self, session: Session[Any], result: object) -> None:
+        entries = self._entries(session)[1 - len(RESULT_SLOTS) :]
         used = {entry.slot for entry in entries}
         slot = next(each for each in RESULT_SLOTS if each not in used)
-        entries.append(_Entry(self._fingerprint, self._now, slot))
+        entries.append(_Entry(self._fingerprint, self._clock(), slot))
         parts = {RESULT_INDEX: _to_json(entries), slot: self._dump(result)}
-        blocks.keep_results(self._session, parts)
+        blocks.keep_results(session, parts)
+        self._count()
 
     def _dump(self, result: object) -> bytes:
         # Whatever goes wrong here, the call itself has succeeded.

@@ -60,11 +60,6 @@ def extra_thread() -> Iterator[None]:
         limiter.total_tokens = max(1, limiter.total_tokens - 1)
 
 
-async def in_this_thread(function: Callable[..., T], *arguments: Any) -> T:
-    """What a blocking caller has in place of `in_thread`."""
-    return function(*arguments)
-
-
 def without_loop(work: Coroutine[Any, Any, T]) -> T:
     """Finish a coroutine that waits for nothing."""
     try:

@@ -124,7 +124,9 @@ class SessionTools:
         call = _this_call()
         target = await call.find(self._mode)
         try:
-            (await call.enter(self._mode, target)).delete()
+            await call.enter(self._mode, target)
+            assert call.session is not None
+            call.session.delete()
         except SessionNotFound:
             if target.source is by_handle:
                 raise

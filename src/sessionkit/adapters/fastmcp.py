@@ -73,14 +73,13 @@ class SessionAdapter(BaseAdapter[S]):
         server.middleware.insert(0, layers)
         server.call_tool = layers.below_middleware(server.call_tool)
 
-    def _add_stand_ins(
-        self, server: Any, functions: list[Callable[..., Any]]
-    ) -> Callable[[Any], None]:
-        provider = LocalProvider()  # The server's own tools go before any other provider's.
-        for function in functions:
-            self.add_tool(provider, function)
-        server.add_provider(provider)
-        return lambda server: server.providers.remove(provider)
+    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
+        if served.stand_ins is not None:
+            server.providers.remove(served.stand_ins)
+        served.stand_ins = LocalProvider()  # The server's own tools go before another provider's.
+        for function in tools:
+            self.add_tool(served.stand_ins, function)
+        server.add_provider(served.stand_ins)
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         for provider in server.providers:

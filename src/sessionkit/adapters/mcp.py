@@ -68,35 +68,13 @@ class SessionAdapter(BaseAdapter[S]):
             )
         return True
 
-    def _add_stand_ins(
-        self, server: Any, functions: list[Callable[..., Any]]
-    ) -> Callable[[Any], None]:
-        manager = _tool_manager(server)
-        add_tool = manager.add_tool
-        names = {each.__name__ for each in functions if not manager.get_tool(each.__name__)}
-        for function in functions:
-            if function.__name__ in names:
-                self.add_tool(server, function)
-
-        def withdraw(name: str) -> None:
-            if name in names:
-                names.remove(name)
-                manager.remove_tool(name)
-
-        def add_in_their_place(fn: Any, name: str | None = None, *args: Any, **more: Any) -> Any:
-            withdraw(name or getattr(fn, "__name__", ""))  # The SDK would keep the first.
-            return add_tool(fn, name, *args, **more)
-
-        def withdraw_all(_: object) -> None:
-            for name in list(names):
-                withdraw(name)
-
-        manager.add_tool = add_in_their_place
-        return withdraw_all
+    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
+        served.stand_ins = import_module(f"{_PACKAGE}.tools").ToolManager()
+        for function in tools:
+            self.add_tool(served.stand_ins, function)
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
-        manager = _tool_manager(server)
-        for tool in type(manager).list_tools(manager):
+        for tool in _tool_manager(server).list_tools():
             yield Registration(tool.name, tool.fn, _Results(tool.fn_metadata.convert_result))
 
     def _server_of(self, ctx: Any) -> Any:
@@ -145,14 +123,25 @@ class SessionAdapter(BaseAdapter[S]):
         layer = server, (ctx.params or {}).get("name")
         try:
             return await Call(self._setup, self._error_in_tool, (layer,)).run(handle)
-        except _ToolError as error:  # The commit has failed, outside the SDK's own handling.
+        except _ToolError as error:
+            if not result:
+                raise
+            # The commit has failed, outside the SDK's own handling.
             envelope = {key: result[key] for key in ("resultType", "_meta") if key in result}
             return envelope | {"content": [{"type": "text", "text": str(error)}], "isError": True}
 
     def _hook_tools(self, server: Any, served: Served) -> None:
         # Middleware alone would not do: SDK 1 has none, and `server.call_tool()` passes it by.
         manager = _tool_manager(server)
-        list_tools, call_tool = manager.list_tools, manager.call_tool
+        list_tools, get_tool, call_tool = manager.list_tools, manager.get_tool, manager.call_tool
+
+        def own_or_stand_in(name: str) -> Any:
+            return get_tool(name) or (served.stand_ins and served.stand_ins.get_tool(name))
+
+        def list_with_ids() -> list[Any]:
+            stand_ins = served.stand_ins.list_tools() if served.stand_ins else []
+            missing = [each for each in stand_ins if get_tool(each.name) is None]
+            return missing + list(map(shown, list_tools()))
 
         def shown(tool: Any) -> Any:
             attachment = served.attachment
@@ -183,7 +172,8 @@ class SessionAdapter(BaseAdapter[S]):
                 return await call.attempt((signature,), attempt)
             return await Call(self._setup, self._error_in_tool, (signature,)).run(attempt)
 
-        manager.list_tools = lambda: list(map(shown, list_tools()))
+        manager.list_tools = list_with_ids
+        manager.get_tool = own_or_stand_in
         manager.call_tool = call_in_block
 
     def _hook_resources_and_prompts(self, server: Any, served: Served) -> None:

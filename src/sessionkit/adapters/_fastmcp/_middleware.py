@@ -114,11 +114,9 @@ class SessionMiddleware(Middleware):
                 tool, origin = call.found[layer]
                 attempt = partial(self._attempt, tool, origin, arguments or {}, run)
                 return await call.attempt(origin.route, attempt)
-            if self.served.attachment is None:
-                return await run(arguments)
-            # Middleware has chosen another tool, or was passed by.
-            version = options.get("version")
-            tool = await _find(self._server, name, version and version.eq)
+            # It may have no session. Or middleware has chosen another tool, or was passed by.
+            version = getattr(options.get("version"), "eq", None)
+            tool = await _find(self._server, name, version) if self.served.attachment else None
             origin = await _origin(tool)
             if tool is None or not self._attachment_of(tool, origin):
                 return await run(arguments)

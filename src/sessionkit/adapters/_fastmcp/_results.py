@@ -1,6 +1,8 @@
 """A tool's results in FastMCP's terms."""
 
+import json
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 from fastmcp.exceptions import ToolError
@@ -9,7 +11,10 @@ from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 from mcp.types import CallToolResult
 from referencing import Registry
 
-_NO_REMOTE_SCHEMAS: Registry[Any] = Registry()
+
+@lru_cache(maxsize=1024)
+def _validator(schema: str) -> Any:
+    return Draft202012Validator(json.loads(schema), registry=Registry())  # It fetches no `$ref`.
 
 
 class Results:
@@ -25,7 +30,7 @@ class Results:
         if schema is None or is_unfinished or isinstance(result, Iterator):
             return
         result = self._tool.convert_result(result)
-        validator = Draft202012Validator(schema, registry=_NO_REMOTE_SCHEMAS)
+        validator = _validator(json.dumps(schema))
         if not result.is_error and not validator.is_valid(result.structured_content):
             raise ToolError(
                 f"The result of {self._tool.name} does not fit its output schema, "

@@ -1,12 +1,11 @@
 """Notices clients that connect anew for each call, and so never see their session again."""
 
 import logging
-import threading
-from collections import OrderedDict
+from collections import Counter, deque
 
 log = logging.getLogger("sessionkit")
 
-_WATCHED = 50  # The latest connections.
+_WATCHED = 100  # The latest calls.
 _ENOUGH = 10  # Fewer may just be users who have only begun.
 _SHARE = 0.8
 
@@ -16,28 +15,18 @@ class ConnectionWatch:
 
     def __init__(self, noun: str) -> None:
         self._noun = noun
-        self._lock = threading.Lock()
-        self._called_once: OrderedDict[str, bool] = OrderedDict()
+        self._callers: deque[str] = deque(maxlen=_WATCHED)
         self._has_warned = False
 
     def forget(self) -> None:
-        with self._lock:
-            self._called_once.clear()
-            self._has_warned = False
+        self._callers.clear()
+        self._has_warned = False
 
     def note_call(self, connection: str) -> None:
-        with self._lock:
-            is_first_call = connection not in self._called_once
-            self._called_once[connection] = is_first_call
-            self._called_once.move_to_end(connection)
-            if len(self._called_once) > _WATCHED:
-                self._called_once.popitem(last=False)
-            if is_first_call and not self._has_warned:
-                self._warn_if_usual()
-
-    def _warn_if_usual(self) -> None:
-        single, total = sum(self._called_once.values()), len(self._called_once)
-        if single < max(_ENOUGH, _SHARE * total):
+        self._callers.append(connection)
+        calls = list(Counter(self._callers.copy()).values())
+        single, total = calls.count(1), len(calls)
+        if self._has_warned or single < max(_ENOUGH, _SHARE * total):
             return
         self._has_warned = True
         log.warning(
