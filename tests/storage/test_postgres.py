@@ -14,7 +14,7 @@ from contextlib import ExitStack, closing, suppress
 from importlib.resources import files
 
 import pytest
-from support.postgres_servers import PROGRAMS, PostgresServer
+from support.postgres_servers import PROGRAMS, PgBouncer, PostgresServer
 from support.processes import ROOT, sessionkit
 from support.proxy import Proxy
 from support.waiting import free_port, until
@@ -672,16 +672,21 @@ def test_a_standby_is_named_and_passed_over(pair, connect):
     assert "read-only replica" in error_of(replica.put, "n", write("key"), kind=Unavailable)
 
 
-def test_a_write_that_is_given_up_stops_waiting_on_the_server(pair, connect, schema):
+@pytest.mark.parametrize("is_pooled", [False, True])
+def test_a_write_that_is_given_up_stops_waiting_on_the_server(pair, connect, request, is_pooled):
     primary, standby = pair
     connect(primary.url).put("n", write("first"))
-    backend = connect(primary.url, socket_timeout=0.5, application_name=schema)
-    standby.freeze()
-    try:
+    with ExitStack() as stack:
+        if is_pooled:
+            request.getfixturevalue("pgbouncer")  # Skips the test if it is not installed.
+        address = stack.enter_context(PgBouncer(primary)) if is_pooled else primary
+        backend = connect(address.url, socket_timeout=0.5)
+        stack.callback(standby.thaw)
+        standby.freeze()
         assert "no answer" in error_of(backend.put, "n", write("key"), kind=Unavailable)
-        until(lambda: not connections(primary, schema))
-    finally:
-        standby.thaw()
+        until(
+            lambda: not primary.sql("SELECT 1 FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
+        )
 
 
 @pytest.mark.parametrize("kind", ["create", "update", "remove"])
