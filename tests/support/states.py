@@ -31,9 +31,9 @@ class Rights(enum.Flag):
     WRITE = 2
 
 
-def make_class(style, hints):
+def make_class(style, hints, name=None):
     """A class of that style with these required fields."""
-    name = f"Made{next(_numbers)}"
+    name = name or f"Made{next(_numbers)}"
     if style == "attrs":
         return attrs.make_class(name, {key: attrs.field(type=hint) for key, hint in hints.items()})
     if style == "dataclass":

@@ -21,7 +21,7 @@ from ._factories import Factories
 from ._form import Form, Misfit, Note, Walk
 from ._hooked import Adapted, Hooks, Wrapped
 from ._models import Model
-from ._plain import guarded, stock_converter
+from ._plain import guarded
 from ._records import Record
 from ._scalars import JSON_SCALARS, NONE, PATH, SCALARS, TEXT, Member, Native
 from ._subclasses import Family
@@ -89,7 +89,6 @@ class Forms:
         self._named: dict[Any, Form] = {}  # Classes and aliases, with the forms of their arguments.
         self._classes: list[type] = []
         self._hooks = Hooks(converter, cache(partial(self._own_form, scope=_NOWHERE)))
-        self._stock = stock_converter()
         self.anything = Anything(self._factories)
 
     def of(self, hint: Any, scope: Scope = _NOWHERE) -> Form:
@@ -101,7 +100,7 @@ class Forms:
 
     def guarded(self, hint: Any, form: Form) -> Form:
         """Return a faster form for an annotation that has parts, all of them plain."""
-        return guarded(hint, form, self._hooks.apply_to, self._stock)
+        return guarded(hint, form, self._hooks.apply_to)
 
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint

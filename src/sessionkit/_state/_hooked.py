@@ -30,7 +30,7 @@ from ._form import (
 )
 from ._json import as_stored, to_bytes
 from ._models import DUMP
-from ._records import add_unknown, keep_unknown
+from ._records import STOCK, add_unknown, keep_unknown
 from ._scalars import SCALARS
 
 
@@ -190,7 +190,7 @@ class Hooks:
     def __init__(self, given: Converter | None, form_of: Callable[[Any], Form]) -> None:
         self._form_of = form_of
         self._given = given and given.copy()
-        base = given or Converter()
+        base = given or STOCK
         # cattrs has no public way to tell the author's hooks from its own, and `copy` leaves
         # those for unions behind.
         self._unions = dict(base._union_struct_registry)
@@ -211,7 +211,7 @@ class Hooks:
 
     @cached_property
     def _converter(self) -> Converter:
-        converter = (self._given or Converter()).copy(detailed_validation=False)
+        converter = (self._given or STOCK).copy(detailed_validation=False)
         converter.register_unstructure_hook_factory(
             lambda hint: not self.apply_to(hint),
             lambda hint: lambda value: self._write(value, hint),
@@ -236,7 +236,8 @@ class Hooks:
         return data
 
     def _read(self, stored: Any, hint: Any) -> Any:
-        return self._form_of(hint).read(stored, NO_NOTE)
+        # cattrs has `None` for a field without an annotation.
+        return self._form_of(hint or Any).read(stored, NO_NOTE)
 
     def _are_written_for(self, hint: Any) -> bool:
         """Whether the author's own code makes the JSON of a type."""

@@ -19,6 +19,7 @@ from ._form import (
     FATAL,
     LARGE,
     NO_NOTE,
+    WALK,
     Misfit,
     Note,
     Walk,
@@ -28,7 +29,6 @@ from ._form import (
     notes_inside,
     path_of,
     unless_shared,
-    within,
     without_own,
 )
 from ._json import as_stored, to_bytes
@@ -227,7 +227,9 @@ class Model(WithFields):
                 given = {name: values[name] for name in own}
                 if self._has_validators:  # They must not get at the values of the live state.
                     given = {name: self._read_back(name, *own[name]) for name in own}
-                back = within(Walk(), self._build, dumped, given, own)
+                # A validator may know a key that the model does not, such as a former name.
+                unknown = WALK.get().unknown.get(id(model), (None, None))[1]
+                back = self._build(unknown | dumped if unknown else dumped, given, own)
             except FATAL:
                 raise
             except Exception as error:
@@ -320,12 +322,8 @@ class Model(WithFields):
         own = {name: self._read_field(name, *each) for name, each in written.items()}
         dumped = stored
         has_unknown = is_object and self._extra != "allow" and not stored.keys() <= self.keys
-        if is_object and (own or has_unknown):
-            dumped = {
-                key: item
-                for key, item in stored.items()
-                if self._name_of.get(key, key) not in own and not self._is_forbidden(key)
-            }
+        if is_object and own:
+            dumped = {key: stored[key] for key in stored if self._name_of.get(key, key) not in own}
         model = self._build(dumped, own, written)
         if is_object:
             self._restore(model, stored, own)
@@ -343,15 +341,12 @@ class Model(WithFields):
             path_of(error).append(f".{name}")
             raise
 
-    def _is_forbidden(self, key: str) -> bool:
-        """Whether a stored field is one that the model would refuse as unknown."""
-        return self._extra == "forbid" and key not in self._known and key not in self._aliases
-
     @cached_property
-    def _aliases(self) -> set[Any]:
+    def _accepted(self) -> set[Any]:
+        """The keys that the model takes, even if it forbids extras."""
         aliases = [field.validation_alias for field in self._fields.values()]
         choices = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
-        return {getattr(each, "path", [each])[0] for each in choices}
+        return self._known | {getattr(each, "path", [each])[0] for each in choices}
 
     def _restore(self, model: Any, stored: dict[str, Any], own: dict[str, Any]) -> None:
         """See to the fields that pydantic has filled by itself."""
@@ -367,6 +362,8 @@ class Model(WithFields):
 
     def _build(self, dumped: Any, own: dict[str, Any], written: Written) -> Any:
         """Validate a model, and then put back the very values that pydantic has made copies of."""
+        if self._extra == "forbid" and type(dumped) is dict:
+            dumped = {key: item for key, item in dumped.items() if key in self._accepted}
         if not own:
             try:
                 return self.kind.model_validate_json(to_bytes(dumped))

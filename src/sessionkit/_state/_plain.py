@@ -89,20 +89,18 @@ def _as_it_is(stored: Any, _: Any) -> Any:
     return stored
 
 
-def stock_converter() -> Converter:
-    """What has passed the guard is JSON already, but for its classes."""
-    converter = Converter(detailed_validation=False)
-    converter.register_unstructure_hook_func(_has_no_class, identity)
-    converter.register_structure_hook_func(_has_no_class, _as_it_is)
-    converter.register_structure_hook(float, _as_it_is)  # An int stays one.
-    return converter
+# What has passed the guard is JSON already, but for its classes.
+_CONVERTER = Converter(detailed_validation=False)
+_CONVERTER.register_unstructure_hook_func(_has_no_class, identity)
+_CONVERTER.register_structure_hook_func(_has_no_class, _as_it_is)
+_CONVERTER.register_structure_hook(float, _as_it_is)  # An int stays one.
 
 
-def guarded(hint: Any, form: Form, is_hooked: Callable[[Any], bool], converter: Converter) -> Form:
+def guarded(hint: Any, form: Form, is_hooked: Callable[[Any], bool]) -> Form:
     """Return a faster form for an annotation that has parts, all of them plain."""
     shape = shape_of(hint, is_hooked)
     if shape and (shape.item or shape.fields) and hint is not Any:
-        hooks = converter.get_unstructure_hook(hint), converter.get_structure_hook(hint)
+        hooks = _CONVERTER.get_unstructure_hook(hint), _CONVERTER.get_structure_hook(hint)
         return Plain(hint, shape, form, *hooks)
     model = next(iter(get_args(hint)), None)
     if get_origin(hint) is not list or is_hooked(hint) or is_hooked(model):

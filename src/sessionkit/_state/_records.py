@@ -26,6 +26,8 @@ from ._form import (
 )
 from ._subclasses import Family
 
+STOCK = Converter(detailed_validation=False)
+
 
 def copy_of(value: Any, form: Form) -> Any:
     """A copy by way of JSON, which works for all that a state can hold."""
@@ -141,7 +143,7 @@ class Record(WithFields):
             for name, field in self._fields.items()
             if field.init
         }
-        given = list(attrs.fields(attrs.make_class("Arguments", arguments))), self.kind, _CONVERTER
+        given = list(attrs.fields(attrs.make_class("Arguments", arguments))), self.kind, STOCK
         # The forms of the fields have seen to type variables.
         variables = {each.__name__: object for each in getattr(self.kind, "__parameters__", ())}
         return (
@@ -228,6 +230,3 @@ class Record(WithFields):
                 path_of(error).append(f".{name}")
                 raise error
         return missing
-
-
-_CONVERTER = Converter(detailed_validation=False)
