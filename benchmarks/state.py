@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
+import attrs
 from pydantic import BaseModel, Field
 
 from sessionkit import SessionStore, StateError
@@ -111,3 +112,55 @@ async def large_state(bench):
         cells = [f"{small * 1000:.0f} and {large * 1000:.0f} ms" for small, large in pairs]
         hold, whole = await _longest_hold(kind)
         yield kind, *cells, f"{hold * 1000:.0f} of {whole * 1000:.0f} ms"
+
+
+@attrs.define
+class Item:
+    name: str
+    count: int = 1
+    price: float = 0.5
+
+
+@attrs.define
+class Cart:
+    total: int = 0
+    items: list[Item] = attrs.Factory(list)
+
+
+class ModelItem(BaseModel):
+    name: str
+    count: int = 1
+    price: float = 0.5
+
+
+class ModelCart(BaseModel):
+    total: int = 0
+    items: list[ModelItem] = Field(default_factory=list)
+
+
+def _update_seconds(cart, item, count: int, /, **fields) -> float:
+    """The processor time of an update in memory, of a cart with so many items."""
+    with SessionStore(state=cart) as store:
+        handle = store.create(cart(items=[item(name=f"item {n}", **fields) for n in range(count)]))
+        repeats = max(1, 4000 // count)
+
+        def update() -> None:
+            for _ in range(repeats):
+                with store.open(handle) as session:
+                    session.state.total += 1
+
+        return min(_seconds(update) for _ in range(3)) / repeats
+
+
+async def state_ratios(bench):
+    """The targets are 1.5 for pydantic over attrs, and 12 for ten times the state."""
+    yield "items", "attrs", "pydantic over attrs", "with unset fields", "over a tenth of the items"
+    given = {"count": 2, "price": 1.5}
+    for count in (20, 2000, 20_000):
+        base = _update_seconds(Cart, Item, count, **given)
+        ratios = (
+            _update_seconds(ModelCart, ModelItem, count, **given) / base,
+            _update_seconds(ModelCart, ModelItem, count) / base,
+            base / _update_seconds(Cart, Item, count // 10, **given),
+        )
+        yield f"{count:,}", f"{base * 1e6:,.0f} µs", *(f"{ratio:.2f}" for ratio in ratios)

@@ -1,6 +1,7 @@
 """Large, oversized, deep and circular state."""
 
 import dataclasses
+import functools
 import sys
 import threading
 import tracemalloc
@@ -136,6 +137,24 @@ def test_deep_state_is_stored_or_refused_and_loads_from_a_deep_stack():
         return descend(levels - 1) if levels else store.snapshot(handle).state
 
     assert descend(sys.getrecursionlimit() - 300)["deep"] == nested(400)
+
+
+@dataclasses.dataclass
+class Link:
+    following: "Link | None" = None
+
+
+def test_classes_nest_as_deeply_as_lists():
+    def chain(length):
+        return functools.reduce(lambda link, _: Link(link), range(length), None)
+
+    store = SessionStore(state=Link)
+    link, length = store.snapshot(store.create(chain(480))).state, 0
+    while link:
+        link, length = link.following, length + 1
+    assert length == 480
+    with pytest.raises(StateError, match="nested too deeply"):
+        store.create(chain(100_000))
 
 
 @pytest.mark.parametrize("style", ["dataclass", "pydantic", "converter"])

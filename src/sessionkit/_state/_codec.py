@@ -1,7 +1,6 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Annotated, Any, Final, TypeVar, get_origin
 
@@ -28,6 +27,7 @@ from ._form import (
     describe,
     facts_in,
     notes_inside,
+    on_a_new_stack,
     path_of,
 )
 from ._json import from_bytes, to_bytes
@@ -298,12 +298,10 @@ class Likeness:
 
 
 def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
-    """How deeply state may nest must not depend on how deep in its own stack the caller is."""
     try:
         return work(*arguments)
     except RecursionError:
-        with ThreadPoolExecutor(1) as thread:
-            return thread.submit(work, *arguments).result()
+        return on_a_new_stack(work, *arguments)
 
 
 def _open(stored: bytes) -> _Envelope:

@@ -3,15 +3,20 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextvars import ContextVar
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar, copy_context
 from enum import Enum
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from ._compare import same
 from ._json import as_stored
 from ._shapes import is_record
+
+T = TypeVar("T")
+
+_DEEPEST = 500
 
 LARGE = 32 * 1024
 """The bytes of JSON from which work on a state would be felt on an event loop."""
@@ -96,6 +101,7 @@ class Walk(Struct):
     seen: dict[int, Any] = {}  # Mutable objects by id.
     repeated: list[int] = []
     inside: dict[int, None] = {}  # The ids of the objects that are being written.
+    depth: int = 0  # Of classes within classes.
     is_migrated: bool = False  # What is read need not be JSON, and may be the author's object.
     needs_reload: bool = False  # Only a load of the whole can show that all comes back.
 
@@ -127,6 +133,16 @@ class Walk(Struct):
         if key in self.labels:
             self.note["shared"] = self.labels[key]
 
+    def descend(self, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Work on the fields of a class, which takes more of the stack than a list does."""
+        if self.depth >= _DEEPEST:
+            raise RecursionError
+        self.depth += 1
+        try:
+            return work(*arguments) if self.depth % 80 else on_a_new_stack(work, *arguments)
+        finally:
+            self.depth -= 1
+
     def take_note(self) -> Note:
         note, self.note = self.note, {}
         return note
@@ -148,6 +164,12 @@ class Walk(Struct):
 
 WALK: ContextVar[Walk] = ContextVar("walk")
 """The current walk, for hooks that cattrs calls with a value alone."""
+
+
+def on_a_new_stack(work: Callable[..., T], *arguments: Any) -> T:
+    """How deeply state may nest must not depend on how deep in its own stack the caller is."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(copy_context().run, work, *arguments).result()
 
 
 def within(walk: Walk, work: Callable[..., Any], *arguments: Any) -> Any:

@@ -120,7 +120,7 @@ class Model(WithFields):
             return super().write(value, walk)
         walk.enter(value, self._size, self._is_mutable)
         written = self._needs_no_check and self._write_simply(value, walk)
-        data, notes = written or self._write_checked(value, walk)
+        data, notes = written or walk.descend(self._write_checked, value, walk)
         private = value.__pydantic_private__ or len(vars(value)) > len(self._fields)
         if private and (stored := self._write_private(value, walk)):
             walk.note["private"] = stored
@@ -305,7 +305,7 @@ class Model(WithFields):
         if is_usual and stored.keys() == self._kinds.keys() == self.keys:
             model = self.kind.__pydantic_validator__.validate_python(stored)
         else:
-            model = self._read_fields(stored, note)
+            model = WALK.get().descend(self._read_fields, stored, note)
         if note:
             model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
         return unless_shared(model, note)

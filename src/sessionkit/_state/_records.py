@@ -155,7 +155,7 @@ class Record(WithFields):
         if type(value) is not self.kind:
             return super().write(value, walk)
         walk.enter(value, self._size, self._is_mutable)
-        data = self._cattrs[0](value)
+        data = walk.descend(self._cattrs[0], value)
         notes: dict[str, Note] = {}
         self._complete(value, data, self._assigned, notes)
         if self._runs_code and (altered := self._altered(value, data, {"in": notes})):
@@ -212,7 +212,7 @@ class Record(WithFields):
             shared = [key for key, each in notes.items() if "shared" in each]
             assigned = [*assigned, *note.get("assign", ()), *(shared if self._runs_code else ())]
         missing = [] if stored.keys() == self.keys else self._missing(stored)
-        record = self._cattrs[1](given)
+        record = WALK.get().descend(self._cattrs[1], given)
         for name in assigned:
             if name in given and name in self.keys:
                 object.__setattr__(record, name, self._hooks[name].struct_hook(given[name]))
