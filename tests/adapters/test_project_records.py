@@ -69,7 +69,7 @@ async def test_without_a_writable_home_it_works_but_does_not_resume(
     monkeypatch.chdir(tmp_path)
     if home == "unknown":
         monkeypatch.delenv("XDG_STATE_HOME")
-        monkeypatch.setattr(os.path, "expanduser", lambda path: path)
+        monkeypatch.setattr(os.path, "expanduser", os.fspath)
     else:
         (tmp_path / "file").touch()
         monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path / "file"))

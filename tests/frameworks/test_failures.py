@@ -358,6 +358,22 @@ async def test_a_task_that_a_tool_starts_gets_a_block_of_its_own(framework, way)
     assert shop.items == ["tea", "jam", "jam"]
 
 
+async def test_a_tool_that_waits_for_such_a_task_is_told_what_to_do(framework):
+    shop = Shop(framework)
+
+    async def helper(ctx):
+        async with shop.sessions.open(ctx, timeout=0):
+            add()
+
+    @shop.tool
+    async def start(ctx: shop.adapter.context_type) -> None:
+        await asyncio.gather(helper(ctx))
+
+    async with connect(shop.server) as call:
+        with pytest.raises(ToolFailed, match=r"use current_session\(\)"):
+            await call("start", **shop.cart)
+
+
 async def test_state_of_a_newer_version_is_never_given_up(framework):
     backend = MemoryBackend()
     newer = SessionStore(state=Cart, backend=backend, migrations=[lambda state: state])

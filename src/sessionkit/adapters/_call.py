@@ -19,7 +19,14 @@ from typing import Any
 from anyio.lowlevel import checkpoint_if_cancelled
 from attrs import frozen
 
-from .._errors import BackendError, InvalidSessionId, SessionError, SessionNotFound, StateError
+from .._errors import (
+    BackendError,
+    InvalidSessionId,
+    SessionBusy,
+    SessionError,
+    SessionNotFound,
+    StateError,
+)
 from .._store import _for_adapters as blocks
 from .._store._for_adapters import NO_OWNER, Key, Session, StoreAccess, new_handle
 from ._identity._caller import Caller
@@ -33,6 +40,10 @@ from ._threads import in_thread, outlasting_threads
 Body = Callable[["Call"], Awaitable[Any]]
 Route = tuple[object, ...]  # The inner layers that lie ahead, each known by any value.
 
+_AWAITED_TASK = (
+    "The tool that started this task still has the session. If that tool waits for the task, use "
+    "current_session() in it instead of sessions.open()."
+)
 _HALF_DONE = (
     "Nothing was saved: an inner call or block changed this session, and then failed or had not "
     "finished. The tool must wait for it, and let its error through."
@@ -306,6 +317,10 @@ class Call:
             session = block.__enter__() if self.is_blocking else await block.__aenter__()
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
+        except SessionBusy as error:
+            if mode.by_hand and self.outer and self.outer.session and self.outer.target == target:
+                raise SessionBusy(_AWAITED_TASK) from error
+            raise
         except StateError as error:
             raise resolver.advice.for_unreadable(error) from error.__cause__
         self.target, self.session, self._block = target, session, block

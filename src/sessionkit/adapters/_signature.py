@@ -29,7 +29,7 @@ def id_schema(description: str) -> dict[str, str]:
 
 def _id_hint(description: str) -> Any:
     try:
-        from pydantic import Field
+        from pydantic import Field, SkipValidation
     except ImportError:
         return Annotated[str | None, description]
 
@@ -37,7 +37,8 @@ def _id_hint(description: str) -> Any:
         schema.clear()
         schema.update(id_schema(description))
 
-    return Annotated[str | None, Field(description=description, json_schema_extra=replace)]
+    # The resolver checks it, and takes null too. A union would slow down each of the SDK's calls.
+    return Annotated[str, Field(description=description, json_schema_extra=replace), SkipValidation]
 
 
 def _is_a(hint: Any, kind: type) -> bool:

@@ -24,6 +24,8 @@ _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True
 
 
 class SessionTool(NamedTuple):
+    """With a `mode` that opens a block, `run` can have a `Session` parameter, as under `inject`."""
+
     name: str
     description: str
     run: Callable[..., Any]

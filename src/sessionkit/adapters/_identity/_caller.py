@@ -23,7 +23,7 @@ _WORD = re.compile(
 
 
 def _lower_case(headers: Mapping[str, str]) -> Mapping[str, str]:
-    return {name.lower(): value for name, value in headers.items()}
+    return {name.lower(): value for name, value in headers.items()} if headers else {}
 
 
 @frozen(kw_only=True)
@@ -91,8 +91,8 @@ def looks_random(text: str, shortest: int = 16) -> bool:
 
 def call_id(caller: Caller) -> str | None:
     """The id that the host has given this call."""
-    for key in _CALL_ID_KEYS:
-        found = caller.meta.get(key)
+    for key in filter(caller.meta.__contains__, _CALL_ID_KEYS):
+        found = caller.meta[key]
         if type(found) is int or (isinstance(found, str) and found.strip()):
             return str(found)
     return None
