@@ -464,13 +464,16 @@ def test_plans_made_for_tiny_tables_read_little_of_large_ones(server, connect, s
     every_call()
     backend.close()  # A server process reports its statistics when it ends.
     until(lambda: not connections(server, schema))
-    ((rows_read,),) = server.sql(
+    query = (
         "SELECT (SELECT sum(seq_tup_read) FROM pg_stat_user_tables WHERE schemaname = %s)"
-        " + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s)",
-        schema,
-        schema,
+        " + (SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE schemaname = %s)"
     )
-    assert 50 < rows_read < 1000
+
+    def rows_read():
+        return server.sql(query, schema, schema)[0][0]
+
+    until(lambda: rows_read() > 50)  # Before version 15, they take a moment to show.
+    assert rows_read() < 1000
 
 
 def test_a_forked_child_makes_its_own_connections(backend):
