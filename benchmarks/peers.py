@@ -180,7 +180,7 @@ def server_with_sessions(kit, how):
 
     def add(amount: int) -> int:
         session = current_session()
-        if session.is_new:
+        if session.is_blank:
             session.state = state()
         session.state.count += amount
         return session.state.count

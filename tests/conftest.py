@@ -221,8 +221,8 @@ def make(place, clock):
         made = []
         yield build
         still_open = [each._shared.engine for each in made if not each._shared.engine.is_closed]
-        holders = tuple(engine._claims._prefix for engine in still_open)
-        assert not holders or not [claim for claim in place.claims() if claim.startswith(holders)]
+        holders = {engine.holds.holder for engine in still_open}
+        assert not holders or not [claim for claim in place.claims() if claim.holder in holders]
 
 
 @pytest.fixture(params=["sync", "async"])
@@ -243,8 +243,8 @@ def store(stores):
 @pytest.fixture
 def patient(monkeypatch):
     """Calls outlast an outage however long a busy machine takes to end it."""
-    monkeypatch.setattr("sessionkit._engine._runner.OUTAGE_PATIENCE", 60)
-    monkeypatch.setattr("sessionkit._engine._runner.BUSY_PATIENCE", 60)
+    monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 60)
+    monkeypatch.setattr("sessionkit._engine._database.BUSY_PATIENCE", 60)
 
 
 @pytest.fixture

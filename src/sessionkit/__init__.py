@@ -5,7 +5,7 @@ from ._version import __version__ as __version__
 # Names load on first use, so that `sessionkit status` starts without attrs, cattrs or asyncio.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from ._config import DEFAULT_SESSION_ID, SessionConfig
+    from ._config import DEFAULT_SESSION_ID, Quota, SessionConfig
     from ._engine._encryption import generate_key
     from ._errors import (
         BackendError,
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     )
     from ._store._session import Session, current_session
     from ._store._store import SessionStore
-    from ._values import Change, Ended, SessionInfo, Snapshot, Stats, Turn
+    from ._values import Change, Ended, Revision, SessionInfo, Snapshot, Stats, Turn, Usage
 
 __all__ = [
     "DEFAULT_SESSION_ID",
@@ -31,7 +31,9 @@ __all__ = [
     "InvalidSessionId",
     "LimitExceeded",
     "MissingState",
+    "Quota",
     "Reason",
+    "Revision",
     "Session",
     "SessionBusy",
     "SessionConfig",
@@ -43,6 +45,7 @@ __all__ = [
     "StateError",
     "Stats",
     "Turn",
+    "Usage",
     "current_session",
     "generate_key",
     "require",

@@ -1,7 +1,7 @@
 """A store's bounds."""
 
 from datetime import timedelta
-from typing import Any
+from typing import Any, Literal
 
 from attrs import Attribute, field, frozen
 
@@ -34,6 +34,19 @@ def _bound(_: object, attribute: "Attribute[Any]", value: object) -> None:
     whole_number(attribute.name, value)
 
 
+def _when_full(_: object, __: object, value: object) -> None:
+    if value not in ("evict", "refuse"):
+        raise ValueError(f'when_full must be "evict" or "refuse", not {value!r}.')
+
+
+@frozen(kw_only=True)
+class Quota:
+    """What one owner may keep. 0 is no limit, and a write beyond a limit raises `LimitExceeded`."""
+
+    max_sessions: int = field(default=0, validator=_bound)
+    max_bytes: int = field(default=0, validator=_bound)
+
+
 @frozen(kw_only=True)
 class SessionConfig:
     """The bounds of a store. 0 switches `ttl` or a `max_` bound off.
@@ -52,6 +65,9 @@ class SessionConfig:
         lock_timeout: How long a caller waits for a session that another has.
         max_blob_bytes: The most that a session's blobs and documents may take together.
         max_age: A session expires this long after it was created, however active it is.
+        undo_depth: How many revisions a session keeps beside its current one.
+        when_full: With "refuse", a session beyond either cap is refused, and none is evicted.
+        max_total_bytes: A write that would take the namespace above this is refused.
     """
 
     max_sessions: int = field(default=1000, validator=_bound)
@@ -64,3 +80,6 @@ class SessionConfig:
     lock_timeout: timedelta = field(default=timedelta(seconds=30), converter=_lock_timeout)
     max_blob_bytes: int = field(default=256 * 2**20, validator=_bound)
     max_age: timedelta = field(default=timedelta(0), converter=_max_age)
+    undo_depth: int = field(default=0, validator=_bound)
+    when_full: Literal["evict", "refuse"] = field(default="evict", validator=_when_full)
+    max_total_bytes: int = field(default=0, validator=_bound)

@@ -40,6 +40,26 @@ class LimitExceeded(SessionError):
     """Something is above its bound. Nothing was changed."""
 
 
+class NoRoom(LimitExceeded):
+    """The owner's sessions, if `is_own`, or else everybody's, have reached a bound that refuses."""
+
+    bound: str  # The setting's name, or "quota".
+    limit: int
+    unit: str  # "sessions" or "bytes"
+    is_own: bool
+
+    @classmethod
+    def of(cls, bound: str, limit: int, unit: str, *, is_own: bool) -> "NoRoom":
+        who = "This owner" if is_own else "The store"
+        remedy = "a session" if unit == "sessions" else "a session or some of its files"
+        error = cls(
+            f"{who} has no more room: {bound} allows {limit:,} {unit}. Nothing was changed. "
+            f"Delete {remedy} first."
+        )
+        error.bound, error.limit, error.unit, error.is_own = bound, limit, unit, is_own
+        return error
+
+
 class StateError(SessionError):
     """State cannot be stored or read back. What is stored was left as it is."""
 
@@ -94,4 +114,4 @@ def not_found(session_id: str, reason: Reason, max_age: timedelta) -> SessionNot
 
 
 def store_closed() -> SessionError:
-    return SessionError("The session store is closed. Create a new SessionStore to go on.")
+    return SessionError("The session store is closed. Enter `with store:` to open it again.")

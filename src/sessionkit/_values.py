@@ -62,6 +62,8 @@ class SessionInfo:
     created_at: datetime
     last_active: datetime
     turn_count: int
+    title: str | None = None
+    size: int = field(default=0, eq=False)  # The bytes of its state, turns, files and revisions.
 
 
 @frozen(kw_only=True)
@@ -92,10 +94,33 @@ class Stats:
 
 
 @frozen(kw_only=True)
+class Usage:
+    """The sessions that are stored, and the sum of their sizes."""
+
+    sessions: int
+    bytes: int
+
+
+@frozen(kw_only=True)
+class Revision:
+    """One version of a session's state, blobs and documents, and the tool that made it."""
+
+    number: int
+    parent: int | None
+    at: datetime
+    tool: str | None
+
+
+@frozen(kw_only=True)
 class Ended(Generic[S]):
-    """What `on_end` is given. `state` is `None` if it could not be read."""
+    """How a session ended. `state` is for `on_end`, and is `None` if it could not be read.
+
+    `bound` is the name of the setting that ended it. `at` is `None` if an older version did.
+    """
 
     session_id: str
     owner: str | None
     reason: Reason
     state: S | None
+    at: datetime | None = field(default=None, eq=False)
+    bound: str | None = field(default=None, eq=False)

@@ -6,7 +6,6 @@ from typing import Any
 
 from . import _arguments
 from ._engine._drivers import BLOCKING, run
-from ._store._operations import _erase
 from ._store._store import SessionStore, shared_by
 
 if pytest := sys.modules.get("pytest"):  # Then a failed check of the contract shows its values.
@@ -45,6 +44,8 @@ def reset(store: SessionStore[Any]) -> None:
     Call it from a fixture, so that tests can share a server's store. It empties the whole
     namespace, also when it is given an owner's view.
     """
+    from ._store._operations import _erase
+
     run(_erase.reset(shared_by(store), BLOCKING))
 
 
@@ -53,4 +54,6 @@ def restart(store: SessionStore[Any]) -> None:
 
     Sessions stay, so a test sees whether a tool relies on something that was never stored.
     """
+    from ._store._operations import _erase
+
     run(_erase.restart(shared_by(store), BLOCKING))

@@ -7,7 +7,7 @@ from support.processes import on
 from support.spy import Spy
 
 from sessionkit import BackendError, SessionBusy
-from sessionkit._engine import _runner
+from sessionkit._engine import _database
 from sessionkit.backends import Full, Unavailable
 
 pytestmark = on("memory", "sqlite")  # Each network backend also has its real replies cut.
@@ -65,7 +65,7 @@ def test_every_kind_of_write_is_applied_once(stores, make, spy, when, others_wri
     assert own == ["recorded", "committed"]
     for name in "ab":
         with store.open(name) as session:
-            assert session.is_new
+            assert session.is_blank
     assert store.delete("a")
     stats = store.stats()
     assert (stats.sessions, stats.created, stats.evicted, stats.deleted) == (1, 3, 1, 1)
@@ -90,7 +90,7 @@ def test_when_the_evidence_is_gone_the_caller_is_told_and_nothing_is_doubled(mak
 
 
 def test_a_claim_that_arrives_after_its_caller_gave_up_holds_nothing(make, spy, place, monkeypatch):
-    monkeypatch.setattr(_runner, "OUTAGE_PATIENCE", 0.01)
+    monkeypatch.setattr(_database, "OUTAGE_PATIENCE", 0.01)
     store, other, late = make(backend=spy), make(), []
     store.record("s", "q", "a")
 
@@ -106,7 +106,7 @@ def test_a_claim_that_arrives_after_its_caller_gave_up_holds_nothing(make, spy, 
         pass
     spy.behave()
     with other.open("s", timeout=30) as session:
-        assert not session.is_new
+        assert len(session.history()) == 1
 
 
 def test_a_backends_own_exception_reaches_the_caller_as_a_backend_error(stores, spy):

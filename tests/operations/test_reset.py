@@ -32,7 +32,7 @@ def test_reset_leaves_a_store_as_good_as_new(make, place, clock):
     assert place.records() == []
     assert store.stats() == Stats(sessions=0, created=0, expired=0, evicted=0, deleted=0)
     with store.open("a") as session:
-        assert (session.is_new, session.previous_ending) == (True, None)
+        assert (session.is_blank, session.previous_ending) == (True, None)
 
 
 def test_reset_does_not_wait_for_a_block_that_a_test_left_open(make, place):

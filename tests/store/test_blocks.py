@@ -40,7 +40,7 @@ def contents(store, session_id="s"):
 
 def test_a_clean_exit_commits_everything_together(store):
     with store.open("s") as session:
-        assert (session.id, session.owner, session.is_new) == ("s", None, True)
+        assert (session.id, session.owner, session.is_blank) == ("s", None, True)
         assert session.created_at == datetime(2026, 1, 1, tzinfo=UTC)
         fill(session, "tea")
         assert contents(store) == ([], [], [])
@@ -60,7 +60,7 @@ def test_an_exception_keeps_only_the_tallies_and_frees_the_session(store, kind):
         raise kind
     with store.open("s", timeout=0) as session:
         session.count(tries=2, cost=0.2)
-        assert (session.is_new, session.alerts) == (False, {"blocked": 1})
+        assert (session.is_blank, session.alerts) == (False, {"blocked": 1})
     assert contents(store) == (["tea"],) * 3
     assert repr(store.snapshot("s").counters) == repr({"cost": 0.1 + 0.2, "tries": 3})
 

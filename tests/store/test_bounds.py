@@ -113,7 +113,7 @@ def test_an_expired_id_starts_from_nothing(stores, clock):
         session.count(old=1)
     clock.advance(11)
     with store.open("a") as session:
-        assert (session.is_new, session.state, session.history(), session.counters) == (
+        assert (session.is_blank, session.state, session.history(), session.counters) == (
             True,
             {},
             [],

@@ -93,7 +93,7 @@ async def test_past_the_timeout_a_waiter_is_told_busy(make, timeout, elsewhere):
         with pytest.raises(SessionBusy, match="in use by another call"):
             await asyncio.create_task(other.open("s", timeout=timeout).__aenter__())
     async with other.open("s", timeout=0) as session:
-        assert not session.is_new
+        assert not session.is_blank
 
 
 async def test_hopeless_waits_on_a_loop_are_refused_at_once(make):

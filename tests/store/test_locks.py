@@ -71,4 +71,4 @@ def test_a_later_session_with_the_same_id_has_its_own_locks(make):
     with store.open("s", readonly=True) as old, old.lock("job"):
         store.delete("s")
         with store.open("s") as new, new.lock("job"):
-            assert new.is_new
+            assert new.is_blank

@@ -3,7 +3,7 @@
 import random
 
 from sessionkit._engine._head import head_of
-from sessionkit._engine._pieces import Pieces, piece_name
+from sessionkit._engine._pieces import NO_FILES, piece_name
 from sessionkit._files._stored import PIECE_SIZE
 from sessionkit._store._store import shared_by
 
@@ -21,7 +21,7 @@ def stored_pieces(place):
     total = 0
     for shard in place.shards():
         for record in place.records(shard):
-            numbers = range(Pieces.of(head_of(record)).next_number + 1)
+            numbers = range((head_of(record).files or NO_FILES).next_number + 1)
             total += len(place.raw.get(shard, record.key, list(map(piece_name, numbers)))[1])
     return total
 

@@ -10,28 +10,28 @@ from urllib.parse import quote
 from attrs import evolve
 
 from sessionkit._engine import _logs
+from sessionkit._engine._database import connect, disconnect
 from sessionkit._engine._head import head_of
-from sessionkit._engine._pieces import Pieces
-from sessionkit._engine._runner import return_runner, take_runner
 from sessionkit.backends import MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend, Write
 
-GROUPS = ("idle", "timed", "held", "ended")
+GROUPS = ("idle", "timed", "held", "idle/", "timed/", "held/", "ended", "prepared")
 
 
 class Place:
     """All that can be seen through the backend's own interface."""
 
     namespace = "default"
+    has_damage = False  # Then a session's size may be unknown.
 
     def __init__(self):
         self.namespaces = {self.namespace}  # Those that `check` looks at.
-        self._runner = None
+        self._database = None
 
     @property
     def raw(self):
         """An open backend of the test's own."""
-        self._runner = self._runner or take_runner(self.backend())
-        return self._runner.backend
+        self._database = self._database or connect(self.backend())
+        return self._database.backend
 
     def shards(self, namespace=None):
         name = quote(namespace or self.namespace, safe="", errors="surrogatepass")
@@ -43,15 +43,16 @@ class Place:
         for each in [shard] if shard else self.shards():
             after = ""
             while page := self.raw.walk(each, after, 1000):
-                found += [record for record in page if record.key != "meta"]
+                found += [record for record in page if record.groups]
                 after = page[-1].key
         return found
 
     def claims(self):
-        return [claim for record in self.records() for claim in head_of(record).claims.split()]
+        return [claim for record in self.records() for claim in head_of(record).claims]
 
     def alter(self, key, parts=(), **fields):
         """Change a record behind the stores' backs. `key` is "/<id>" without an owner."""
+        self.has_damage = True
         for shard in self.shards():
             if record := self.raw.get(shard, key, ())[0]:
                 new = evolve(record, version=uuid.uuid4().hex, **fields)
@@ -83,23 +84,44 @@ class Place:
             "sessions": len(sessions),
             "ended": members["ended"],
         }
+        heads = {record.key: head_of(record) for record in records}
+        if not (self.has_damage or any(head.is_damaged for head in heads.values())):
+            amounts = Counter(dict.fromkeys(["bytes", "bytes/", "reserved", "reserved/"], 0))
+            for key, head in heads.items():
+                for owner in ("", "/" + key.partition("/")[0]):
+                    amounts[f"bytes{owner}"] += head.size
+                    amounts[f"reserved{owner}"] += head.is_reserved
+            expected |= amounts
         assert dict(raw.counters(shard, list(expected))) == expected
         for record in sessions[:50]:
             self._check_parts(shard, record)
 
     def _check_parts(self, shard, record):
-        """The kept entries are there, and neither the one before them nor an unneeded piece is."""
+        """What the head names is there and adds up to its size, and nothing is just beyond."""
         head = head_of(record)
-        kept = _logs.turn_names(head, 1000) + _logs.change_names(head)[:1000]
+        turns = _logs.turn_names(head, 1000)
+        revisions = [f"s{each.number}" for each in head.kept if each.state_size]
+        kept = (
+            turns + _logs.change_names(head)[:1000] + revisions + ["state"] * bool(head.state_size)
+        )
         beyond = [f"t{head.first_turn - 1}", f"t{head.next_turn}", f"c{head.first_change - 1}"]
-        assert set(self.raw.get(shard, record.key, kept + beyond)[1]) == set(kept)
-        pieces = Pieces.of(head)
-        if not head.claims:
-            assert (pieces.replaced, pieces.first_uncommitted) == ([], pieces.next_number)
+        beyond += [f"s{number}" for number in range(head.next_revision)[-100:]]
+        parts = self.raw.get(shard, record.key, list({*kept, *beyond}))[1]
+        assert set(parts) == set(kept)
+        if head.files and not head.claims:
+            assert head.files.first_uncommitted == head.files.next_number
+            assert head.kept or not head.files.replaced
+        is_plain = not any(part.startswith(b"\xff") for part in parts.values())
+        if is_plain and not self.has_damage and len(turns) < 1000:
+            assert head.state_size == len(parts.get("state", b""))
+            assert head.kept_size == sum(len(parts[name]) for name in revisions)
+            sizes = [_logs.size_of(parts[name]) for name in turns]
+            assert head.turn_chars == sum(chars for chars, _ in sizes)
+            assert head.turn_bytes == sum(size for _, size in sizes)
 
     def remove(self):
-        if self._runner:
-            return_runner(self._runner)
+        if self._database:
+            disconnect(self._database)
 
 
 class MemoryPlace(Place):

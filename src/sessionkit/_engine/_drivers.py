@@ -3,8 +3,9 @@
 The store's logic is written once, as coroutines that take a driver. The blocking driver never
 suspends, so `run` finishes such a coroutine without an event loop.
 
-A step cannot be interrupted: nobody would know whether it had taken a lock. So the awaiting driver
-keeps a cancellation that arrives during one, and raises it at the next wait or at the end.
+A call of the backend cannot be interrupted: nobody would know whether it had taken a lock. So the
+awaiting driver keeps a cancellation that arrives during one, and raises it at the next wait or at
+the end.
 """
 
 import asyncio
@@ -14,13 +15,15 @@ import threading
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from contextvars import copy_context
 from functools import partial
 from time import monotonic
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar
 
 from .._errors import SessionError
+from .._system._forking import forks
 
 T = TypeVar("T")
 
@@ -139,14 +142,31 @@ class Driver:
     async def pause(self) -> None:
         """Between two steps of long work, let other tasks run and a cancellation through."""
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
-        """Run a function that may block, to its end. An async caller gets it a new thread."""
+    async def call(
+        self, function: Callable[..., T], *arguments: Any, threads: "Threads | None" = None
+    ) -> T:
+        """Run a function that may block, to its end. For an async caller it runs in a thread."""
         return function(*arguments)
 
-    @contextmanager
-    def firmly(self) -> Iterator["Driver"]:
+    def firm(self) -> "Driver":
         """A driver for work that must finish. A cancellation meanwhile is kept for this one."""
-        yield self
+        return self
+
+
+class Threads:
+    """A pool of threads that a forked child can use too."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._start_afresh()
+        forks.add(self._start_afresh)
+
+    def _start_afresh(self) -> None:
+        self.submit = ThreadPoolExecutor(self._limit, "sessionkit-call").submit
+
+
+# So many, because a function in one of them may wait for a function that needs another.
+_THREADS = Threads(1024)
 
 
 class Awaiting(Driver):
@@ -183,40 +203,30 @@ class Awaiting(Driver):
             raise self.cancelled
         await asyncio.sleep(0)
 
-    async def call(self, function: Callable[..., T], *arguments: Any) -> T:
+    async def call(
+        self, function: Callable[..., T], *arguments: Any, threads: Threads | None = None
+    ) -> T:
         done = LoopSignal()
-        context = copy_context()
-        results: list[T] = []
-        errors: list[BaseException] = []
-
-        def work() -> None:
-            try:
-                results.append(context.run(function, *arguments))
-            except BaseException as error:
-                errors.append(error)
-            done.set()
-
         try:
-            threading.Thread(target=work, name="sessionkit-call").start()
+            future = (threads or _THREADS).submit(copy_context().run, function, *arguments)
         except RuntimeError:  # The interpreter is shutting down.
-            work()
+            return function(*arguments)
+        future.add_done_callback(lambda _: done.set())
         await self.outlast(done)
-        if errors:
-            raise errors.pop()
-        return results[0]
+        return future.result()
 
-    @contextmanager
-    def firmly(self) -> Iterator[Driver]:
-        firm = _Firm()
-        try:
-            yield firm
-        finally:
-            self.cancelled = self.cancelled or firm.cancelled
+    def firm(self) -> Driver:
+        return _Firm(self)
 
 
 class _Firm(Awaiting):
-    async def wait(self, signal: Signal, timeout: float = math.inf) -> None:
-        await self.outlast(signal, timeout)
+    def __init__(self, caller: Awaiting) -> None:
+        self._caller = caller
+
+    async def outlast(self, signal: Signal, timeout: float = math.inf) -> None:
+        await self._caller.outlast(signal, timeout)
+
+    wait = outlast
 
     async def pause(self) -> None:
         soon = LoopSignal()

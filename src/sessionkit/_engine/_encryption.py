@@ -65,7 +65,7 @@ class Cipher:
         given = [checked_key(key, f"encryption_keys[{at}]") for at, key in enumerate(keys or ())]
         if keys is not None and not given:
             raise ValueError("encryption_keys is empty. Give a key, or leave the argument out.")
-        self._namespace = digest(namespace).encode()
+        self._namespace = digest(namespace)
         self.is_on = bool(given)
         self.allows_plain = allow_plain or not given
         if given:
@@ -81,7 +81,7 @@ class Cipher:
         """Whether this is under the key that writes."""
         return stored.startswith(self._writing)
 
-    def seal(self, content: bytes, key: str, uid: bytes, part: str) -> bytes:
+    def seal(self, content: bytes, key: str, uid: str, part: str) -> bytes:
         """Encrypt content, tied to one part of one session."""
         if not self.is_on:
             return content
@@ -89,7 +89,7 @@ class Cipher:
         sealed = self._keys[self._writing].encrypt(nonce, content, self._place(key, uid, part))
         return b"".join((self._writing, nonce, sealed))
 
-    def unseal(self, stored: bytes, key: str, uid: bytes, part: str) -> bytes:
+    def unseal(self, stored: bytes, key: str, uid: str, part: str) -> bytes:
         if not stored.startswith(_MARK):
             if self.allows_plain:
                 return stored
@@ -107,5 +107,5 @@ class Cipher:
             problem = "was altered, or is another's"
             raise _refusal(problem, "Delete the session.", StateError) from None
 
-    def _place(self, key: str, uid: bytes, part: str) -> bytes:
-        return b"%b %b %b %b" % (self._namespace, uid, part.encode(), key.encode())
+    def _place(self, key: str, uid: str, part: str) -> bytes:
+        return f"{self._namespace} {uid} {part} {key}".encode()

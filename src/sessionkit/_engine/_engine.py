@@ -1,49 +1,63 @@
-"""A store's operations: which steps each takes, and how its caller waits between them."""
+"""One store's access to one namespace: updates with all that goes with them, and locks."""
 
 import logging
 from asyncio import CancelledError
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 from typing import Any
 
-from .._config import SessionConfig
-from .._errors import BackendError, SessionBusy, SessionError, SessionNotFound, store_closed
+from .._errors import (
+    BackendError,
+    LimitExceeded,
+    Reason,
+    SessionBusy,
+    SessionError,
+    SessionNotFound,
+    store_closed,
+)
 from .._system._forking import forks
 from .._system._ticker import Ticker
-from ..backends._interface import Backend, Full
-from ._arrivals import Arrival, Copy
-from ._claims import READER, TRUST_WHILE_WAITING, WRITER, Claims
-from ._cleanup import BATCH, Cleanup, Removed
+from ..backends._interface import Backend, Full, Record
+from . import _rules
+from ._database import connect, disconnect
+from ._draft import Draft, Removed
 from ._drivers import BLOCKING, Driver, run
 from ._encryption import Cipher
-from ._head import ENDED, Key, record_key
-from ._locks import Hold, Lines, busy
-from ._migration import Migration
-from ._namespace import META, Namespace
-from ._old_view import OldView
-from ._pieces import has_more_to_drop
-from ._queries import Queries
+from ._head import READER, WRITER, Key
+from ._holds import Hold, Holds, busy, lost
+from ._namespace import Namespace, OldFormat
 from ._reads import Reads
-from ._records import Draft, Records
-from ._runner import Runner, return_runner, take_runner
-from ._steps import Step, T
+from ._records import TRUST, Records, Rule
+from ._room import Room
+from ._rules import Commit, Taken
 from ._telemetry import Telemetry
-from ._writes import Commit, Released, Writes
+from ._trimming import BATCH, Announce, Trimming
 
 log = logging.getLogger("sessionkit")
 
 _MOST_UNRELEASED = 1000
+_LEAST_PATIENCE = 1.0  # Seconds. A caller who will not wait for a lock still waits for a write.
+# For how many microseconds a store relies on the namespace's record, with a config and without.
+_SETTINGS_LAST = {True: 60_000_000, False: 1_000_000}
+
+
+async def _tell_nobody(io: Driver, removed: Sequence[Removed]) -> None:
+    pass
 
 
 class Engine:
-    """One store's access to one namespace. Methods add the sessions that they end to `removed`."""
+    """The store sets `announce`, which hears of endings, and `on_settings`."""
+
+    announce: Announce = staticmethod(_tell_nobody)
+    on_settings: Callable[[], object] = staticmethod(lambda: None)  # Before writes, now and then.
+    may_migrate = True
 
     def __init__(
         self,
         backend: Backend,
-        name: str,
-        config: SessionConfig | None,
+        namespace: Namespace,
         clock: Callable[[], float],
         cipher: Cipher,
         *,
@@ -54,299 +68,339 @@ class Engine:
 
         self.now = now
         self.backend = backend
+        self.namespace = namespace
         self.cipher = cipher
-        self.is_closed = False
-        self.namespace = namespace = Namespace(backend, name, config, encrypts=cipher.is_on)
         self.telemetry = Telemetry(backend, namespace)
-        self.runner = take_runner(backend)
-        self.records = records = Records(backend, namespace, cipher)
-        self._claims = claims = Claims(self.runner, namespace.stored_name)
-        self.cleanup = Cleanup(namespace, records, claims, now, reads_state=reads_ended_state)
-        self.writes = Writes(namespace, records, claims, self.cleanup, now)
-        self.reads = Reads(namespace, records, claims, now)
-        self._queries = Queries(namespace, self.runner, self.reads)
-        self._migration = Migration(backend, namespace, cipher)
-        self._old_queries: Queries | None = None
-        self._lines = Lines()
-        self._retries = Ticker("releases", self._retry_releases, 0.25)
-        self._start_afresh()
+        self._reads_ended_state = reads_ended_state
+        self.open()
         forks.add(self._start_afresh)
+
+    def open(self) -> None:
+        """Connect, at first and after `stop`."""
+        self.database = database = connect(self.backend)
+        self.holds = Holds(database, self.namespace.stored_name)
+        self.records = records = Records(
+            database,
+            self.namespace,
+            self.holds,
+            self.cipher,
+            self.now,
+            reads_ended_state=self._reads_ended_state,
+        )
+        self._reads = Reads(records)
+        self.trimming = Trimming(records, self._reads, self._announce_any)
+        self.room = Room(records, self._reads, self.trimming)
+        self._loose_ends = Ticker("releases", self._tie_loose_ends, 0.25)
+        self._start_afresh()
+        self.is_closed = False
 
     def _start_afresh(self) -> None:
         # Record keys under which a claim of ours may be left, because the backend failed.
         self._unreleased: set[str] = set()
+        self.forget_settings()
+
+    def forget_settings(self) -> None:
+        """Have the next call read the namespace's record again."""
+        # The times during which the store need not.
+        self._readable = self._writable = range(0)
+
+    def forget_caches(self) -> None:
+        self.records.forget_all()
+        self.trimming.forget_all()
 
     def check_open(self) -> None:
         if self.is_closed:
             raise store_closed()
 
-    async def for_reading(self, io: Driver) -> Queries:
-        """Find out what the namespace records about itself, changing nothing."""
+    async def reading(self, io: Driver) -> Reads:
+        """Learn what the namespace records about itself, without creating it."""
         self.check_open()
-        if self.namespace.meta is None or self.namespace.is_in_format_1:
-            await self.runner.run(io, self._migration.look)
-            if self.namespace.is_in_format_1:
-                return self._old_queries or self._look_at_format_1()
-        self._old_queries = None
-        return self._queries
+        if self.now() not in self._readable and await self._look(io):
+            self._readable = self._lasting()
+        return self._reads
 
-    def _look_at_format_1(self) -> Queries:
-        view = OldView(self.backend, self.namespace, self.cipher)
-        records = Records(view, self.namespace, self.cipher)
-        reads = Reads(self.namespace, records, self._claims, self.now)
-        self._old_queries = Queries(self.namespace, Runner(view), reads)
-        return self._old_queries
-
-    async def begin_writing(self, io: Driver) -> None:
+    async def prepare(self, io: Driver, *, stores: bool = True) -> None:
+        """Get ready to write. `stores` is false for writes that only remove."""
         self.check_open()
-        if not self.namespace.is_writable:
-            while not await self.runner.run(io, self._migration.advance, key=META):
-                await io.pause()
-                self.check_open()
-            await self.runner.run(io, self.namespace.begin_writing, key=META)
-            self._old_queries = None
+        namespace = self.namespace
+        if self.now() not in self._writable:
+            await self.records.in_turn(io, "settings", self._record_settings(io))
+        if stores and namespace.differs_in_encryption:
+            namespace.check_keys()
+            await namespace.record(io, self.database, await self._look(io), encrypted=True)
 
-    async def begin_storing(self, io: Driver) -> None:
-        """What follows `begin_writing` where sessions' data is stored, and not only removed."""
-        self.namespace.check_keys()
-        if self.namespace.differs_in_encryption():
-            await self.runner.run(io, self.namespace.note_encrypted, key=META)
+    async def _record_settings(self, io: Driver) -> None:
+        if self.now() not in self._writable:  # Else a caller ahead of this one has done it.
+            await self.namespace.record(io, self.database, await self._look(io))
+            self.on_settings()
+            self._readable = self._writable = self._lasting()
 
-    async def read(self, io: Driver, step: Callable[..., Step[T]], *arguments: Any) -> T:
-        """Run one of the steps of `Reads`, such as `Reads.contents`."""
-        queries = await self.for_reading(io)
-        return await queries.runner.run(io, step, queries.reads, *arguments)
+    def _lasting(self) -> range:
+        now, length = self.now(), _SETTINGS_LAST[self.namespace.has_config]
+        return range(now - length, now + length)
 
-    async def add(self, io: Driver, key: Key, commit: Commit, removed: list[Removed]) -> Draft:
-        """Commit without taking the lock, creating the session."""
-        if self.is_closed or not self.namespace.is_writable:
-            await self.begin_writing(io)
-        if self.namespace.differs_in_encryption():
-            await self.begin_storing(io)
-        name = record_key(key)
+    async def _look(self, io: Driver) -> Record | None:
+        """The namespace's record, after a migration if its data is in an old format."""
         try:
-            draft = await self.runner.run(io, self.writes.add, key, name, commit, removed, key=name)
+            found = await self.namespace.look(io, self.database)
+            if found is None and hasattr(self.backend, "_read_format_1"):
+                arguments = (self.namespace.stored_name, "summary")
+                if await self.database.call(io, "_read_format_1", arguments):
+                    raise self.namespace.old_format()
+            return found
+        except OldFormat:
+            if not self.may_migrate:
+                raise
+        from .._migration import migrate
+
+        await migrate(io, self.records, self.check_open)
+        return await self.namespace.look(io, self.database)
+
+    async def update(
+        self,
+        io: Driver,
+        key: str,
+        rule: Rule,
+        *arguments: Any,
+        hold: Hold | None = None,
+        deadline: float | None = None,
+        trust: float = TRUST,
+    ) -> Draft:
+        """Change the record under `key` by a rule, within all bounds, and announce what has ended.
+
+        For a `hold`, endings and trimming wait until it lets go: `on_end` may want its session.
+        """
+        now = self.now()
+        if now not in self._writable or self.namespace.differs_in_encryption or self.is_closed:
+            await self.prepare(io, stores=not (hold and hold.is_upkeep))
+        records = self.records
+        try:
+            if self.namespace.bounds.may_refuse:
+                update = partial(records.update, io, key, rule, arguments, check=self.room.check)
+                update = partial(update, deadline=deadline, trust=trust)
+                draft = await self.room.make(
+                    io, key, update, partial(self._announce_any, hold=hold)
+                )
+            else:
+                draft = await records.update(
+                    io, key, rule, arguments, now=now, deadline=deadline, trust=trust
+                )
         except Full:
-            await self._free_some_room(io, name, removed)
+            # Writes are what removes expired sessions, so a full database must not stop that.
+            with suppress(BackendError):
+                removed = await self.trimming.expire(io, self.namespace.shard_of(key), None)
+                await self._announce_any(io, removed, hold)
             raise
-        self.telemetry.stored(commit.parts)
-        if removed or self.cleanup.is_needed(draft):
-            await self._apply_bounds(io, draft, removed)
+        if draft.ended:
+            await self._announce_any(io, [draft.ended], hold)
+        if hold is None and self.trimming.is_needed(draft):
+            await self.trimming.after(io, draft, may_evict=not draft.head.ending)
         return draft
 
-    async def acquire(self, io: Driver, hold: Hold, timeout: float) -> tuple[Draft, bool]:
-        """Take a claim, or raise and leave none. Return the session, and whether it is new."""
+    async def _announce_any(
+        self, io: Driver, removed: Sequence[Removed], hold: Hold | None = None
+    ) -> None:
+        if hold is not None and hold.name != READER:
+            hold.removed += tuple(removed)
+        elif removed:
+            await self.announce(io, removed)
+
+    def hold(self, key: Key, name: str) -> Hold:
+        return Hold(self.holds, key, name)
+
+    async def acquire(self, io: Driver, hold: Hold, timeout: float) -> Draft:
+        """Take a claim and return the session with the hold's parts, or raise and leave none."""
         started = monotonic()
-        deadline = started + timeout
         try:
-            if signal := self._lines.join(io, hold, timeout):
-                await io.wait(signal, timeout)
-                self._lines.check_turn(hold)
-            if self.is_closed or not self.namespace.is_writable:
-                await self.begin_writing(io)
-            if not hold.is_upkeep and self.namespace.differs_in_encryption():
-                await self.begin_storing(io)
-            draft = await self._claim(io, hold, deadline)
-            if hold.name != READER:
-                self.telemetry.waited(monotonic() - started)
-            if not hold.is_upkeep and (hold.removed or self.cleanup.is_needed(draft)):
-                await self._apply_bounds(io, draft, hold.removed)
+            if hold.task is not None:
+                self._loose_ends.start()
+            if first := self.holds.join(io, hold):
+                await self._wait_in_line(io, hold, first, timeout)
+            if started > self.holds.announce_at or first:
+                await self._announce_life(io, hold)
+            draft = await self._claim(io, hold, started + timeout)
         except BaseException as error:
             await self.withdraw(io, hold, error)
             if isinstance(error, SessionBusy):
                 self.telemetry.waited(monotonic() - started)
             raise
-        return draft, draft.head.uid == hold.created
+        if hold.name != READER:
+            self.telemetry.waited(monotonic() - started)
+        return draft
+
+    async def _announce_life(self, io: Driver, hold: Hold) -> None:
+        await self.prepare(io, stores=not hold.is_upkeep)
+        if monotonic() > self.holds.announce_at:
+            await self.holds.announce(io)
+
+    async def _wait_in_line(self, io: Driver, hold: Hold, first: Hold, timeout: float) -> None:
+        assert hold.signal is not None
+        started = monotonic()
+        if first.is_orphaned:
+            await self.withdraw(io, first)
+        if timeout:
+            await io.wait(hold.signal, timeout)
+        self.check_open()
+        self.database.check_outage(started)
+        if not self.holds.has_turn(hold):
+            raise busy(hold)
 
     async def _claim(self, io: Driver, hold: Hold, deadline: float) -> Draft:
         started = now = monotonic()
         while True:
             is_last = now >= deadline
-            trust = 0 if is_last else TRUST_WHILE_WAITING
-            hold.has_asked = True
-            taken = await self.runner.run(
-                io, self.writes.acquire, hold, trust, not is_last, key=hold.record_key
-            )
-            if taken is not None:
-                return taken
+            draft = None
+            with suppress(Taken):
+                draft = await self.update(
+                    io,
+                    hold.record_key,
+                    _rules.acquire,
+                    hold,
+                    not is_last,
+                    hold=hold,
+                    deadline=max(deadline, now + _LEAST_PATIENCE),
+                    trust=0 if is_last else TRUST,
+                )
+            if draft is not None:
+                hold.is_stored = bool(hold.claims)
+                if draft.refusal is None and (held := await self._with_parts(io, hold, draft)):
+                    return held
+                if isinstance(draft.refusal, SessionNotFound):
+                    raise draft.refusal
             if is_last:
                 raise busy(hold)
             # The delay grows with the wait, so a hand-over is late by at most a tenth of it.
-            delay = min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
-            await io.wait(io.signal(), delay)
+            await io.wait(
+                io.signal(), min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
+            )
             self.check_open()
             now = monotonic()
 
-    async def release(self, io: Driver, hold: Hold, commit: Commit) -> Released:
-        """Commit and let go. Raises `SessionNotFound` if the session has ended."""
-        if hold not in self._lines.holds:
+    async def _with_parts(self, io: Driver, hold: Hold, draft: Draft) -> Draft | None:
+        """Complete the taking of a claim. Return `None` if it must be taken again."""
+        if draft.head.uid != draft.before.uid:
+            hold.has_created = True
+            hold.passed_a_cap = self.trimming.passes_a_cap(draft)
+        if draft.found is None and draft.read:  # They were lost with a reply.
+            taken = draft.head
+            draft = await self.records.load(io, hold.record_key, hold.parts)
+            if hold.claims[0] not in draft.head.claims or draft.head.manifest != taken.manifest:
+                return None
+        hold.uid = draft.head.uid
+        return draft
+
+    async def release(self, io: Driver, hold: Hold, commit: Commit) -> Draft:
+        """Commit and let go, even if cancelled. Raises `SessionNotFound` if the session has ended.
+
+        After `LimitExceeded` the hold is still there, and the caller rolls back.
+        """
+        if hold not in self.holds.all:
             self.check_open()
+            if hold.holder == self.holds.holder:
+                raise lost(hold)
             raise SessionError(
-                "This block was opened before a fork and belongs to the parent. "
+                "This block was opened before the process forked or the store was closed. "
                 "Open the session again."
             )
         try:
-            released = await self.runner.run(
-                io, self.writes.release, hold, commit, key=hold.record_key, firm=True
+            if hold.name == READER:
+                hold.give_up()
+            draft = await self.update(
+                io.firm(), hold.record_key, _rules.release, hold, commit, hold=hold
             )
         except BaseException as error:
-            await self.withdraw(io, hold, error)
+            if commit.is_rollback or not isinstance(error, LimitExceeded):
+                await self.withdraw(io, hold, error)
             raise
-        self._claims.give_up(hold.record_key, hold)
-        self._lines.leave(hold)
+        self.holds.leave(hold)
+        if commit.reader:
+            commit.reader.give_up(keep=1)
         self.telemetry.stored(commit.parts)
-        if released.draft.head.pieces and has_more_to_drop(released.draft.head):
-            await self._drop_pieces(io, hold.record_key)
-        if commit.delete:
-            await self._apply_bounds(io, None, hold.removed)
-        elif not hold.is_upkeep and self.cleanup.is_needed(released.draft):
-            await self._apply_bounds(io, released.draft, hold.removed)
-        return released
-
-    async def _drop_pieces(self, io: Driver, key: str) -> None:
-        with suppress(BackendError):  # The commit has succeeded, and the next block goes on here.
-            while await self.runner.run(io, self.writes.drop_pieces, key, key=key, firm=True):
-                pass
+        if hold.removed:
+            await self._announce_for(io, hold)
+        may_evict = not (commit.is_rollback or commit.delete or hold.is_upkeep)
+        if (may_evict or draft.ended) and self.trimming.is_needed(draft):
+            await self.trimming.after(io, draft, may_evict=may_evict)
+        return draft
 
     async def withdraw(self, io: Driver, hold: Hold, error: BaseException | None = None) -> None:
         """Let go after an error, from whatever point `acquire` or `release` had reached."""
-        if hold not in self._lines.holds:
+        if hold not in self.holds.all:
             return
-        if isinstance(error, SessionNotFound):  # The claim went with it, so write nothing more.
-            hold.is_stored = False
-        key = hold.record_key
-        outage = error if isinstance(error, BackendError) and not isinstance(error, Full) else None
-        # Anything else, such as a KeyboardInterrupt, may have come in the middle of a step.
-        is_in_doubt = outage is not None or not isinstance(error, SessionError | CancelledError)
-        self._claims.give_up(key, hold)
+        is_outage = isinstance(error, BackendError) and not isinstance(error, Full)
+        # Anything else, such as a KeyboardInterrupt, may have come in the middle of a write.
+        is_in_doubt = is_outage or not isinstance(error, SessionError | CancelledError)
+        if hold.claims and is_in_doubt and len(self._unreleased) < _MOST_UNRELEASED:
+            hold.is_stored = True  # The bound keeps a long outage from filling the memory.
+        if isinstance(error, SessionNotFound) and error.reason is not Reason.EXPIRED:
+            hold.is_stored = False  # The claim went with the session, so write nothing more.
+        hold.give_up()
         try:
-            # A long outage must not fill the memory with claims that probably never arrived.
-            has_room = len(self._unreleased) < _MOST_UNRELEASED
-            if hold.is_stored or (hold.has_asked and is_in_doubt and has_room):
-                self._unreleased.add(key)
-                if outage is None:
+            if hold.is_stored:
+                self._unreleased.add(hold.record_key)
+                if not is_outage:
                     with suppress(SessionError):
-                        await self._drop_unwanted(io, key)
+                        await self._let_go(io.firm(), hold.record_key)
         finally:
-            self._lines.leave(hold, outage if not hold.is_stored else None)
+            self.holds.leave(hold)
             if self._unreleased:
-                self._retries.start()
-        if isinstance(error, Full):
-            await self._free_some_room(io, key, hold.removed)
+                self._loose_ends.start()
+        await self._announce_for(io, hold)
 
-    async def _drop_unwanted(self, io: Driver, key: str) -> None:
+    async def _announce_for(self, io: Driver, hold: Hold) -> None:
+        removed, hold.removed = hold.removed, ()
+        await self._announce_any(io, removed)
+
+    async def _let_go(self, io: Driver, key: str) -> None:
         self._unreleased.discard(key)
         try:
-            await self.runner.run(io, self.writes.drop_unwanted, key, key=key, firm=True)
+            await self.records.update(io, key, _rules.let_go, (self.holds.holder,))
         except BaseException:
             self._unreleased.add(key)
             raise
 
-    def _retry_releases(self) -> bool:
+    def _tie_loose_ends(self) -> bool:
+        """Free what tasks held when their loop was closed, and what a failed release has left."""
         with suppress(SessionError):  # The call that failed has reported the cause.
+            for hold in self.holds.all.copy():
+                if hold.is_orphaned:
+                    run(self.withdraw(BLOCKING, hold))
             for key in self._unreleased.copy():
                 self.check_open()
-                run(self._drop_unwanted(BLOCKING, key))
-        return bool(self._unreleased)
+                run(self._let_go(BLOCKING, key))
+        return bool(self._unreleased or self.holds.all)
 
-    async def delete(self, io: Driver, key: Key, timeout: float, removed: list[Removed]) -> None:
+    async def delete(self, io: Driver, key: Key, timeout: float) -> None:
         """End a session once no writer has it, reading nothing that may be damaged."""
-        hold = Hold(key, WRITER)
+        hold = self.hold(key, WRITER)
         hold.is_upkeep = True
-        hold.removed = removed
         try:
             await self.acquire(io, hold, timeout)
             await self.release(io, hold, Commit(delete=True))
         finally:
             await self.withdraw(io, hold)
 
-    def arrival(self, copy: Copy, replacing: Hold | None) -> Arrival:
-        return Arrival(self.namespace, self.records, self._claims, copy, replacing)
+    async def prune(self, io: Driver, tag: str | None) -> int:
+        """Remove the expired sessions of one owner, or of all, and return how many."""
+        self.forget_settings()
+        await self.prepare(io, stores=False)
+        return await self.trimming.prune(io, tag, BATCH if self._reads_ended_state else 8 * BATCH)
 
-    async def keep_bounds(self, io: Driver, arrived: Draft, removed: list[Removed]) -> None:
-        if self.cleanup.is_needed(arrived):
-            await self._apply_bounds(io, arrived, removed)
+    def stop(self) -> tuple[list[Removed], Callable[[], None]]:
+        """Refuse all further calls, and commit no open block.
 
-    async def _apply_bounds(
-        self, io: Driver, written: Draft | None, removed: list[Removed]
-    ) -> None:
-        """What follows a write. That has succeeded, so a failure here is left to the next one."""
-        cleanup = self.cleanup
-        try:
-            if written is not None:
-                if cleanup.is_expiry_due(written):
-                    await self.runner.run(io, cleanup.expire_due, written.shard, removed)
-                for excess in cleanup.caps_passed(written):
-                    turn = f"evict {written.shard} {excess.tag}"
-                    while await self.runner.run(io, cleanup.evict, excess, removed, key=turn):
-                        await self._between_batches(io)
-            await self._forget_endings(io)
-        except BackendError as error:
-            log.warning("Removing old sessions failed, and the next write tries again: %s", error)
-
-    async def _between_batches(self, io: Driver) -> None:
-        await self._forget_endings(io)
-        await io.pause()
-
-    async def _forget_endings(self, io: Driver) -> None:
-        while self.cleanup.too_many_endings:
-            await self.runner.run(io, self.cleanup.forget_endings)
-
-    async def _free_some_room(self, io: Driver, key: str, removed: list[Removed]) -> None:
-        """Writes are what removes expired sessions, so a full database must not stop that."""
-        with suppress(BackendError):
-            shard = self.namespace.shard_of(key)
-            await self.runner.run(io, self.cleanup.expire, shard, None, removed)
-
-    async def prune(
-        self, io: Driver, tag: str | None, removed: list[Removed], after_batch: Callable[[], Any]
-    ) -> None:
-        """Remove the expired sessions of one owner, or of all. `after_batch` is awaited."""
-        await self.begin_writing(io)
-        cleanup, queries = self.cleanup, self._queries
-
-        async def run_batch(step: Callable[..., Step[T]], *arguments: Any) -> T:
-            self.check_open()
-            try:
-                return await self.runner.run(io, step, *arguments)
-            finally:
-                await after_batch()
-                await self._between_batches(io)
-
-        for shard in queries.shards(tag):
-            cursor = await run_batch(cleanup.free_abandoned, shard, tag or None, None)
-            while cursor is not None:
-                cursor = await run_batch(cleanup.free_abandoned, shard, tag or None, cursor)
-            while await run_batch(cleanup.remove_prepared, shard):
-                pass
-        if self.namespace.is_misfiled or tag == "":  # No index tells which have expired.
-            async for page in queries.records(io, tag, size=4 * BATCH):
-                sessions = [record for record in page if ENDED not in record.groups]
-                await run_batch(cleanup.mend, sessions, removed)
-            if tag is None and not self.namespace.is_borrowing:
-                await self.runner.run(io, self.namespace.note_refiled, key=META)
-            return
-        for shard in queries.shards(tag):
-            while await run_batch(cleanup.expire, shard, tag, removed):
-                pass
-
-    def forget_caches(self) -> None:
-        self.records.forget_all()
-        self.cleanup.forget_all()
-
-    def stop(self) -> list[Removed]:
-        """Refuse all further calls, and return the endings that open blocks had yet to tell."""
+        Return the endings that those had yet to announce, and a function that disconnects, which
+        may block.
+        """
         self.is_closed = True
-        self._retries.stop()
-        self._old_queries = None
-        removed: list[Removed] = []
-        for hold in self._lines.close():
-            removed += hold.removed
-            hold.removed.clear()
-        return removed
+        self.forget_settings()
+        self._loose_ends.stop()
+        holds, database = self.holds, self.database
+        removed = [each for hold in holds.close() for each in hold.removed]
 
-    def disconnect(self) -> None:
-        """Free what is held, committing nothing. This may block."""
-        with suppress(SessionError):  # What cannot be freed now lapses with the lease.
-            self._claims.close()
-        return_runner(self.runner)
+        def finish() -> None:
+            with suppress(SessionError):  # What cannot be freed now lapses with the lease.
+                holds.free_claims()
+            disconnect(database)
+
+        return removed, finish

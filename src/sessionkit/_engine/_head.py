@@ -1,11 +1,10 @@
-"""A session as a backend's record: its key, its head, and the names of its parts."""
+"""A session as a backend's record: its key, its groups, its head, and the names of its parts."""
 
-import os
-import struct
 from functools import lru_cache
+from os import urandom
 from zlib import crc32
 
-from attrs import define
+from msgspec import DecodeError, Struct, msgpack
 
 from .._errors import Reason, StateError
 from .._system._files import digest
@@ -14,26 +13,183 @@ from ..backends._interface import Record
 Key = tuple[str, str]  # owner, id
 NO_OWNER = ""
 
-# The groups. A session that has an owner is also in "<group>/<owner tag>".
+# The groups. A session is in "<group>/<owner tag>", and if it has an owner in "<group>" too.
 IDLE = "idle"  # Ordered by last activity, so that a changed `ttl` applies at once.
 TIMED = "timed"  # Ordered by a deadline of its own.
 HELD = "held"  # Somebody has a claim on it, so it can be neither evicted nor expired.
 ENDED = "ended"  # Only the reason is left. Also the name of the counter of these records.
-PREPARED = "prepared"  # Those of the ended records on which a session is about to arrive.
-SESSIONS = "sessions"  # The counter of the first three. Each owner has "sessions/<owner tag>".
+PREPARED = "prepared"  # Those of the ended records on which a session is about to start.
 
-# The parts, besides the numbered turns, changes and pieces of blobs.
+# The counters. Each is kept for the whole shard, and as "<counter>/<owner tag>".
+SESSIONS = "sessions"
+BYTES = "bytes"
+RESERVED = "reserved"
+
+# The parts, besides the numbered turns, changes, revisions and pieces of blobs.
 STATE = "state"
 RESULT_INDEX = "results"
 RESULT_SLOTS = tuple(f"result{slot}" for slot in range(32))
-FIXED_PARTS = (STATE, RESULT_INDEX, *RESULT_SLOTS)  # All but turns, changes and pieces.
+FIXED_PARTS = (STATE, RESULT_INDEX, *RESULT_SLOTS)
+
+# The names of claims.
+WRITER = "w"
+READER = "r"  # Followed by the start of the session's uid.
+NAMED = "l"  # Followed by a digest.
+ARRIVING = "a"  # Followed by the uid of a session that is about to take this place.
 
 STORE_TTL = -1  # In `Head.ttl`: the session has no idle time of its own.
+NO_MANIFEST = 0
 
-_REASONS = (None, Reason.EXPIRED, Reason.EVICTED, Reason.DELETED, Reason.UNKNOWN)
-_CODES = {reason: code for code, reason in enumerate(_REASONS)}
-_NUMBERS = struct.Struct("<2B3?13q")
-_SEPARATOR = b"\xff"  # No UTF-8 holds this byte.
+
+class Ending(Struct, array_like=True, frozen=True, gc=False):
+    reason: Reason
+    at: int = 0
+    bound: str | None = None  # The setting that ended the session.
+    had_content: bool = False
+
+
+class Claim(Struct, array_like=True, frozen=True, gc=False):
+    """The first claim with a name has that lock, and later ones are its queue."""
+
+    holder: str  # One store in one process.
+    name: str
+    manifest: int = NO_MANIFEST  # The one whose pieces a reader needs.
+
+
+class Run(Struct, array_like=True, frozen=True, gc=False):
+    """Consecutive pieces that a commit has replaced."""
+
+    first: int
+    stop: int
+    size: int
+    until: int  # The first manifest without them.
+
+
+class Files(Struct, array_like=True, frozen=True, gc=False):
+    """See `_pieces.py`."""
+
+    manifest: int = NO_MANIFEST
+    stamp: int = 0  # Random for each manifest, since a failover can make a number come twice.
+    size: int = 0  # Of the blobs and documents in the manifest.
+    next_number: int = 1
+    first_uncommitted: int = 1
+    replaced: tuple[Run, ...] = ()
+
+
+class Revision(Struct, array_like=True, frozen=True, gc=False):
+    """See `_revisions.py`."""
+
+    number: int = 0
+    parent: int | None = None
+    at: int | None = None  # None for the one with which the session began.
+    tool: bytes = b""  # Encrypted like a part.
+    # Filled in when it stops being the current one.
+    state_size: int = 0
+    manifest: int = NO_MANIFEST
+
+
+UNKNOWN = Ending(Reason.UNKNOWN)
+
+
+class Head(Struct, array_like=True, gc=False):
+    """All that the rules need to know of a session. Times are microseconds since the epoch.
+
+    No field can be changed in place, so a shallow copy of a head shares nothing that changes.
+    """
+
+    ending: Ending | None = UNKNOWN  # None while the session exists.
+    earlier_versions: tuple[str, ...] = ()  # See `_records.py`.
+    uid: str = ""  # Tells this session from an earlier or later one with the same key.
+    owner: bytes = b""  # Bytes, because an owner and an id may hold lone surrogates.
+    session_id: bytes = b""
+    created_at: int = 0
+    aged_from: int = 0  # Where `max_age` counts from. A fork takes it from its source.
+    last_active: int = 0
+    previous_ending: Ending | None = None
+    ttl: int = STORE_TTL
+    claims: tuple[Claim, ...] = ()
+    is_blank: bool = True
+    has_content: bool = False  # Whether it was ever given anything to keep.
+    is_provisional: bool = False  # The block that started it is still open.
+    is_reserved: bool = False  # Of an ended record. See `_room.py`.
+    is_damaged: bool = False
+    clears: int = 0  # How often its live objects were made out of date.
+    commits: int = 0  # Of authors' writing blocks. It tells which of two blocks sees the later one.
+    size: int = 0  # What it adds to the counters of bytes.
+    state_size: int = 0  # 0 without a state.
+    first_turn: int = 0
+    next_turn: int = 0
+    turn_chars: int = 0
+    turn_bytes: int = 0
+    turn_sizes: bytes = b""  # See `_logs.py`.
+    first_change: int = 0
+    next_change: int = 0
+    files: Files | None = None
+    revision: Revision = Revision()
+    next_revision: int = 1
+    kept: tuple[Revision, ...] = ()  # The other revisions, oldest first.
+    kept_size: int = 0  # Of their states.
+    title: bytes = b""  # Encrypted like a part, as are the tallies.
+    tallies: bytes = b""
+
+    @property
+    def key(self) -> Key:
+        return to_text(self.owner), to_text(self.session_id)
+
+    @property
+    def manifest(self) -> int:
+        return self.files.manifest if self.files else NO_MANIFEST
+
+    @property
+    def content_size(self) -> int:
+        """The bytes of the current revision and the turns."""
+        return self.state_size + self.turn_bytes + (self.files.size if self.files else 0)
+
+    def reason_for(self, uid: str | None) -> Reason | None:
+        """Why the session with this uid is gone, or `None`. Without a uid, any session will do."""
+        if self.ending:
+            return self.ending.reason
+        if uid in (None, self.uid):
+            return None
+        return (self.previous_ending or UNKNOWN).reason
+
+    def successor(self, key: Key, uid: str, now: int) -> "Head":
+        """A new session in the place of this ended one."""
+        is_known = self.ending and self.ending.reason is not Reason.UNKNOWN
+        return Head(
+            ending=None,
+            earlier_versions=self.earlier_versions,
+            uid=uid,
+            owner=to_bytes(key[0]),
+            session_id=to_bytes(key[1]),
+            created_at=now,
+            aged_from=now,
+            last_active=now,
+            previous_ending=self.ending if is_known else None,
+        )
+
+
+pack_head = msgpack.Encoder().encode  # A record's head is this, and then its CRC-32.
+_unpack_head = msgpack.Decoder(Head).decode
+_INTACT = crc32(bytes(4))  # The checksum of any bytes that end with their own checksum.
+
+
+def head_of(record: Record | None) -> Head:
+    """A missing record reads as an ending for an unknown reason."""
+    if record is None:
+        return Head()
+    try:
+        if crc32(record.head) == _INTACT:
+            return _unpack_head(record.head[:-4])
+    except DecodeError:
+        pass
+    if ENDED in record.groups:
+        return Head()
+    # Enough to list, delete and evict the session, so that its damage harms no other.
+    name = record.key.partition("/")[2] or "?"
+    head = Head().successor((NO_OWNER, name), "", record.time or 0)
+    head.is_damaged = True
+    return head
 
 
 def to_bytes(text: str) -> bytes:
@@ -44,8 +200,8 @@ def to_text(stored: bytes) -> str:
     return stored.decode("utf-8", "surrogatepass")
 
 
-def new_uid() -> bytes:
-    return os.urandom(12).hex().encode()
+def new_uid() -> str:
+    return urandom(12).hex()
 
 
 def damaged(part: str) -> StateError:
@@ -60,11 +216,6 @@ def owner_tag(owner: str) -> str:
     return owner and digest(owner)
 
 
-def group_of(name: str, tag: str | None) -> str:
-    """The name of one owner's group or counter, or with `None` of everybody's."""
-    return name if tag is None else f"{name}/{tag}"
-
-
 def record_key(key: Key) -> str:
     """Short ASCII that any database takes. An owner's sessions are neighbours in its order."""
     owner, name = key
@@ -73,122 +224,15 @@ def record_key(key: Key) -> str:
     return f"{owner and owner_tag(owner)}/{name}"
 
 
-@define
-class Head:
-    """All that the rules need to know of a session. Times are microseconds since the epoch."""
-
-    ending: int = _CODES[Reason.UNKNOWN]  # 0 while the session exists.
-    previous_ending: int = 0
-    is_blank: bool = True
-    has_state: bool = False
-    is_damaged: bool = False
-    created_at: int = 0
-    aged_from: int = 0  # Where `max_age` counts from. A fork takes it from its source.
-    last_active: int = 0
-    ttl: int = STORE_TTL
-    clears: int = 0
-    commits: int = 0  # Of authors' writing blocks. It tells which of two blocks sees the later one.
-    first_turn: int = 0
-    next_turn: int = 0
-    # Positions in the characters of all turns ever recorded. The start may lag behind the first
-    # turn, which saves reading each turn that is dropped.
-    chars_start: int = 0
-    chars_end: int = 0
-    first_change: int = 0
-    next_change: int = 0
-    reserved_until: int = 0  # See `Records.save`.
-    uid: bytes = b""  # Tells this session from an earlier or later one with the same key.
-    owner: bytes = b""
-    session_id: bytes = b""
-    claims: bytes = b""  # See `_claims.py`.
-    earlier_versions: bytes = b""  # See `_records.py`.
-    pieces: bytes = b""  # See `_pieces.py`.
-    tallies: bytes = b""  # Last, because encrypted bytes may hold the separator.
-
-    @property
-    def key(self) -> Key:
-        return to_text(self.owner), to_text(self.session_id)
-
-    @property
-    def previous_reason(self) -> Reason | None:
-        return _REASONS[self.previous_ending]
-
-    def reason_for(self, uid: bytes | None) -> Reason | None:
-        """Why the session with this uid is gone, or `None`. Without a uid, any session will do."""
-        if self.ending or uid in (None, self.uid):
-            return _REASONS[self.ending]
-        return self.previous_reason or Reason.UNKNOWN
-
-    def ended(self, reason: Reason) -> "Head":
-        return Head(_CODES[reason], earlier_versions=self.earlier_versions)
-
-    def successor(self, key: Key, uid: bytes, now: int) -> "Head":
-        """A new session in the place of this ended one."""
-        return Head(
-            ending=0,
-            previous_ending=0 if self.ending == _CODES[Reason.UNKNOWN] else self.ending,
-            created_at=now,
-            aged_from=now,
-            last_active=now,
-            uid=uid,
-            owner=to_bytes(key[0]),
-            session_id=to_bytes(key[1]),
-            earlier_versions=self.earlier_versions,
-        )
-
-    def encode(self) -> bytes:
-        numbers = _NUMBERS.pack(
-            self.ending,
-            self.previous_ending,
-            self.is_blank,
-            self.has_state,
-            self.is_damaged,
-            self.created_at,
-            self.aged_from,
-            self.last_active,
-            self.ttl,
-            self.clears,
-            self.commits,
-            self.first_turn,
-            self.next_turn,
-            self.chars_start,
-            self.chars_end,
-            self.first_change,
-            self.next_change,
-            self.reserved_until,
-        )
-        fields = (
-            numbers + self.uid,
-            self.owner,
-            self.session_id,
-            self.claims,
-            self.earlier_versions,
-            self.pieces,
-            self.tallies,
-        )
-        content = _SEPARATOR.join(fields)
-        return content + crc32(content).to_bytes(4, "little")
+def tag_of(record_key: str) -> str:
+    return record_key.partition("/")[0]
 
 
-# The checksum of any bytes that end with their own checksum.
-_INTACT = crc32(bytes(4))
+def counter_of(name: str, tag: str | None) -> str:
+    """One owner's counter, or with `None` everybody's."""
+    return name if tag is None else f"{name}/{tag}"
 
 
-def head_of(record: Record | None) -> Head:
-    """A missing record reads as an ending for an unknown reason."""
-    if record is None:
-        return Head()
-    stored = record.head
-    if len(stored) <= _NUMBERS.size or crc32(stored) != _INTACT:
-        return _in_place_of_damaged(record)
-    return Head(*_NUMBERS.unpack_from(stored), *stored[_NUMBERS.size : -4].split(_SEPARATOR, 6))
-
-
-def _in_place_of_damaged(record: Record) -> Head:
-    """Enough to list, delete and evict the session, so that its damage harms no other."""
-    if ENDED in record.groups:
-        return Head()
-    name = record.key.partition("/")[2] or "?"
-    head = Head().successor((NO_OWNER, name), b"", record.time or 0)
-    head.is_damaged = True
-    return head
+def groups_of(name: str, tag: str | None) -> list[str]:
+    """The groups that together hold one owner's sessions, or with `None` everybody's."""
+    return [name, f"{name}/"] if tag is None else [f"{name}/{tag}"]

@@ -1,30 +1,34 @@
-"""A session's turns and changes as they are stored: one numbered part each, which never changes."""
+"""A session's turns and changes as they are stored: one numbered part each, which never changes.
+
+The head has the sizes of the oldest turns, so that dropping one seldom needs to read it.
+"""
 
 import struct
 from collections.abc import Sequence
 
+from .._errors import LimitExceeded
+from ._bounds import Bounds
+from ._draft import Draft
 from ._head import Head, damaged, to_text
-from ._records import Draft, Records
-from ._rules import Rules
-from ._steps import Step
 
 Entry = tuple[str, str | None, int]  # question, answer, time; or tool, summary, time
 
-# Whether there is a second text, the time, the characters of all earlier turns,
-# and the bytes in the first text. The two texts follow.
-_HEADER = struct.Struct("<?qqQ")
+# Whether there is a second text, the time, eight unused bytes, and the bytes in the first text.
+_HEADER = struct.Struct("<?q8xQ")
+TURN_SIZE = struct.Struct("<II")  # A turn's characters and bytes.
+SIZES_IN_HEAD = 128
 
 
-def pack_entry(entry: Entry, chars_before: int = 0) -> bytes:
+def pack_entry(entry: Entry) -> bytes:
     first, second, at = entry
     packed = first.encode("utf-8", "surrogatepass")
-    header = _HEADER.pack(second is not None, at, chars_before, len(packed))
+    header = _HEADER.pack(second is not None, at, len(packed))
     return header + packed + (second or "").encode("utf-8", "surrogatepass")
 
 
 def unpack_entry(stored: bytes, what: str) -> Entry:
     try:
-        has_second, at, _, length = _HEADER.unpack_from(stored)
+        has_second, at, length = _HEADER.unpack_from(stored)
         middle = _HEADER.size + length
         if middle > len(stored):
             raise ValueError("It is cut off.")
@@ -32,6 +36,15 @@ def unpack_entry(stored: bytes, what: str) -> Entry:
         return to_text(stored[_HEADER.size : middle]), second, at
     except (struct.error, ValueError) as error:
         raise damaged(what) from error
+
+
+def size_of(stored: bytes) -> tuple[int, int]:
+    """The characters and bytes of a turn's texts, whether or not they are damaged."""
+    texts = stored[_HEADER.size :]
+    try:
+        return len(to_text(texts)), len(texts)
+    except ValueError:
+        return len(texts), len(texts)
 
 
 def turn_names(head: Head, last: int) -> list[str]:
@@ -43,51 +56,60 @@ def change_names(head: Head) -> list[str]:
     return [f"c{number}" for number in range(head.first_change, head.next_change)]
 
 
-def add_turns(draft: Draft, turns: Sequence[Entry], rules: Rules) -> bool:
-    """Add turns, and drop the oldest beyond the number allowed.
+def too_long(chars: int, bounds: Bounds) -> LimitExceeded:
+    return LimitExceeded(
+        f"This turn has {chars:,} characters, and max_history_chars is {bounds.max_chars:,}. "
+        "Nothing was changed. Record a shorter turn."
+    )
 
-    Return whether there may be too many characters, which `trim_characters` must then mend.
-    """
-    head = draft.head
-    for turn in turns:
-        draft.parts[f"t{head.next_turn}"] = pack_entry(turn, head.chars_end)
-        head.chars_end += len(turn[0]) + len(turn[1] or "")
-        head.next_turn += 1
-    while head.next_turn - head.first_turn > rules.max_turns:
-        _drop(draft, f"t{head.first_turn}")
+
+def add_turn(draft: Draft, turn: Entry) -> None:
+    """Add a turn, and drop the oldest that are then beyond the bounds."""
+    head, bounds = draft.head, draft.bounds
+    chars = len(turn[0]) + len(turn[1] or "")
+    if chars > bounds.max_chars:
+        raise too_long(chars, bounds)
+    stored = draft.parts[f"t{head.next_turn}"] = pack_entry(turn)
+    size = len(stored) - _HEADER.size
+    count = head.next_turn - head.first_turn
+    if count < SIZES_IN_HEAD and len(head.turn_sizes) == count * TURN_SIZE.size:
+        head.turn_sizes += TURN_SIZE.pack(chars, size)
+    head.next_turn += 1
+    head.turn_chars += chars
+    head.turn_bytes += size
+    while head.next_turn - head.first_turn > bounds.max_turns or (
+        head.turn_chars > bounds.max_chars and head.next_turn - head.first_turn > 1
+    ):
+        sizes = head.turn_sizes or _oldest_sizes(draft)
+        chars, size = TURN_SIZE.unpack_from(sizes)
+        head.turn_sizes = sizes[TURN_SIZE.size :]
+        head.turn_chars -= chars
+        head.turn_bytes -= size
+        draft.remove_part(f"t{head.first_turn}")
         head.first_turn += 1
-    return head.chars_end - head.chars_start > rules.max_chars
 
 
-def trim_characters(draft: Draft, records: Records, rules: Rules) -> Step[None]:
-    """Read where the oldest turns begin, and drop them until the rest fit. The last one stays."""
+def _oldest_sizes(draft: Draft) -> bytes:
     head = draft.head
-    page = 2
-    while head.first_turn < head.next_turn - 1:
-        numbers = range(head.first_turn, min(head.first_turn + page, head.next_turn - 1))
-        names = [f"t{number}" for number in numbers]
-        stored = yield from records.load(draft.key, names)
-        if stored.record != draft.record:  # Saving the draft will fail, and start it again.
-            return
-        turns = records.opened_parts(stored) | draft.parts
-        for name in names:
-            turn = turns.get(name, b"")
-            if len(turn) >= _HEADER.size:
-                head.chars_start = _HEADER.unpack_from(turn)[2]
-                if head.chars_end - head.chars_start <= rules.max_chars:
-                    return
-            _drop(draft, name)
-            head.first_turn += 1
-        page = min(4 * page, 512)
+    numbers = range(head.first_turn, head.next_turn)
+    # A lowered bound drops many turns, and then each read is twice the one before.
+    wanted = [f"t{number}" for number in numbers[: max(SIZES_IN_HEAD, len(draft.asked))]]
+    names = wanted[:SIZES_IN_HEAD]
+    if not set(names).issubset(draft.asked):
+        draft.need(wanted)
+    found, unseal = draft.found or {}, draft.cipher.unseal
+    turns = {name: unseal(found[name], draft.key, head.uid, name) for name in found.keys() & names}
+    turns |= draft.parts
+    return b"".join(TURN_SIZE.pack(*size_of(turns.get(name, b""))) for name in names)
 
 
-def add_changes(draft: Draft, changes: Sequence[Entry], rules: Rules) -> None:
+def add_changes(draft: Draft, changes: Sequence[Entry]) -> None:
     head = draft.head
     for change in changes:
         draft.parts[f"c{head.next_change}"] = pack_entry(change)
         head.next_change += 1
-    while head.next_change - head.first_change > rules.max_changes:
-        _drop(draft, f"c{head.first_change}")
+    while head.next_change - head.first_change > draft.bounds.max_changes:
+        draft.remove_part(f"c{head.first_change}")
         head.first_change += 1
 
 
@@ -96,9 +118,6 @@ def clear(draft: Draft) -> None:
     draft.drop += turn_names(head, head.next_turn) + change_names(head)
     head.first_turn = head.next_turn
     head.first_change = head.next_change
-    head.chars_start = head.chars_end
-
-
-def _drop(draft: Draft, name: str) -> None:
-    if draft.parts.pop(name, None) is None:
-        draft.drop.append(name)
+    head.turn_chars = 0
+    head.turn_bytes = 0
+    head.turn_sizes = b""

@@ -2,7 +2,6 @@
 
 import hmac
 import json
-import logging
 import os
 from datetime import timedelta
 from typing import Any
@@ -11,21 +10,22 @@ from zlib import crc32
 
 from attrs import asdict, evolve
 
-from .._config import SessionConfig
-from .._errors import BackendError, WrongKeys
-from ..backends._interface import Backend, Outcome, Record, Write
+from .._config import Quota, SessionConfig
+from .._errors import BackendError, SessionError, WrongKeys
+from ..backends._interface import FORMAT, Backend, Record, Write, newer_format
+from ._bounds import Bounds, QuotaOf, duration, microseconds
+from ._database import Database
+from ._drivers import Driver
 from ._head import Key, new_uid, to_bytes
-from ._rules import Rules, duration, microseconds
-from ._steps import Step
-
-log = logging.getLogger("sessionkit")
 
 META = "meta"
-COPIED = "copied"  # How far the migration from format 1 has got, until it is complete.
-_MIXED = "mixed"  # As `filing`: stores with different lifetimes have filed the sessions.
+DEFAULT_NAME = "default"
+_MIXED = "mixed"  # As `filed_for`: stores with different lifetimes have filed the sessions.
+
+Meta = dict[str, Any]
 
 
-def bounds_of(config: SessionConfig) -> dict[str, int]:
+def bounds_of(config: SessionConfig) -> dict[str, Any]:
     """A config as it is recorded, with durations in microseconds."""
     bounds = asdict(config, filter=lambda field, _: field.name != "lock_timeout")
     return {
@@ -34,13 +34,15 @@ def bounds_of(config: SessionConfig) -> dict[str, int]:
     }
 
 
-def config_from(bounds: dict[str, int]) -> SessionConfig:
+def config_from(bounds: dict[str, Any]) -> SessionConfig:
     config = SessionConfig()
-    for name in bounds_of(config).keys() & bounds.keys():
-        is_duration = isinstance(getattr(config, name), timedelta)
-        value: Any = duration(bounds[name]) if is_duration else bounds[name]
-        config = evolve(config, **{name: value})
-    return config
+    given: dict[str, Any] = {
+        name: duration(bounds[name])
+        if isinstance(getattr(config, name), timedelta)
+        else bounds[name]
+        for name in bounds_of(config).keys() & bounds.keys()
+    }
+    return evolve(config, **given)
 
 
 class OtherShards(BackendError):
@@ -49,30 +51,47 @@ class OtherShards(BackendError):
     recorded: int
 
 
+class OldFormat(BackendError):
+    """The namespace must be migrated before it can be used."""
+
+
 class Namespace:
+    """`name` is `None` if nobody has named it."""
+
     def __init__(
-        self, backend: Backend, name: str, config: SessionConfig | None, *, encrypts: bool
+        self,
+        backend: Backend,
+        name: str | None,
+        config: SessionConfig | None,
+        quota: QuotaOf | None,
+        *,
+        encrypts: bool,
     ) -> None:
-        self.name = name
-        self.stored_name = quote(to_bytes(name), safe="")
+        self.name = name or DEFAULT_NAME
+        self.stored_name = quote(to_bytes(self.name), safe="")
         # The backend's namespaces over which the sessions are spread.
         self.shards = [self.stored_name]
         self.shards += [f"{self.stored_name}#{number}" for number in range(1, backend.shards)]
-        self.rules = Rules(config or SessionConfig(), backend.shards)
-        self.filing_rules = self.rules  # While it borrows, those of the recorded bounds.
-        self.meta: dict[str, Any] | None = None  # None until it has been found or written.
-        self.is_writable = False
-        self.is_borrowing = False  # Whether it has no config, and keeps to the recorded bounds.
-        self._has_config = config is not None
+        self.only_shard = self.stored_name if backend.shards == 1 else None
+        self.bounds = Bounds(config or SessionConfig(), backend.shards, quota)
+        self.meta: Meta | None = None  # None until it has been found or written.
+        self.has_config = config is not None  # If not, it follows the recorded bounds.
+        self.is_named = name is not None
+        self.server: str | None = None  # The name of the server that uses an unnamed one.
+        self.differs_in_encryption = False
+        self._has_recorded = False
+        self._quota = quota
         self._location = backend.location
         self._encrypts = encrypts
 
     def shard_of(self, record_key: str) -> str:
         """An owner's sessions share a shard, so that their cap is exact."""
-        if len(self.shards) == 1:
-            return self.stored_name
         name = record_key.partition("/")[0] or record_key
         return self.shards[crc32(name.encode()) % len(self.shards)]
+
+    def shards_of(self, tag: str | None) -> list[str]:
+        """Where one owner's sessions are, or with `None` everybody's."""
+        return [self.shard_of(f"{tag}/")] if tag else self.shards
 
     @property
     def origin(self) -> str:
@@ -89,70 +108,50 @@ class Namespace:
         return hmac.digest(self.secret, named, "sha256").hex()[:32]
 
     @property
-    def recorded_config(self) -> SessionConfig | None:
-        return config_from(self.meta["bounds"]) if self.meta else None
-
-    @property
-    def is_config_final(self) -> bool:
-        return self._has_config or self.meta is not None
-
-    @property
-    def is_in_format_1(self) -> bool:
-        return self.meta is not None and COPIED in self.meta
-
-    @property
     def is_misfiled(self) -> bool:
         """Whether the time index was made for other lifetimes, and so cannot tell who expired."""
-        return self.meta is not None and self.meta["filing"] != self.rules.filing
+        return self.meta is not None and self.meta["filed_for"] != self.bounds.filing
 
     @property
     def is_encrypted(self) -> bool:
         return bool(self.meta and self.meta["encrypted"])
 
-    def differs_in_encryption(self) -> bool:
-        return self.meta is not None and self.meta["encrypted"] != self._encrypts
-
     def check_keys(self) -> None:
         """Refuse to put plain data among encrypted data."""
-        if not self._encrypts and self.meta and self.meta["encrypted"]:
+        if self.is_encrypted and not self._encrypts:
             raise WrongKeys(
                 f"The namespace {self.name!r} is encrypted, so a store without keys can only list "
                 "and remove its sessions. Nothing was changed. Pass encryption_keys."
             )
 
-    def look(self) -> Step[Record | None]:
-        """Read the meta record, if there is one."""
-        record: Record | None = (yield "get", (self.stored_name, META, ()))[0]
+    async def look(self, io: Driver, database: Database) -> Record | None:
+        """Read the meta record, if there is one. Raises `OldFormat`."""
+        record, _ = await database.get(io, self.stored_name, META)
         if record is not None:
-            self.adopt(self.decoded(record))
+            self.adopt(record)
         return record
 
-    def begin_writing(self) -> Step[None]:
-        """Record this store's settings, creating the namespace if need be."""
-        while not self.is_writable:
-            record = yield from self.look()
-            meta = self._with_own_settings(self.meta or self.new_meta())
-            self.is_writable = yield from self._replace(record, meta)
+    async def record(
+        self, io: Driver, database: Database, found: Record | None, **changes: Any
+    ) -> None:
+        """Record this store's settings and these changes, after a `look` that has `found` this.
 
-    def check_again(self) -> Step[None]:
-        """Notice that encryption was switched on, and put back a meta record that was wiped."""
-        if (yield from self.look()) is None and self.meta is not None:
-            yield from self._replace(None, self.meta)
+        That creates the namespace if need be, and puts back a record that was wiped.
+        """
+        while True:
+            meta = self._with_own_settings(self.meta or self.new_meta()) | changes
+            if found is not None and meta == self.meta:
+                break
+            new = Record(META, new_uid(), json.dumps(meta).encode())
+            outcome = await database.put(io, self.stored_name, Write(META, found, new))
+            if (found := outcome.record) is not None:
+                self.adopt(found)
+            if outcome.applied:
+                break
+        self._has_recorded = True
 
-    def note_encrypted(self) -> Step[None]:
-        while not self.is_encrypted:
-            record = yield from self.look()
-            assert self.meta is not None
-            yield from self._replace(record, self.meta | {"encrypted": True})
-
-    def note_refiled(self) -> Step[None]:
-        record = yield from self.look()
-        assert self.meta is not None
-        yield from self._replace(record, self.meta | {"filing": self.rules.filing})
-
-    def adopt(self, meta: dict[str, Any]) -> None:
-        if self.is_writable and COPIED in meta:  # A slow reader's answer, from before the end.
-            return
+    def adopt(self, record: Record) -> None:
+        meta = self._decoded(record)
         if meta["shards"] != len(self.shards):
             error = OtherShards(
                 f"The namespace {self.name!r} in {self._location} was made with "
@@ -161,63 +160,59 @@ class Namespace:
             )
             error.recorded = meta["shards"]
             raise error
-        if not self.is_config_final:
-            self._borrow(meta["bounds"])
-        self.meta = meta
-
-    def _borrow(self, recorded: dict[str, int]) -> None:
-        """Take the looser of each bound, so that a script without a config destroys nothing."""
-        defaults = bounds_of(SessionConfig())
-        recorded = defaults | recorded
-        looser = {
-            name: default and recorded[name] and max(default, recorded[name])
-            for name, default in defaults.items()
-        }
-        if differing := [name for name in defaults if defaults[name] != recorded[name]]:
-            log.warning(
-                "This store has no config, and the namespace %r was written with another %s. It "
-                "keeps to the looser bounds. Pass the server's SessionConfig to apply that.",
-                self.name,
-                ", ".join(differing),
+        if self.server is not None and meta["server"] not in (None, self.server):
+            raise SessionError(
+                f"The sessions in {self._location} belong to the server {meta['server']!r}, and "
+                f"this is {self.server!r}. Nothing was changed. Give this store a namespace= of "
+                f"its own, or pass namespace={DEFAULT_NAME!r} if the server was only renamed."
             )
-            self.rules = Rules(config_from(looser), len(self.shards))
-            self.filing_rules = Rules(config_from(recorded), len(self.shards))
-            self.is_borrowing = True
+        if not self.has_config and meta != self.meta:
+            # It cannot know a server's quotas, so then it must evict for no owner's cap.
+            quota = self._quota or ((lambda _: Quota()) if meta["has_quotas"] else None)
+            self.bounds = Bounds(config_from(meta["bounds"]), len(self.shards), quota)
+        self.meta = meta
+        self.differs_in_encryption = meta["encrypted"] != self._encrypts
 
-    def new_meta(self) -> dict[str, Any]:
+    def new_meta(self) -> Meta:
         return {
-            "origin": new_uid().decode(),
+            "format": FORMAT,
+            "origin": new_uid(),
             "secret": os.urandom(32).hex(),
             "shards": len(self.shards),
-            "bounds": bounds_of(self.rules.config),
-            "filing": self.rules.filing,
+            "bounds": bounds_of(self.bounds.config),
+            "has_quotas": False,
+            "filed_for": self.bounds.filing,
             "encrypted": self._encrypts,
+            "server": None,
         }
 
-    def _with_own_settings(self, meta: dict[str, Any]) -> dict[str, Any]:
-        meta = meta.copy()
-        if not self.is_borrowing:
-            meta["bounds"] = bounds_of(self.rules.config)
-            if meta["filing"] != self.rules.filing:
-                meta["filing"] = _MIXED
+    def _with_own_settings(self, meta: Meta) -> Meta:
+        meta = meta | {"server": meta["server"] or self.server}
+        # Only once, so that during a deploy the old workers do not undo the new ones' bounds.
+        if self.has_config and not self._has_recorded:
+            meta["bounds"] = bounds_of(self.bounds.config)
+            meta["has_quotas"] = False
+            if meta["filed_for"] != self.bounds.filing:
+                meta["filed_for"] = _MIXED
+        meta["has_quotas"] |= self._quota is not None
         return meta
 
-    def _replace(self, record: Record | None, meta: dict[str, Any]) -> Step[bool]:
-        head = json.dumps(meta).encode()
-        if record is None or record.head != head:
-            write = Write(META, record, Record(META, new_uid().decode(), head))
-            outcome: Outcome = yield "put", (self.stored_name, write)
-            if not outcome.applied:
-                return False
-        self.meta = meta
-        return True
-
-    def decoded(self, record: Record) -> dict[str, Any]:
+    def _decoded(self, record: Record) -> Meta:
         try:
-            meta: dict[str, Any] = json.loads(record.head)
+            meta: Meta = json.loads(record.head)
+            if (found := meta.get("format", 2)) > FORMAT:
+                raise newer_format(self._location, found)
+            if found < FORMAT:
+                raise self.old_format()
             return meta | {name: meta[name] for name in self.new_meta()}
-        except (ValueError, TypeError, KeyError) as error:
+        except (ValueError, TypeError, KeyError, AttributeError) as error:
             raise BackendError(
                 f"The settings of the namespace {self.name!r} in {self._location} are damaged. "
                 "They were left as they are. Restore the database from a backup."
             ) from error
+
+    def old_format(self) -> OldFormat:
+        return OldFormat(
+            f"The namespace {self.name!r} in {self._location} was written by an older sessionkit, "
+            "and was left as it is. `sessionkit migrate` upgrades it, as does a server's first use."
+        )

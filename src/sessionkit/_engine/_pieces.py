@@ -2,24 +2,21 @@
 
 A piece is a numbered part that never changes. Only the writer adds pieces, and it ends with a
 *manifest*: the piece that says which others make up which blob. A commit names the new manifest,
-and the runs of pieces that it replaces. Those stay while a reader of an older manifest needs them.
-
-The head holds all this as numbers between spaces. Most of the time nothing waits to be committed
-or dropped, and then there are only three, so that a block which uses no blob need not read them.
+and the runs of pieces that it replaces. Those stay while a reader or a kept revision has a
+manifest from the time in which they were in use.
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence, Set
 
 from attrs import Factory, define
+from msgspec.structs import replace
 
-from ._claims import WRITER, manifests_being_read, names_in
-from ._head import Head
-from ._records import Draft
+from ._draft import Draft
+from ._head import ARRIVING, WRITER, Files, Run
 
-NO_MANIFEST = 0
-BATCH = 32  # Pieces to drop in one write, so that the database is never busy for long.
-_UNNEEDED = 0
+NO_FILES = Files()
 
 
 def piece_name(number: int) -> str:
@@ -42,121 +39,67 @@ class FilesChange:
     """What a commit does to the pieces."""
 
     manifest: bytes
-    added: Sequence[int]  # All that the writer has added.
-    replaced: Sequence[int]  # Those that the new manifest does not need, added ones included.
+    size: int  # Of the content that it names.
+    pieces: Set[int]  # All that it names.
+    added: Sequence[int] = ()  # All that the writer has added.
+    replaced: Sequence[tuple[range, int]] = ()  # The runs that it no longer names, and their bytes.
     stamp: int = Factory(lambda: int.from_bytes(os.urandom(6)))
 
 
-@define
-class Run:
-    """Consecutive pieces that have been replaced."""
-
-    first: int
-    stop: int
-    replaced_by: int  # The first manifest without them, or `_UNNEEDED` once nobody reads them.
-
-
-@define
-class Pieces:
-    manifest: int = NO_MANIFEST
-    stamp: int = 0  # Random for each manifest, since a failover can make a number come twice.
-    next_number: int = 1
-    first_uncommitted: int = 1
-    replaced: list[Run] = Factory(list)
-
-    @classmethod
-    def of(cls, head: Head) -> "Pieces":
-        if not head.pieces:
-            return cls()
-        manifest, stamp, next_number, *rest = map(int, head.pieces.split())
-        first_uncommitted = rest[0] if rest else next_number
-        replaced = [Run(*rest[start : start + 3]) for start in range(1, len(rest), 3)]
-        return cls(manifest, stamp, next_number, first_uncommitted, replaced)
-
-    def store_in(self, head: Head) -> None:
-        numbers = [self.manifest, self.stamp, self.next_number]
-        if self.replaced or self.first_uncommitted < self.next_number:
-            numbers.append(self.first_uncommitted)
-            for run in self.replaced:
-                numbers += run.first, run.stop, run.replaced_by
-        head.pieces = " ".join(map(str, numbers)).encode()
-
-
-def manifest_of(head: Head) -> int:
-    return int(head.pieces.partition(b" ")[0]) if head.pieces else NO_MANIFEST
-
-
 def add(draft: Draft, content: bytes) -> int:
-    pieces = Pieces.of(draft.head)
-    number = pieces.next_number
-    pieces.next_number += 1
-    pieces.store_in(draft.head)
-    draft.parts[piece_name(number)] = content
-    return number
+    files = draft.head.files or NO_FILES
+    draft.head.files = replace(files, next_number=files.next_number + 1)
+    draft.parts[piece_name(files.next_number)] = content
+    return files.next_number
 
 
-def are_all_there(head: Head, added: Sequence[int]) -> bool:
+def are_all_there(files: Files | None, added: Sequence[int]) -> bool:
     """Whether a writer's pieces are still stored. A crash of the database may have lost some."""
-    pieces = Pieces.of(head)
-    uncommitted = range(pieces.first_uncommitted, pieces.next_number)
+    files = files or NO_FILES
+    uncommitted = range(files.first_uncommitted, files.next_number)
     return len(set(added)) == len(added) and all(number in uncommitted for number in added)
 
 
 def commit(draft: Draft, change: FilesChange) -> None:
-    """Keep the pieces that the writer has added, under this new manifest."""
+    """Make this the current manifest, and drop the uncommitted pieces that it does not name."""
+    old = draft.head.files or NO_FILES
     number = add(draft, change.manifest)
-    pieces = Pieces.of(draft.head)
-    # A piece whose write seemed to fail may have arrived, and then the writer does not know it.
-    replaced = set(range(pieces.first_uncommitted, number)).difference(change.added)
-    replaced.update(change.replaced)
-    if pieces.manifest != NO_MANIFEST:
-        replaced.add(pieces.manifest)
-    pieces.replaced += [Run(run.start, run.stop, number) for run in runs_of(sorted(replaced))]
-    pieces.manifest = number
-    pieces.stamp = change.stamp
-    pieces.first_uncommitted = pieces.next_number
-    pieces.store_in(draft.head)
+    draft.drop += map(piece_name, set(range(old.first_uncommitted, number)) - change.pieces)
+    # An undo brings pieces back.
+    replaced = [run for run in old.replaced if run.first not in change.pieces]
+    replaced += [Run(run.start, run.stop, size, number) for run, size in change.replaced]
+    if old.manifest:
+        replaced.append(Run(old.manifest, old.manifest + 1, 0, number))
+    after = number + 1
+    draft.head.files = Files(number, change.stamp, change.size, after, after, tuple(replaced))
 
 
-def _is_settled(head: Head) -> bool:
-    return head.pieces.count(b" ") <= 2
+def drop_uncommitted(draft: Draft) -> None:
+    files = draft.head.files
+    if files is not None and files.first_uncommitted < files.next_number:
+        draft.drop += map(piece_name, range(files.first_uncommitted, files.next_number))
+        draft.head.files = replace(files, first_uncommitted=files.next_number)
 
 
-def drop_unneeded(draft: Draft, *, has_new_writer: bool = False, in_batches: bool = False) -> None:
-    """Drop what no reader can ask for, and what a writer left without committing it.
-
-    With `in_batches`, all but the first batch are left for `drop_batch`.
-    """
-    if _is_settled(draft.head):
-        return
-    pieces = Pieces.of(draft.head)
-    being_read = manifests_being_read(draft.head)
-    for run in pieces.replaced:
-        if not any(run.first <= manifest < run.replaced_by for manifest in being_read):
-            run.replaced_by = _UNNEEDED
-    has_uncommitted = pieces.first_uncommitted < pieces.next_number
-    if has_uncommitted and (has_new_writer or WRITER not in names_in(draft.head)):
-        pieces.replaced.append(Run(pieces.first_uncommitted, pieces.next_number, _UNNEEDED))
-        pieces.first_uncommitted = pieces.next_number
-    _drop(draft, pieces, BATCH if in_batches else pieces.next_number)
+def needed_by(manifests: Iterable[int], runs: Iterable[Run]) -> list[Run]:
+    """Those of the replaced runs that one of these manifests may name."""
+    numbers = sorted(manifests)
+    return [
+        run for run in runs if bisect_left(numbers, run.first) < bisect_left(numbers, run.until)
+    ]
 
 
-def has_more_to_drop(head: Head) -> bool:
-    if _is_settled(head):
-        return False
-    return any(run.replaced_by == _UNNEEDED for run in Pieces.of(head).replaced)
-
-
-def drop_batch(draft: Draft) -> None:
-    _drop(draft, Pieces.of(draft.head), BATCH)
-
-
-def _drop(draft: Draft, pieces: Pieces, limit: int) -> None:
-    for run in pieces.replaced:
-        if run.replaced_by == _UNNEEDED:
-            dropped = range(run.first, run.stop)[:limit]
-            draft.drop += map(piece_name, dropped)
-            run.first += len(dropped)
-            limit -= len(dropped)
-    pieces.replaced = [run for run in pieces.replaced if run.first < run.stop]
-    pieces.store_in(draft.head)
+def drop_unneeded(draft: Draft) -> int:
+    """Drop what nobody can ask for. Return the bytes that are kept for revisions."""
+    head = draft.head
+    if not any(claim.name[0] in (WRITER, ARRIVING) for claim in head.claims):
+        drop_uncommitted(draft)
+    if head.files is None or not (replaced := head.files.replaced):
+        return 0
+    for_revisions = needed_by((revision.manifest for revision in head.kept), replaced)
+    needed = {*for_revisions, *needed_by((claim.manifest for claim in head.claims), replaced)}
+    for run in replaced:
+        if run not in needed:
+            draft.drop += map(piece_name, range(run.first, run.stop))
+    head.files = replace(head.files, replaced=tuple(run for run in replaced if run in needed))
+    return sum(run.size for run in for_revisions)

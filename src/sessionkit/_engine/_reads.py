@@ -1,13 +1,15 @@
-"""The steps that only look. For them, a session that has expired does not exist."""
+"""The calls that only look. For them, a session that has expired does not exist."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Iterable, Sequence
 
 from attrs import define
 
 from .._errors import Reason
 from ..backends._interface import Record
-from . import _logs, _pieces, _tallies
-from ._claims import READER, Claims, reader_name
+from . import _logs, _tallies
+from ._bounds import HUGE, NEVER
+from ._draft import Draft
+from ._drivers import Driver
 from ._head import (
     ENDED,
     HELD,
@@ -15,21 +17,22 @@ from ._head import (
     SESSIONS,
     STATE,
     TIMED,
+    Ending,
     Head,
+    counter_of,
     damaged,
-    group_of,
+    groups_of,
     head_of,
 )
-from ._locks import Hold, lost
+from ._holds import Hold, lost
 from ._logs import Entry
-from ._namespace import META, Namespace
-from ._records import Draft, Records
-from ._rules import HUGE, NEVER
-from ._steps import Step, call, together
+from ._pieces import piece_name
+from ._records import Records
 from ._tallies import Tallies
 
 PAGE = 1000  # Records or parts in one call.
 TOTALS = (Reason.EXPIRED.value, Reason.EVICTED.value, Reason.DELETED.value)
+_CATCH_UPS = 5
 
 
 @define
@@ -41,49 +44,43 @@ class Contents:
     state: bytes | None
 
 
-@define
-class Census:
-    stored: int = 0  # Expired ones included.
-    live: int | None = 0  # None if the index cannot tell.
-    # Removals, for the whole namespace.
-    expired: int = 0
-    evicted: int = 0
-    deleted: int = 0
+def state_in(head: Head, parts: dict[str, bytes]) -> bytes | None:
+    """State that should be there and is not reads as damaged, not as fresh."""
+    return parts.get(STATE, b"" if head.state_size else None)
 
 
 class Reads:
-    def __init__(
-        self, namespace: Namespace, records: Records, claims: Claims, now: Callable[[], int]
-    ) -> None:
-        self._namespace = namespace
+    """`key` is a record's. `tag` is one owner's, or `None` for everybody's sessions."""
+
+    def __init__(self, records: Records) -> None:
         self._records = records
-        self._claims = claims
-        self._now = now
+        self._database = records.database
+        self._namespace = records.namespace
 
-    def whole(self, key: str) -> Step[Contents | None]:
-        return self.contents(key, HUGE, changes=True, state=True)
+    async def whole(self, io: Driver, key: str) -> Contents | None:
+        return await self.contents(io, key, HUGE, changes=True, state=True)
 
-    def contents(
-        self, key: str, turns: int = 0, *, changes: bool = False, state: bool = False
-    ) -> Step[Contents | None]:
+    async def contents(
+        self, io: Driver, key: str, turns: int = 0, *, changes: bool = False, state: bool = False
+    ) -> Contents | None:
         """The last `turns` turns and, on request, the changes, and the state with the tallies."""
 
         def log_names(head: Head) -> tuple[list[str], list[str]]:
             return _logs.turn_names(head, turns), _logs.change_names(head) if changes else []
 
-        turn_names, change_names = log_names(self._records.guess(key).head)
+        turn_names, change_names = log_names(self._records.guess(key, 0).head)
         while True:
             names = [STATE] * state + (turn_names + change_names)[:PAGE]
-            draft = yield from self._records.load(key, names)
+            draft = await self._records.load(io, key, names)
             head = draft.head
-            if head.ending or not (yield from self._is_live(head, key, {})):
+            if head.ending or not await self._unexpired(io, [(key, head)]):
                 return None
             if head.is_damaged and (turns or changes or state):
                 raise damaged("record")
             turn_names, change_names = log_names(head)
-            parts = self._records.opened_parts(draft)
+            parts = draft.opened_parts()
             missing = [name for name in turn_names + change_names if name not in parts]
-            if (yield from self._fetch_entries(draft, missing, parts)):
+            if await self._fetch_entries(io, draft, missing, parts):
                 return Contents(
                     head,
                     [_logs.unpack_entry(parts.get(name, b""), "history") for name in turn_names],
@@ -91,125 +88,203 @@ class Reads:
                         _logs.unpack_entry(parts.get(name, b""), "change log")
                         for name in change_names
                     ],
-                    _tallies.read(head, key, self._records.cipher) if state else {},
+                    _tallies.read(head, key, draft.cipher) if state else {},
                     state_in(head, parts) if state else None,
                 )
 
-    def _fetch_entries(self, draft: Draft, names: list[str], parts: dict[str, bytes]) -> Step[bool]:
+    async def _fetch_entries(
+        self, io: Driver, draft: Draft, names: list[str], parts: dict[str, bytes]
+    ) -> bool:
         """Entries never change, so a later read will do. Return False if one has gone since."""
+        oldest = (draft.head.first_turn, draft.head.first_change)
         for start in range(0, len(names), PAGE):
             page = names[start : start + PAGE]
-            later = yield from self._records.load(draft.key, page)
+            later = await self._records.load(io, draft.key, page)
             if later.head.uid != draft.head.uid:
                 return False
-            found = self._records.opened_parts(later)
-            is_trimmed = (later.head.first_turn, later.head.first_change) != (
-                draft.head.first_turn,
-                draft.head.first_change,
-            )
-            if len(found) < len(page) and is_trimmed:
+            found = later.opened_parts()
+            if (
+                len(found) < len(page)
+                and (later.head.first_turn, later.head.first_change) != oldest
+            ):
                 return False
             parts |= found
         return True
 
-    def parts(self, hold: Hold, names: Sequence[str]) -> Step[dict[str, bytes]]:
-        """Those of the named parts of a held session that exist."""
-        draft = yield from self._records.load(hold.record_key, names)
+    async def parts(self, io: Driver, hold: Hold, names: Sequence[str]) -> Draft:
+        """A held session with these parts. Raises if it has ended."""
+        draft = await self._records.load(io, hold.record_key, names)
         if reason := draft.head.reason_for(hold.uid):
-            raise self._namespace.rules.not_found(hold.key[1], reason)
-        return self._records.opened_parts(draft)
+            raise draft.bounds.not_found(hold.key[1], reason)
+        return draft
 
-    def piece(self, hold: Hold, manifest: int, number: int, prefix: bytes) -> Step[bytes]:
-        """A piece of the manifest that the hold has. It must begin with `prefix`."""
-        name = _pieces.piece_name(number)
-        draft = yield from self._records.load(hold.record_key, (name,))
-        if reason := draft.head.reason_for(hold.uid):
-            raise self._namespace.rules.not_found(hold.key[1], reason)
-        content = self._records.opened_parts(draft).get(name)
+    async def piece(self, io: Driver, hold: Hold, number: int, prefix: bytes = b"") -> bytes:
+        """A piece that the hold's claim keeps. It must begin with `prefix`."""
+        draft = await self.parts(io, hold, (piece_name(number),))
+        content = draft.opened_parts().get(piece_name(number))
         if content is not None and content.startswith(prefix):
             return content
-        # A claim keeps the pieces of its manifest, so either the claim is gone or they are damaged.
-        claim = reader_name(draft.head, manifest) if hold.name == READER else hold.name
-        raise damaged("blob") if self._claims.has(draft.head, claim) else lost(hold)
+        is_held = any(claim in draft.head.claims for claim in hold.claims)
+        raise damaged("blob") if is_held else lost(hold)
 
-    def heads(self, keys: Iterable[str]) -> Step[list[Head]]:
-        """The heads under these record keys, whether or not their sessions have expired."""
-        drafts = yield from together(map(self._records.load, keys))
-        return [draft.head for draft in drafts]
+    async def drafts(self, io: Driver, keys: Iterable[str]) -> list[Draft]:
+        """The records under these keys, whether or not their sessions have expired."""
+        keys = list(keys)
+        calls = [("get", (self._namespace.shard_of(key), key, ())) for key in keys]
+        found = await self._database.together(io, calls)
+        return [self._records.draft_of(key, each[0]) for key, each in zip(keys, found, strict=True)]
 
-    def newest(
-        self, shard: str, tag: str | None, after: int | None, limit: int
-    ) -> Step[list[Record]]:
-        """A page of sessions, expired ones included. Those without an owner have no groups."""
-        groups = [group_of(group, tag or None) for group in (IDLE, TIMED, HELD)]
-        page: list[Record] = yield "scan", (shard, groups, "newest", after, limit)
-        return page
+    async def ending(self, io: Driver, key: str) -> Ending | None:
+        """How the session has ended, also if it has expired and is not removed yet."""
+        draft = await self._records.load(io, key)
+        if draft.head.ending or await self._unexpired(io, [(key, draft.head)]):
+            return draft.head.ending
+        return draft.bounds.expiry(draft.head)
 
-    def walk(self, shard: str, tag: str | None, after: str, limit: int) -> Step[list[Record]]:
-        """A page of the records of sessions and endings, in an order that no write changes."""
+    async def records(
+        self, io: Driver, tag: str | None, shards: list[str] | None = None, size: int = PAGE
+    ) -> AsyncIterator[list[Record]]:
+        """Pages of all records of sessions and endings. One that stays throughout comes once."""
         prefix = "" if tag is None else f"{tag}/"
-        page: list[Record] = yield "walk", (shard, after or prefix, limit)
-        return [record for record in page if record.key.startswith(prefix) and record.key != META]
+        for shard in shards or self._namespace.shards_of(tag):
+            after = prefix
+            while after.startswith(prefix):
+                if not (page := await self._database.walk(io, shard, after, size)):
+                    break
+                # What is in no group is not a session's.
+                yield [each for each in page if each.groups and each.key.startswith(prefix)]
+                after = page[-1].key
+                await io.pause()
 
-    def live(self, records: Iterable[Record]) -> Step[list[tuple[Record, Head]]]:
-        asked: dict[bytes, bool] = {}
-        found = []
-        for record in records:
-            head = head_of(record)
-            if ENDED not in record.groups and (yield from self._is_live(head, record.key, asked)):
-                found.append((record, head))
-        return found
+    async def live(self, io: Driver, records: Iterable[Record]) -> list[tuple[str, Head]]:
+        """The keys and heads of those of these records that are live sessions."""
+        sessions = [(each.key, head_of(each)) for each in records if ENDED not in each.groups]
+        return await self._unexpired(io, sessions)
 
-    def census(self, shard: str, tag: str | None) -> Step[Census]:
-        own = group_of(SESSIONS, tag)
-        counters = yield "counters", (shard, list({SESSIONS, own, *TOTALS}))
-        stored, totals = counters[own], [counters[name] for name in TOTALS]
-        if self._namespace.is_misfiled or (tag == "" and stored != counters[SESSIONS]):
-            return Census(stored, None, *totals)
-        live = yield from self._count_unexpired(shard, tag or None, stored)
-        abandoned = yield from self._count_abandoned(shard, tag or None)
-        return Census(stored, min(max(live - abandoned, 0), stored), *totals)
+    async def _unexpired(
+        self, io: Driver, sessions: list[tuple[str, Head]]
+    ) -> list[tuple[str, Head]]:
+        now, deadline = self._records.now(), self._namespace.bounds.deadline
+        if overdue := [(key, head) for key, head in sessions if now > deadline(head)]:
+            await self._records.holds.drop_stale(io, overdue, trust=0)
+            return [(key, head) for key, head in sessions if head.claims or now <= deadline(head)]
+        return sessions
 
-    def _count_unexpired(self, shard: str, tag: str | None, stored: int) -> Step[int]:
+    async def totals(
+        self, io: Driver, tag: str | None, names: Sequence[str], shards: list[str] | None = None
+    ) -> dict[str, int]:
+        """These counters, added up over the shards, in one round trip."""
+        own = [counter_of(name, tag) for name in names]
+        calls = [("counters", (shard, own)) for shard in shards or self._namespace.shards_of(tag)]
+        found = await self._database.together(io, calls)
+        return {name: sum(each[counter_of(name, tag)] for each in found) for name in names}
+
+    async def count(self, io: Driver, tag: str | None, shards: list[str] | None = None) -> int:
+        """How many sessions are live."""
+        total = 0
+        for shard in shards or self._namespace.shards_of(tag):
+            if self._namespace.is_misfiled:  # No index tells which have expired.
+                async for page in self.records(io, tag, [shard]):
+                    total += len(await self.live(io, page))
+            else:
+                unexpired = await self._count_by_index(io, shard, tag)
+                total += max(unexpired - await self._count_abandoned(io, shard, tag), 0)
+        return total
+
+    async def _count_by_index(self, io: Driver, shard: str, tag: str | None) -> int:
         """Count the expired or the others, whichever are fewer: a database may walk them all."""
-        rules, now = self._namespace.rules, self._now()
-        cutoffs = {group_of(each, tag): rules.expired_before(each, now) for each in (IDLE, TIMED)}
+        now = self._records.now()
+        cutoffs = dict.fromkeys(groups_of(TIMED, tag), now)
+        cutoffs |= dict.fromkeys(
+            groups_of(IDLE, tag), max(now - self._namespace.bounds.ttl, -NEVER)
+        )
         expired = [(group, range(-NEVER, cutoff)) for group, cutoff in cutoffs.items()]
         others = [(group, range(cutoff, NEVER + 1)) for group, cutoff in cutoffs.items()]
+        held = [(group, None) for group in groups_of(HELD, tag)]
+        stored = (await self.totals(io, tag, [SESSIONS], [shard]))[SESSIONS]
+
+        async def count(ranges: Sequence[tuple[str, range | None]], limit: int) -> int:
+            calls = [("count", (shard, group, times, limit)) for group, times in ranges]
+            return sum(await self._database.together(io, calls))
+
         limit = 128
         while True:
-            count = yield from _count(shard, expired, limit)
-            if count < limit:
-                return stored - count
+            if (found := await count(expired, limit)) < limit:
+                return stored - found
             limit = min(16 * limit, HUGE)
-            count = yield from _count(shard, [*others, (group_of(HELD, tag), None)], limit)
-            if count < limit:
-                return count
+            if (found := await count([*others, *held], limit)) < limit:
+                return min(found, stored)
             limit = min(2 * limit, HUGE)
 
-    def _count_abandoned(self, shard: str, tag: str | None) -> Step[int]:
+    async def _count_abandoned(self, io: Driver, shard: str, tag: str | None) -> int:
         """The sessions that have expired under a dead holder. They are the oldest held ones."""
         total, after, limit = 0, None, 8
         while True:
-            page = yield "scan", (shard, (group_of(HELD, tag),), "oldest", after, limit)
-            found = len(page) - len((yield from self.live(page)))
+            page = await self._database.scan(
+                io, shard, groups_of(HELD, tag), "oldest", after, limit
+            )
+            found = len(page) - len(await self.live(io, page))
             total += found
             if not found or len(page) < limit:
                 return total
             after, limit = page[-1].sequence, min(4 * limit, PAGE)
 
-    def _is_live(self, head: Head, key: str, asked: dict[bytes, bool]) -> Step[bool]:
-        if self._now() <= self._namespace.rules.deadline(head):
-            return True
-        yield from self._claims.drop_stale(head, key, 0, asked)
-        return bool(head.claims)
+    async def listing(self, io: Driver, tag: str | None, count: int) -> list[tuple[str, Head]]:
+        """The keys and heads of the `count` most recently active sessions."""
+        shards = self._namespace.shards_of(tag)
+        listed: list[tuple[str, Head]] = []
+        for shard in shards:
+            found: dict[str, tuple[int, Head]] = {}
+            newest_seen = 0
+            # One page shows one moment. Between two, a session may be written and so move ahead of
+            # both, which a further pass over just the newest finds.
+            for _ in range(_CATCH_UPS):
+                newest_seen, pages = await self._pass(io, shard, tag, count, newest_seen, found)
+                if pages <= 1:
+                    break
+            listed += [(key, found[key][1]) for key in sorted(found, key=lambda k: -found[k][0])]
+        if len(shards) > 1:  # Shards share no sequence, so their clocks must do.
+            listed.sort(key=lambda each: -each[1].last_active)
+        return listed[:count]
 
+    async def _pass(
+        self,
+        io: Driver,
+        shard: str,
+        tag: str | None,
+        count: int,
+        down_to: int,
+        found: dict[str, tuple[int, Head]],
+    ) -> tuple[int, int]:
+        """Add sessions above the sequence `down_to`. Return the highest, and the pages read."""
+        after, newest, pages, added = None, down_to, 0, 0
+        size = min(count, PAGE)
+        is_counted = self._namespace.is_misfiled
+        while added < count:
+            page = await self.in_order(io, shard, tag, "newest", after, size)
+            pages += 1
+            sequences = {each.key: each.sequence for each in page if each.sequence > down_to}
+            newest = max([newest, *sequences.values()])
+            live = await self.live(io, page[: len(sequences)])
+            found |= {key: (sequences[key], head) for key, head in live}
+            added += len(live)
+            if len(sequences) < size:
+                break
+            if len(live) < size and not is_counted:
+                # Knowing how many are live saves walking through all that have expired.
+                is_counted = True
+                count = min(count, await self.count(io, tag, [shard]))
+            after, size = page[-1].sequence, min(4 * size, PAGE)
+            await io.pause()
+        return newest, pages
 
-def state_in(head: Head, parts: dict[str, bytes]) -> bytes | None:
-    """State that should be there and is not reads as damaged, not as fresh."""
-    return parts.get(STATE, b"" if head.has_state else None)
-
-
-def _count(shard: str, ranges: Sequence[tuple[str, range | None]], limit: int) -> Step[int]:
-    counts = yield from together(call("count", shard, *each, limit) for each in ranges)
-    return sum(counts)
+    async def in_order(
+        self, io: Driver, shard: str, tag: str | None, order: str, after: int | None, limit: int
+    ) -> list[Record]:
+        """A page of sessions, expired ones included, "newest" or "oldest" first."""
+        families = zip(*(groups_of(group, tag) for group in (IDLE, TIMED, HELD)), strict=True)
+        calls = [("scan", (shard, groups, order, after, limit)) for groups in families]
+        pages = await self._database.together(io, calls)
+        merged: list[Record] = [record for page in pages for record in page]
+        merged.sort(key=lambda record: record.sequence, reverse=order == "newest")
+        return merged[:limit]

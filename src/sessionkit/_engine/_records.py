@@ -1,266 +1,353 @@
-"""Changing a session: edit a draft of its record, and save it if nobody else has meanwhile.
+"""The one way in which a record changes: guess it, apply a rule, write if it is still the same.
 
 A version is the name of its writer and a number. Each head keeps the last version of the writers
-before its own. A writer has one write of a session under way at a time, so when its reply is lost,
+before its own. A writer has one write of a record under way at a time, so when its reply is lost,
 the head still shows whether that write arrived, however often others have written since.
 """
 
+import asyncio
 import os
-import time
+import threading
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from itertools import count
+from time import monotonic
+from typing import Any, TypeVar
+from zlib import crc32
 
-from .._errors import BackendError
+from .._errors import BackendError, Reason, SessionError
 from .._system._forking import forks
-from ..backends._interface import Backend, Busy, Outcome, Record, Write
+from ..backends._interface import Busy, Outcome, Record, Write
+from . import _database
+from ._bounds import NEVER
+from ._database import Database, Resent
+from ._draft import Draft, NeedsParts
+from ._drivers import Driver, LoopSignal
 from ._encryption import Cipher
-from ._head import ENDED, HELD, IDLE, PREPARED, SESSIONS, TIMED, group_of, head_of
+from ._head import (
+    BYTES,
+    ENDED,
+    HELD,
+    IDLE,
+    PREPARED,
+    RESERVED,
+    SESSIONS,
+    STATE,
+    STORE_TTL,
+    TIMED,
+    Head,
+    head_of,
+    pack_head,
+)
+from ._holds import Holds
 from ._namespace import Namespace
-from ._steps import Resent, Step
-from ._workers import this_thread
+from ._pauses import PAUSE, STARVING, ask_for_pause, end_pause
+from ._rules import finish
 
+T = TypeVar("T")
+Rule = Callable[..., None]  # It gets the draft, and then its own arguments.
+Check = Callable[[Driver, Draft], Awaitable[None]]
+
+TRUST = 0.05  # For how many seconds the answer that a holder is alive is used again.
 _CACHED_RECORDS = 4096
 _LARGEST_CACHED_HEAD = 4096
 _WRITERS_KEPT = 24
-_CONFLICTS_TO_RESERVE = 3
-# In microseconds. A reservation ends with its write, so these matter only if that never comes.
-_RESERVED_PER_CONFLICT = 100_000
-_LONGEST_RESERVATION = 3_000_000
-
-# Shared, so that a record in memory needs no tuple of its own.
-_ONLY: dict[str, tuple[str, ...]] = {group: (group,) for group in (IDLE, TIMED, HELD, ENDED)}
-
-
-class Draft:
-    """A session's record as last seen, and what the next write will make of it."""
-
-    __slots__ = (
-        "conflicts",
-        "drop",
-        "drop_all",
-        "found",
-        "head",
-        "is_current",
-        "key",
-        "parts",
-        "record",
-        "saved_at",
-        "shard",
-        "sizes",
-    )
-    found: Mapping[str, bytes] | None  # After a save: the parts that it read, unless they are lost.
-    saved_at: int  # After a save that marked the session active: the time.
-    sizes: Mapping[str, int]  # After a save: the counters, unless they are lost.
-
-    def __init__(self, shard: str, key: str, record: Record | None, is_current: bool) -> None:
-        self.shard = shard
-        self.key = key
-        self.conflicts = 0
-        self.start_from(record, is_current)
-
-    def start_from(self, record: Record | None, is_current: bool = True) -> None:
-        self.record = record
-        self.is_current = is_current  # False for a guess, which only a write can rely on.
-        self.head = head_of(record)
-        self.parts: dict[str, bytes] = {}
-        self.drop: list[str] = []
-        # An ended record has pieces only if a session was being prepared on it (`_arrivals.py`).
-        self.drop_all = bool(self.head.pieces and self.head.ending)
-        self.sizes = {}
+_NO_HEAD = Head()
 
 
 class Records:
-    def __init__(self, backend: Backend, namespace: Namespace, cipher: Cipher) -> None:
-        self._backend = backend
-        self._namespace = namespace
+    def __init__(
+        self,
+        database: Database,
+        namespace: Namespace,
+        holds: Holds,
+        cipher: Cipher,
+        now: Callable[[], int],
+        *,
+        reads_ended_state: bool,
+    ) -> None:
+        self.database = database
+        self.namespace = namespace
+        self.holds = holds
         self.cipher = cipher
+        self.now = now
+        self._reads_ended_state = reads_ended_state
         self._start_afresh()
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
         self._name = os.urandom(6).hex()
         self._numbers = count()
-        self._cache: OrderedDict[str, Record] = OrderedDict()
+        self._cache: OrderedDict[str, tuple[Record, Head]] = OrderedDict()
+        self._thread_turns: dict[str, threading.Lock] = {}
+        self._task_turns: dict[tuple[str, object], LoopSignal] = {}  # That of the last in line.
 
     def forget_all(self) -> None:
         self._cache.clear()
 
-    def guess(self, key: str) -> Draft:
-        """A draft from the version that this process saw last, which saves a round trip."""
-        shard = self._namespace.shard_of(key)
-        if self._backend.blocks:
-            return Draft(shard, key, self._cache.get(key), False)
-        return Draft(shard, key, self._backend.get(shard, key, ())[0], True)
+    def draft_of(self, key: str, record: Record | None) -> Draft:
+        """A draft from a record that has just been read."""
+        return self._draft(key, record, head_of(record), True, self.now())
 
-    def load(self, key: str, parts: Sequence[str] = ()) -> Step[Draft]:
+    def guess(self, key: str, now: int) -> Draft:
+        """A draft from the version that this store saw last, which saves a round trip."""
+        if (cached := self._cache.get(key)) is not None:
+            return self._draft(key, cached[0], cached[1], False, now)
+        return self._draft(key, None, _NO_HEAD, False, now)
+
+    def _draft(
+        self, key: str, record: Record | None, head: Head, is_current: bool, now: int
+    ) -> Draft:
+        namespace = self.namespace
+        shard = namespace.only_shard or namespace.shard_of(key)
+        copy = head.__copy__()  # type: ignore[attr-defined]
+        return Draft(shard, key, record, head, copy, is_current, now, namespace.bounds, self.cipher)
+
+    async def load(self, io: Driver, key: str, parts: Sequence[str] = ()) -> Draft:
         """A draft from what is stored now, with these parts in `found`."""
-        shard = self._namespace.shard_of(key)
-        record, found = yield "get", (shard, key, parts)
-        if self._backend.blocks:
-            self._remember(key, record)
-        draft = Draft(shard, key, record, True)
+        record, found = await self.database.get(io, self.namespace.shard_of(key), key, parts)
+        draft = self.draft_of(key, record)
+        self._remember(key, record, draft.before)
+        draft.asked = parts
         draft.found = found
         return draft
 
-    def refresh(self, draft: Draft) -> Step[bool]:
-        """Before an answer that writes nothing: replace a guess, and say if there was one."""
-        if draft.is_current:
-            return False
-        draft.start_from((yield from self.load(draft.key)).record)
-        return True
-
-    def opened_parts(self, draft: Draft) -> dict[str, bytes]:
-        """The parts that were read, decrypted."""
-        unseal, uid = self.cipher.unseal, draft.head.uid
-        found = draft.found or {}
-        return {name: unseal(stored, draft.key, uid, name) for name, stored in found.items()}
-
-    def save(
+    def update(
         self,
-        draft: Draft,
+        io: Driver,
+        key: str,
+        rule: Rule,
+        arguments: tuple[Any, ...] = (),
         *,
         now: int | None = None,
-        read: Sequence[str] = (),
-        totals: Mapping[str, int] | None = None,
-        flush: bool = True,
-        as_upkeep: bool = False,
-        for_uid: bytes | None = None,
-    ) -> Step[bool]:
-        """Write a draft. If somebody else was first, start it again from theirs and return False.
+        deadline: float | None = None,
+        trust: float = TRUST,
+        check: Check | None = None,
+    ) -> Awaitable[Draft]:
+        """Apply a rule until its write goes through, and return the draft that did.
 
-        With `now`, the session becomes the most recently active. `totals` are added to counters.
-        A step that does not have the turn of this record's key must save `as_upkeep`.
-        The parts are encrypted `for_uid`, by default for the head's own.
+        `check` sees each draft before it is written, and may raise. Past the `deadline`, a record
+        or a database that others keep busy raises `Busy`.
         """
-        writer = self._name + ("u" if as_upkeep else this_thread.kind)
-        is_reserving = False
-        if draft.head.reserved_until:
-            self._respect_reservation(draft, writer)
-        elif draft.conflicts >= _CONFLICTS_TO_RESERVE and draft.parts:
-            is_reserving = True
-            _make_reservation(draft)
-            now, read, totals, flush = None, (), None, False
-        write = self._write(draft, writer, now, for_uid)
-        write.read = read
-        write.flush = flush
-        if totals:
-            write.counters = {**write.counters, **totals}
+        work = self._update(io, key, rule, arguments, now, deadline, trust, check)
+        return self.in_turn(io, key, work) if self.database.backend.blocks else work
+
+    async def in_turn(self, io: Driver, name: str, work: Coroutine[Any, Any, T]) -> T:
+        """Threads take turns on a name, and so do the tasks of each event loop.
+
+        Neither waits for the other kind: a thread may be the one that runs those tasks.
+        """
+        asked_at = monotonic()
         try:
-            outcome: Outcome = yield "put", (draft.shard, write)
-        except BackendError as error:
-            if not isinstance(error, Busy):  # A busy call did nothing, so its guess still holds.
-                self._cache.pop(draft.key, None)
-            raise
-        if self._backend.blocks:
-            self._remember(draft.key, outcome.record)
-        draft.record = outcome.record
-        if is_reserving:
-            draft.start_from(outcome.record)
-            return False
-        if outcome.applied:
-            draft.found = outcome.parts
-            draft.sizes = outcome.counters
-            return True
-        if _has_arrived(write, outcome):
-            draft.found = None
-            return True
-        draft.conflicts += draft.is_current
-        draft.start_from(outcome.record)
-        return False
+            if io.blocks:
+                while True:
+                    lock = self._thread_turns.setdefault(name, threading.Lock())
+                    with lock:
+                        if self._thread_turns.setdefault(name, lock) is lock:  # Else one was first.
+                            try:
+                                self.database.check_outage(asked_at)
+                                return await work
+                            finally:
+                                del self._thread_turns[name]
+            done = LoopSignal()
+            place = (name, done.loop)
+            ahead = self._task_turns.get(place)
+            self._task_turns[place] = done
+            try:
+                if ahead is not None:
+                    await io.outlast(ahead)
+                    self.database.check_outage(asked_at)
+                return await work
+            finally:
+                done.fire()
+                if self._task_turns.get(place) is done:
+                    del self._task_turns[place]
+        finally:
+            work.close()
 
-    def remove(self, draft: Draft) -> Step[bool]:
-        """Remove the record of a session that has ended, and so forget the reason."""
-        write = Write(
-            draft.key, draft.record, None, counters=counted(draft.key, draft.record, None)
-        )
-        outcome: Outcome = yield "put", (draft.shard, write)
-        self._cache.pop(draft.key, None)
-        return outcome.applied
+    async def _update(
+        self,
+        io: Driver,
+        key: str,
+        rule: Rule,
+        arguments: tuple[Any, ...],
+        now: int | None,
+        deadline: float | None,
+        trust: float,
+        check: Check | None,
+    ) -> Draft:
+        database, holds = self.database, self.holds
+        writer = self._name if io.blocks else f"{self._name}{id(asyncio.get_running_loop()):x}"
+        draft = self.guess(key, now or self.now())
+        started = asked_at = monotonic()
+        while True:
+            try:
+                for claim in draft.head.claims:
+                    if (key, claim) not in holds.wanted:
+                        await holds.drop_stale(io, [(key, draft.head)], trust)
+                        break
+                rule(draft, *arguments)
+                finish(draft)
+                if check is not None:
+                    await check(io, draft)
+            except NeedsParts as needs:
+                draft = await self.load(io, key, needs.names)
+                continue
+            except SessionError as refusal:
+                if draft.is_current or isinstance(refusal, BackendError):
+                    raise
+                draft = await self.load(io, key)
+                continue
+            write = self._write(draft, writer)
+            sent_at = monotonic()
+            try:
+                outcome: Outcome = await database.call(io, "put", (draft.shard, write), deadline)
+            except BackendError:
+                self._cache.pop(key, None)
+                raise
+            if self._settle(draft, write, outcome):
+                if asked_at > started or draft.counters.get(PAUSE + key):
+                    await end_pause(io, database, draft, is_own=asked_at > started)
+                return draft
+            draft = self.draft_of(key, outcome.record)
+            if (answered_at := monotonic()) - asked_at > STARVING:
+                if answered_at > min(deadline or NEVER, started + _database.BUSY_PATIENCE):
+                    await end_pause(io, database, draft, is_own=True)
+                    raise Busy("Other workers keep this session busy. Nothing was changed.")
+                await io.pause()
+                await ask_for_pause(io, database, draft, answered_at - sent_at)
+                asked_at = monotonic()
 
-    def _respect_reservation(self, draft: Draft, writer: str) -> None:
-        assert draft.record is not None
-        left = draft.head.reserved_until - time.time_ns() // 1000
-        if 0 < left <= _LONGEST_RESERVATION and not draft.record.version.startswith(writer):
-            self._cache.pop(draft.key, None)
-            raise Busy("Other processes keep this session busy. Nothing was changed. Try again.")
-        draft.head.reserved_until = 0
+    async def write_all(
+        self, io: Driver, drafts: Sequence[Draft], forget: Sequence[Draft] = ()
+    ) -> list[Draft]:
+        """Try each write once, all in one round trip, and return the drafts that went through.
 
-    def _write(self, draft: Draft, writer: str, now: int | None, for_uid: bytes | None) -> Write:
+        The records in `forget` are removed. They must be those of endings.
+        """
+        for draft in drafts:
+            finish(draft)
+        # These take no turns, so they have a writer's name of their own.
+        writes = [self._write(draft, f"{self._name}u") for draft in drafts]
+        writes += [Write(old.key, old.record, None, counters=_counted(old, None)) for old in forget]
+        everything = [*drafts, *forget]
+        calls = [
+            ("put", (each.shard, write)) for each, write in zip(everything, writes, strict=True)
+        ]
+        outcomes = await self.database.together(io, calls)
+        for old in forget:
+            self._cache.pop(old.key, None)
+        return [
+            each[0] for each in zip(drafts, writes, outcomes, strict=False) if self._settle(*each)
+        ]
+
+    def _write(self, draft: Draft, writer: str) -> Write:
         key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
+        writer += "."
         sequence = 0
         if old is not None:
-            sequence = old.sequence
+            if not draft.is_newest:
+                sequence = old.sequence
             if not old.version.startswith(writer):
-                others = [each for each in _versions(old) if not each.startswith(writer)]
-                head.earlier_versions = " ".join(others[:_WRITERS_KEPT]).encode()
-        if now is not None:
-            sequence = 0
-            draft.saved_at = now
-            if now > head.last_active:
-                head.last_active = now
-        group, index_time = self._namespace.filing_rules.index_entry(head)
-        groups = _ONLY[group]
-        if head.ending and head.uid:
-            groups += (PREPARED,)
-        elif key[0] != "/" and not head.ending:
-            groups += (group_of(group, key[:32]),)
-        version = f"{writer}{next(self._numbers)}"
-        new = Record(key, version, head.encode(), groups, index_time, sequence)
+                versions = (old.version, *draft.before.earlier_versions)
+                others = [each for each in versions if not each.startswith(writer)]
+                head.earlier_versions = tuple(others[:_WRITERS_KEPT])
+        number = next(self._numbers)
+        packed = pack_head(head)
+        packed += crc32(packed).to_bytes(4, "little")
+        groups, time = index_entry(draft)
+        new = Record(key, f"{writer}{number}", packed, groups, time, sequence)
         if self.cipher.is_on:
-            seal, uid = self.cipher.seal, for_uid or head.uid
+            seal, uid = self.cipher.seal, draft.parts_uid or head.uid
             parts = {name: seal(content, key, uid, name) for name, content in parts.items()}
-        return Write(key, old, new, parts, draft.drop, draft.drop_all, (), counted(key, old, new))
+        read = (STATE,) if draft.ended and self._reads_ended_state else draft.read
+        counters = _counted(draft, head)
+        if not number % 8:  # Often enough to notice in a stream of writes, which is what starves.
+            counters[PAUSE + key] = 0
+        return Write(key, old, new, parts, draft.drop, draft.drop_all, read, counters, draft.flush)
 
-    def _remember(self, key: str, record: Record | None) -> None:
+    def _settle(self, draft: Draft, write: Write, outcome: Outcome) -> bool:
+        """Return whether the write has been made, and if so put its results in the draft."""
+        if outcome.applied:
+            self._remember(draft.key, outcome.record, draft.head)
+            draft.found = outcome.parts
+            draft.counters = outcome.counters
+        else:
+            stored = head_of(outcome.record)
+            self._remember(draft.key, outcome.record, stored)
+            if not _has_arrived(draft, write, outcome, stored):
+                return False
+            draft.found = None
+        if draft.ended:  # What was read is the ended session's, not its successor's.
+            draft.ended.state = draft.ended.state or (draft.found or {}).get(STATE)
+            draft.found = {}
+        return True
+
+    def _remember(self, key: str, record: Record | None, head: Head) -> None:
         cache = self._cache
         cache.pop(key, None)
         if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD:
-            cache[key] = record
+            cache[key] = record, head
             if len(cache) > _CACHED_RECORDS:
                 cache.popitem(last=False)
 
 
-def _make_reservation(draft: Draft) -> None:
-    """Ask other writers to wait first: a large write would never fit between their quick ones."""
-    draft.start_from(draft.record)
-    length = min(draft.conflicts * _RESERVED_PER_CONFLICT, _LONGEST_RESERVATION)
-    draft.head.reserved_until = time.time_ns() // 1000 + length
+def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:
+    """The groups and the time under which a record is filed."""
+    head, bounds = draft.head, draft.bounds
+    if head.ending:
+        return (ENDED, PREPARED) if head.claims or head.is_reserved else (ENDED,), None
+    if head.claims:
+        group, time = HELD, None
+    elif head.ttl == STORE_TTL and (
+        not bounds.filing or head.last_active + bounds.ttl <= head.aged_from + bounds.max_age
+    ):
+        group, time = IDLE, head.last_active
+    else:
+        group, time = TIMED, min(bounds.deadline(head), NEVER)
+    if draft.key[0] == "/":
+        return _WITHOUT_OWNER[group], time
+    return (group, f"{group}/{draft.key[:32]}"), time
 
 
-def counted(key: str, old: Record | None, new: Record | None) -> dict[str, int]:
+# Shared, so that a record in memory needs no tuple of its own.
+_WITHOUT_OWNER = {group: (f"{group}/",) for group in (IDLE, TIMED, HELD)}
+
+
+def _counted(draft: Draft, new: Head | None) -> dict[str, int]:
     """The counters that a write changes, and those that tell whether the store is over a cap."""
-    before = old and (ENDED if ENDED in old.groups else SESSIONS)
-    after = new and (ENDED if ENDED in new.groups else SESSIONS)
-    if before == after and key[0] == "/":
-        return {SESSIONS: 0}
-    change = (after == SESSIONS) - (before == SESSIONS)
-    counters = {SESSIONS: change, group_of(SESSIONS, key.partition("/")[0]): change}
-    if ENDED in (before, after):
-        counters[ENDED] = (after == ENDED) - (before == ENDED)
+    old, counters = draft.before, {}
+    tag = draft.key.partition("/")[0]
+    if grown := (new.size if new else 0) - old.size:
+        counters = {BYTES: grown, f"{BYTES}/{tag}": grown}
+    if new is None or old.ending or new.ending:
+        exists = new is not None and not new.ending
+        counters[SESSIONS] = counters[f"{SESSIONS}/{tag}"] = exists - (not old.ending)
+        counters[ENDED] = bool(new and new.ending) - bool(draft.record and old.ending)
+        if reserved := bool(new and new.is_reserved) - old.is_reserved:
+            counters[RESERVED] = counters[f"{RESERVED}/{tag}"] = reserved
+    elif draft.flush:
+        counters[SESSIONS] = 0
+        if tag:
+            counters[f"{SESSIONS}/{tag}"] = 0
+    if draft.ended and draft.ended.ending.reason is not Reason.UNKNOWN:
+        counters[draft.ended.ending.reason.value] = 1
     return counters
 
 
-def _versions(record: Record | None) -> list[str]:
-    """The last version of each recent writer, newest first."""
-    if record is None:
-        return []
-    return [record.version, *head_of(record).earlier_versions.decode().split()]
-
-
-def _has_arrived(write: Write, outcome: Outcome) -> bool:
+def _has_arrived(draft: Draft, write: Write, outcome: Outcome, stored: Head) -> bool:
     """Whether a refused write had been applied when it was sent before.
 
     The version that it expected is gone, so the first one can no longer arrive either.
     """
     assert write.new is not None
-    versions = _versions(outcome.record)
+    versions = {outcome.record.version, *stored.earlier_versions} if outcome.record else set()
     if write.new.version in versions:
         return True
-    if isinstance(outcome, Resent):
+    if isinstance(outcome, Resent) and not 0 < len(versions) <= _WRITERS_KEPT:
         # Writers are forgotten oldest first, so one from before the write shows that none since is.
-        is_complete = 0 < len(versions) <= _WRITERS_KEPT
-        if not (is_complete or set(versions) & set(_versions(write.expected))):
+        before = {draft.record.version, *draft.before.earlier_versions} if draft.record else set()
+        if not versions & before:
             raise BackendError(
                 "The reply to a write was lost, and the session has changed too much since to tell "
                 "whether it arrived. Check whether the call took effect."

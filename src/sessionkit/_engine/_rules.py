@@ -1,73 +1,275 @@
-"""A store's bounds in the engine's units, and when they end a session."""
+"""The rules by which a session changes. Each edits a draft or raises, and does no I/O.
 
-from datetime import timedelta
+A rule may run several times, each on a new draft, until its write meets no conflict.
+"""
 
-from .._config import SessionConfig
-from .._errors import Reason, SessionNotFound, not_found
-from ._head import ENDED, HELD, IDLE, STORE_TTL, TIMED, Head
+from collections.abc import Mapping, Sequence
 
-# Databases count in 64-bit integers or in doubles. No store gets near this, so a larger bound
-# means the same.
-HUGE = 2**52
-NEVER = 2**53 - 1
+from msgspec import Struct
+from msgspec.structs import replace
+
+from .._errors import Reason, SessionBusy
+from . import _logs, _pieces, _revisions, _tallies
+from ._draft import Draft, Removed
+from ._head import (
+    FIXED_PARTS,
+    READER,
+    STATE,
+    UNKNOWN,
+    WRITER,
+    Claim,
+    Ending,
+    Head,
+    Key,
+    Revision,
+    damaged,
+    new_uid,
+    to_bytes,
+)
+from ._holds import Hold, lost
+from ._logs import Entry
+
+# A time that lies further ahead than this came from a clock that was wrong, not from one that
+# differs a little. In microseconds.
+_MOST_SKEW = 3_600_000_000
 
 
-def microseconds(duration: timedelta) -> int:
-    return min(duration // timedelta(microseconds=1), HUGE)
+class Taken(SessionBusy):
+    """Another process has the lock."""
 
 
-def duration(amount: int) -> timedelta:
-    return timedelta.max if amount >= HUGE else timedelta(microseconds=amount)
+class Commit(Struct):
+    """All that a block changes."""
+
+    tallies: Mapping[str, float] = {}  # Amounts to add.
+    parts: Mapping[str, bytes] = {}  # The state, and kept results.
+    turns: Sequence[Entry] = ()
+    changes: Sequence[Entry] = ()
+    fills: bool = False  # Whether the session is no longer blank.
+    has_content: bool = False  # Whether the session has something that no revision shows.
+    ttl: int | None = None  # A new value for `Head.ttl`.
+    title: str | None = None
+    files: _pieces.FilesChange | None = None  # Without it, the pieces that were added are dropped.
+    clear: bool = False
+    delete: bool = False
+    is_rollback: bool = False
+    reader: Hold | None = None  # A read-only block that moves on to this commit.
+    revises: bool = False  # Whether it makes a new revision.
+    rewound_to: int | None = None  # The revision from which the block went on.
+    previous_state: bytes | None = None  # That of the revision which it leaves.
+    tool: str | None = None
 
 
-def _lifetime(amount: int) -> int:
-    return amount if 0 < amount < HUGE else 2 * NEVER
+def record(draft: Draft, key: Key, question: str, answer: str) -> None:
+    """Add a turn without taking the lock."""
+    head = draft.head
+    if head.ending or head.is_damaged or draft.now > draft.bounds.deadline(head):
+        _find_or_start(draft, key, create=True)
+    draft.head.is_provisional = False
+    _logs.add_turn(draft, (question, answer, draft.now))
+    mark_active(draft)
 
 
-class Rules:
-    """A bound that is switched off is one here that nothing reaches."""
+def create(draft: Draft, key: Key, commit: Commit) -> None:
+    """Start a session under a new handle."""
+    _find_or_start(draft, key, create=True)
+    _apply(draft, commit)
+    mark_active(draft)
 
-    def __init__(self, config: SessionConfig, shards: int) -> None:
-        self.config = config
-        self.max_sessions = min(config.max_sessions // shards, HUGE) or HUGE  # In each shard.
-        self.max_owned = min(config.max_sessions_per_owner, HUGE) or HUGE
-        self.max_turns = min(config.max_turns_per_session, HUGE) or HUGE
-        self.max_chars = min(config.max_history_chars, HUGE) or HUGE
-        self.max_changes = min(config.max_changes, HUGE) or HUGE
-        self.max_endings = max(1000, config.max_sessions // shards)
-        self.ttl = _lifetime(microseconds(config.ttl))
-        self.max_age = _lifetime(microseconds(config.max_age))
-        # Two stores file a session in the same group under the same time if this is the same.
-        self.filing = "" if self.max_age > HUGE else f"{self.ttl} {self.max_age}"
-        if 0 < config.max_sessions < shards * max(config.max_sessions_per_owner, 1) and shards > 1:
-            raise ValueError(
-                f"With shards={shards}, each shard keeps {config.max_sessions // shards} sessions, "
-                "which is too few for max_sessions_per_owner. Raise max_sessions, or use fewer "
-                "shards."
-            )
 
-    def deadline(self, head: Head) -> int:
-        """The last moment at which the session is alive, if nobody holds it."""
-        ttl = self.ttl if head.ttl == STORE_TTL else _lifetime(head.ttl)
-        when_idle = head.last_active + ttl
-        when_old = head.aged_from + self.max_age
-        return when_idle if when_idle < when_old else when_old
+def acquire(draft: Draft, hold: Hold, may_queue: bool) -> None:
+    """Add the hold's claim, and read its parts. Raises `Taken` if another's claim is ahead."""
+    head = draft.head
+    if head.ending or head.is_damaged or hold.uid or draft.now > draft.bounds.deadline(head):
+        _find_or_start(draft, hold.key, hold.create, hold)
+        if draft.refusal:
+            return
+        head = draft.head
+    if hold.name == READER:
+        hold.give_up()  # An earlier run of this rule may have seen another manifest.
+        claim = _reader_claim(hold, head)
+    else:
+        claim = Claim(hold.holder, hold.name)
+        if head.claims and next((c for c in head.claims if c.name == hold.name), claim) != claim:
+            if claim in head.claims or not may_queue:
+                raise Taken
+            draft.refusal = Taken()
+    hold.want(claim)
+    if claim not in head.claims:
+        head.claims += (claim,)
+    is_new = head.uid != draft.before.uid
+    # If a crash of the database loses a block's claim, its commit is refused.
+    draft.flush = is_new or (hold.title is not None and not draft.refusal)
+    if draft.refusal:
+        return
+    if is_new:
+        head.is_provisional = True
+    else:
+        draft.read = hold.parts
+    if head.files and hold.name == WRITER:
+        _pieces.drop_uncommitted(draft)
+    if not hold.is_upkeep:
+        mark_active(draft)
 
-    def not_found(self, session_id: str, reason: Reason) -> SessionNotFound:
-        return not_found(session_id, reason, self.config.max_age)
 
-    def index_entry(self, head: Head) -> tuple[str, int | None]:
-        """The group and the time under which a record is filed."""
-        if head.ending:
-            return ENDED, None
-        if head.claims:
-            return HELD, None
-        if head.ttl == STORE_TTL and (
-            not self.filing or head.last_active + self.ttl <= head.aged_from + self.max_age
-        ):
-            return IDLE, head.last_active
-        return TIMED, min(self.deadline(head), NEVER)
+def release(draft: Draft, hold: Hold, commit: Commit) -> None:
+    """Commit, and drop the hold's claim. Raises if the session is gone or the claim was lost."""
+    head = draft.head
+    _check_held(draft, hold)
+    if commit.files and not _pieces.are_all_there(head.files, commit.files.added):
+        raise lost(hold)
+    if hold.name != READER:  # Readers share a claim, which goes once none of them wants it.
+        place = head.claims.index(hold.claims[0])
+        head.claims = head.claims[:place] + head.claims[place + 1 :]
+    if commit.is_rollback and hold.passed_a_cap and head.is_provisional and not head.claims:
+        return end(draft, UNKNOWN)  # It would cost another session its place.
+    head.is_provisional = False
+    if commit.tallies:
+        _tallies.add(draft, commit.tallies, may_leave_out=commit.is_rollback)
+    _apply(draft, commit)
+    if commit.delete:
+        return end(draft, Ending(Reason.DELETED, draft.now))
+    if head.files and hold.name == WRITER:
+        _pieces.drop_uncommitted(draft)
+    if commit.reader:  # This keeps the commit's blobs for it.
+        claim = _reader_claim(commit.reader, head)
+        commit.reader.want(claim)
+        if claim not in head.claims:
+            head.claims += (claim,)
+    if not hold.is_upkeep:
+        mark_active(draft)
 
-    def expired_before(self, group: str, now: int) -> int:
-        """The sessions of this group that are filed under an earlier time have expired."""
-        return now if group == TIMED else max(now - self.ttl, -NEVER)
+
+def add_piece(draft: Draft, hold: Hold, content: bytes) -> None:
+    """Store a piece of a blob for the writer's commit. It gets the highest number so far."""
+    _check_held(draft, hold)
+    _pieces.add(draft, content)
+    draft.flush = False  # The commit is flushed, and is refused if a crash has lost a piece.
+
+
+def let_go(draft: Draft, holder: str) -> None:
+    """Write the record without the claims that nobody wants, as every write does.
+
+    After this, a write of ours that is still on its way can no longer arrive.
+    """
+    if not draft.head.ending and any(claim.holder == holder for claim in draft.before.claims):
+        mark_active(draft)
+
+
+def mark_active(draft: Draft) -> None:
+    head, now = draft.head, draft.now
+    draft.is_newest = True
+    if now > head.last_active:
+        head.last_active = now
+    elif now < head.last_active - _MOST_SKEW:
+        head.last_active = now
+        head.aged_from = min(head.aged_from, now)
+
+
+def end(draft: Draft, ending: Ending) -> None:
+    """Turn a session into the record of its ending."""
+    head = draft.head
+    had_content = bool(head.has_content or head.next_turn or head.next_change or head.title)
+    draft.ended = Removed(draft.key, head, ending)
+    if (state := draft.parts.get(STATE)) is not None:
+        draft.ended.state = draft.cipher.seal(state, draft.key, head.uid, STATE)
+    draft.head = Head(replace(ending, had_content=had_content), head.earlier_versions)
+    draft.parts = {}
+    draft.drop = []
+    draft.drop_all = True
+    draft.is_newest = True
+
+
+def finish(draft: Draft) -> None:
+    """What follows every rule: drop the parts that nobody needs, and add up the size."""
+    head = draft.head
+    head.size = head.state_size + head.turn_bytes + head.kept_size
+    if head.ending:
+        if head.uid and not head.claims:  # A session was being prepared here, and never came.
+            draft.head = Head(head.ending, head.earlier_versions)
+            draft.drop_all = True
+    elif head.files:
+        head.size += head.files.size + _pieces.drop_unneeded(draft)
+
+
+def _find_or_start(draft: Draft, key: Key, create: bool, hold: Hold | None = None) -> None:
+    """End the session if it has expired, and then start one or refuse if there is none."""
+    head, bounds = draft.head, draft.bounds
+    if head.is_damaged and not (hold and hold.is_upkeep):
+        raise damaged("record")
+    if not head.ending and draft.now > bounds.deadline(head):
+        own = Claim(hold.holder, hold.name) if hold else None  # Its place in the queue.
+        is_new_use = not (hold and (hold.uid or hold.is_upkeep))
+        if all(claim == own for claim in head.claims):
+            end(draft, bounds.expiry(head))
+        elif draft.now > head.aged_from + bounds.max_age and is_new_use:
+            # Blocks that overlap must not keep it alive for ever, but those that are open finish.
+            raise bounds.not_found(key[1], Reason.EXPIRED)
+    if draft.head.ending and create:
+        draft.drop_all |= bool(draft.head.uid)
+        draft.head = draft.head.successor(key, new_uid(), draft.now)
+    elif reason := draft.head.reason_for(hold.uid if hold else None):
+        draft.refusal = bounds.not_found(key[1], reason)
+        if not draft.ended:
+            raise draft.refusal
+
+
+def _reader_claim(hold: Hold, head: Head) -> Claim:
+    return Claim(hold.holder, READER + head.uid[:8], head.manifest)
+
+
+def _check_held(draft: Draft, hold: Hold) -> None:
+    head = draft.head
+    if (head.ending or head.uid != hold.uid) and (reason := head.reason_for(hold.uid)):
+        raise draft.bounds.not_found(hold.key[1], reason)
+    if hold.name != READER and not (hold.claims and hold.claims[0] in head.claims):
+        raise lost(hold)
+
+
+def _apply(draft: Draft, commit: Commit) -> None:
+    head = draft.head
+    if commit.clear:
+        _logs.clear(draft)
+        draft.drop += FIXED_PARTS
+        head.state_size = 0
+    if commit.clear or commit.rewound_to is not None:
+        head.clears += 1
+    draft.parts.update(commit.parts)
+    if (state := commit.parts.get(STATE)) is not None:
+        head.state_size = len(state)
+        if not state:  # It goes back to a revision that had none.
+            del draft.parts[STATE]
+            draft.drop.append(STATE)
+    if commit.fills:
+        head.is_blank = False
+        head.commits += 1
+    head.has_content |= commit.has_content or commit.revises
+    if commit.ttl is not None:
+        head.ttl = commit.ttl
+    if commit.title is not None:
+        head.title = _sealed(draft, "title", commit.title)
+    if commit.files is not None:
+        _pieces.commit(draft, commit.files)
+    if commit.revises or commit.rewound_to not in (None, head.revision.number):
+        _revise(draft, commit)
+    if commit.changes:
+        _logs.add_changes(draft, commit.changes)
+    for turn in commit.turns:
+        _logs.add_turn(draft, turn)
+
+
+def _revise(draft: Draft, commit: Commit) -> None:
+    head = draft.head
+    base = head.revision.number if commit.rewound_to is None else commit.rewound_to
+    if commit.revises:
+        tool = _sealed(draft, "tool", commit.tool) if commit.tool else b""
+        head.revision = Revision(head.next_revision, base, draft.now, tool)
+        head.next_revision += 1
+    else:
+        _revisions.go_to(draft, base)
+    if head.kept or draft.bounds.config.undo_depth:
+        _revisions.keep_previous(draft, commit.previous_state)
+
+
+def _sealed(draft: Draft, name: str, text: str) -> bytes:
+    return draft.cipher.seal(to_bytes(text), draft.key, draft.head.uid, name) if text else b""

@@ -1,8 +1,10 @@
 """Counters and alerts. They are stored as one mapping, told apart by a prefix."""
 
 import json
+from collections.abc import Mapping
 
 from .._errors import LimitExceeded
+from ._draft import Draft
 from ._encryption import Cipher
 from ._head import Head, damaged, to_bytes, to_text
 
@@ -23,7 +25,7 @@ def of_kind(kind: str, tallies: Tallies) -> Tallies:
     return {name.removeprefix(kind): amount for name, amount in named if name.startswith(kind)}
 
 
-def added(base: Tallies, amounts: Tallies) -> Tallies:
+def added(base: Tallies, amounts: Mapping[str, float]) -> Tallies:
     total = base.copy()
     for name, amount in amounts.items():
         total[name] = total.get(name, 0) + amount
@@ -42,7 +44,7 @@ def checked(kind: str, amounts: Tallies) -> Tallies:
     return {kind + name: amount for name, amount in amounts.items()}
 
 
-def without_room(base: Tallies, amounts: Tallies) -> set[str]:
+def without_room(base: Tallies, amounts: Mapping[str, float]) -> set[str]:
     """The new names among `amounts`, if there is no room for all of them."""
     if len(base) + len(amounts) <= _MAX_NAMES:
         return set()
@@ -69,3 +71,13 @@ def read(head: Head, key: str, cipher: Cipher) -> Tallies:
 
 def write(head: Head, key: str, cipher: Cipher, tallies: Tallies) -> None:
     head.tallies = cipher.seal(to_bytes(_dumps(tallies)), key, head.uid, "tallies")
+
+
+def add(draft: Draft, amounts: Mapping[str, float], *, may_leave_out: bool) -> None:
+    """Blocks that ran side by side may each have seen room for their names, so look again."""
+    stored = read(draft.head, draft.key, draft.cipher)
+    if refused := without_room(stored, amounts):
+        if not may_leave_out:
+            raise too_many()
+        amounts = {name: amount for name, amount in amounts.items() if name not in refused}
+    write(draft.head, draft.key, draft.cipher, added(stored, amounts))

@@ -68,7 +68,10 @@ class Telemetry:
 
     def __init__(self, backend: Backend, namespace: Namespace) -> None:
         self._namespace = namespace
-        self._attributes = {"db.system.name": backend.system, "db.namespace": namespace.stored_name}
+        self._attributes = {
+            "db.system.name": backend.system,
+            "sessionkit.namespace": namespace.stored_name,
+        }
         self._instruments: _Instruments | None = None
 
     def _connect(self) -> _Instruments | None:
@@ -87,7 +90,7 @@ class Telemetry:
 
         with tracer.start_as_current_span(
             f"sessionkit.{operation}",
-            attributes=self._attributes | {"db.operation.name": operation},
+            attributes=self._attributes,
             record_exception=False,
             set_status_on_exception=False,
         ) as span:

@@ -7,8 +7,8 @@ from weakref import WeakValueDictionary
 from .._engine._drivers import Driver
 from .._engine._engine import Engine
 from .._engine._head import Head
-from .._engine._locks import Hold
-from .._engine._pieces import NO_MANIFEST, FilesChange, Pieces
+from .._engine._holds import Hold
+from .._engine._pieces import FilesChange
 from .._live._cache import LiveCache
 from .._live._table import Entry, Table
 from ._local import LocalFiles
@@ -46,23 +46,21 @@ class StoreFiles:
         self.forget_manifests()
 
     def forget_manifests(self) -> None:
-        self._manifests: dict[bytes, tuple[int, Manifest]] = {}  # By uid, with the stamp.
+        self._manifests: dict[str, tuple[int, Manifest]] = {}  # By uid, with the stamp.
         self._cached_names = 0
 
     async def manifest(self, io: Driver, stored: StoredFiles, head: Head) -> Manifest:
         """The manifest of the commit that `head` shows. Nobody may change it."""
-        pieces = Pieces.of(head)
-        if pieces.manifest == NO_MANIFEST:
+        if head.files is None:
             return Manifest()
         cached = self._manifests.get(head.uid)
-        if cached is not None and cached[0] == pieces.stamp:
-            stored.look_at(head)
+        if cached is not None and cached[0] == head.files.stamp:
             return cached[1]
-        manifest = await stored.manifest(io, head)
-        self.remember(head.uid, pieces.stamp, manifest)
+        manifest = await stored.manifest(io, head.manifest)
+        self.remember(head.uid, head.files.stamp, manifest)
         return manifest
 
-    def remember(self, uid: bytes, stamp: int, manifest: Manifest) -> None:
+    def remember(self, uid: str, stamp: int, manifest: Manifest) -> None:
         if self._cached_names > _MOST_CACHED_NAMES:
             self.forget_manifests()
         if earlier := self._manifests.get(uid):
@@ -96,7 +94,7 @@ class BlockStorage:
 
     @property
     def max_bytes(self) -> int:
-        return self._shared.engine.namespace.rules.config.max_blob_bytes
+        return self._shared.engine.namespace.bounds.config.max_blob_bytes
 
     async def manifest(self, io: Driver) -> Manifest:
         """That of the commit which the block sees. Nobody may change it."""

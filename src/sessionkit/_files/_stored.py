@@ -5,12 +5,12 @@ from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
 from functools import partial
 from typing import Protocol
 
+from .._engine import _rules
 from .._engine._drivers import Driver
 from .._engine._engine import Engine
-from .._engine._head import Head, damaged
-from .._engine._locks import Hold
-from .._engine._pieces import NO_MANIFEST, FilesChange, manifest_of, runs_of
-from .._engine._reads import Reads
+from .._engine._head import NO_MANIFEST, damaged
+from .._engine._holds import Hold
+from .._engine._pieces import FilesChange, runs_of
 from ._manifest import Blob, Manifest
 
 # Small enough that no database is kept busy by one, and large enough that round trips count little.
@@ -66,30 +66,23 @@ class StoredFiles:
     def __init__(self, engine: Engine, hold: Hold) -> None:
         self._engine = engine
         self._hold = hold
-        self._manifest = NO_MANIFEST
         self._added: list[int] = []
 
-    def look_at(self, head: Head) -> None:
-        """Note which commit the hold has, for a caller that knows its manifest already."""
-        self._manifest = manifest_of(head)
-
-    async def manifest(self, io: Driver, head: Head) -> Manifest:
-        """The manifest of the commit that the hold has, which `head` shows."""
-        self.look_at(head)
-        number = self._manifest
+    async def manifest(self, io: Driver, number: int) -> Manifest:
+        """That of the commit which the hold has or, for a writer, of a kept revision."""
         if number == NO_MANIFEST:
             return Manifest()
-        content = await self._engine.read(io, Reads.piece, self._hold, number, number, b"")
-        return Manifest.decode(content)
+        reads = await self._engine.reading(io)
+        return Manifest.decode(await reads.piece(io, self._hold, number))
 
     async def chunks(self, io: Driver, blob: Blob) -> AsyncIterator[memoryview]:
         """The content. Raises if the session has ended or the hold was lost."""
         prefix = blob.version.encode()
-        manifest = self._manifest
         size = 0
         for number in blob.pieces():
             await io.pause()
-            piece = await self._engine.read(io, Reads.piece, self._hold, manifest, number, prefix)
+            reads = await self._engine.reading(io)
+            piece = await reads.piece(io, self._hold, number, prefix)
             size += len(piece) - len(prefix)
             yield memoryview(piece)[len(prefix) :]
         if size != blob.size:
@@ -102,14 +95,18 @@ class StoredFiles:
         return blob
 
     async def _add_piece(self, io: Driver, piece: bytes) -> int:
-        engine, hold = self._engine, self._hold
-        engine.check_open()
-        return await engine.runner.run(
-            io, engine.writes.add_piece, hold, piece, key=hold.record_key
+        hold = self._hold
+        draft = await self._engine.update(
+            io, hold.record_key, _rules.add_piece, hold, piece, hold=hold
         )
+        assert draft.head.files is not None
+        return draft.head.files.next_number - 1
 
     def change(self, old: Manifest, new: Manifest) -> FilesChange:
         """For `Commit.files`. `old` is the manifest of the commit that the writer opened on."""
-        added = self._added.copy()
-        unneeded = old.pieces().union(added) - new.pieces()
-        return FilesChange(new.encode(), added, list(unneeded))
+        replaced = [
+            (run, blob.size if run is blob.runs[0] else 0)
+            for blob in set(old.contents()) - set(new.contents())
+            for run in blob.runs
+        ]
+        return FilesChange(new.encode(), new.size, new.pieces(), self._added.copy(), replaced)

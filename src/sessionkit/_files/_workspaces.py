@@ -63,9 +63,9 @@ def _resolved_inside(workspace: Path, relative: str) -> Path | None:
     return path if all(len(os.fsencode(part)) <= 255 for part in path.parts) else None
 
 
-def check_forkable(uid: bytes, state: bytes | None) -> None:
+def check_forkable(uid: str, state: bytes | None) -> None:
     """Refuse a state that names the session's workspace. Only such a path has the uid in it."""
-    if state is not None and uid in state:
+    if state is not None and uid.encode() in state:
         raise StateError(
             "This session was not forked: its state has a path inside its workspace, so the copy "
             "would overwrite its files. Keep the name that session.file() takes instead of the "

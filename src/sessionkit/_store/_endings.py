@@ -1,28 +1,42 @@
 """What follows a session's end, and the sweep that makes it happen on an idle server too."""
 
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._engine._claims import arriving_uids
-from .._engine._cleanup import Removed
-from .._engine._drivers import BLOCKING, Driver, run
+from .._engine._draft import Removed
+from .._engine._drivers import BLOCKING, Driver, Threads, run
 from .._engine._engine import Engine
-from .._engine._head import STATE, head_of
-from .._engine._reads import Reads
-from .._errors import StateError
+from .._engine._head import ARRIVING, STATE, Ending, Key, head_of
+from .._errors import Reason, StateError
 from .._files._local import LocalFiles
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
 from .._state._codec import Codec
 from .._system._ticker import Ticker
-from .._values import Ended
+from .._values import Ended, moment
 
 log = logging.getLogger("sessionkit")
 
 OnEnd = Callable[[Ended[Any]], object]
-_BATCH = 200  # Sessions for one step, so that other callers get their turn.
+_BATCH = 200  # Sessions for one call, so that other callers get their turn.
+_THREADS = Threads(8)  # A mass ending must not start a thread for each.
+# In microseconds.
+_RECENT_USE = 600_000_000
+_BETWEEN_WARNINGS = 60_000_000
+
+
+def ended(key: Key, ending: Ending, state: Any = None) -> Ended[Any]:
+    return Ended(
+        session_id=key[1],
+        owner=key[0] or None,
+        reason=ending.reason,
+        state=state,
+        at=moment(ending.at) if ending.at else None,
+        bound=ending.bound,
+    )
 
 
 class Endings:
@@ -41,8 +55,13 @@ class Endings:
         self._workspaces = workspaces
         self._local_files = local_files
         self._on_end = on_end
-        ttl = engine.namespace.rules.config.ttl.total_seconds()
+        self._warned_at = -math.inf
+        ttl = engine.namespace.bounds.config.ttl.total_seconds()
         self.sweeper = Ticker("sweep", self._sweep, min(60, ttl or 60) / 2)
+
+    def reopen(self) -> None:
+        self.sweeper = Ticker("sweep", self._sweep, self.sweeper.interval)
+        self.start_sweeping()
 
     def start_sweeping(self) -> None:
         if self._on_end or self._workspaces.has_leftovers():
@@ -54,22 +73,32 @@ class Endings:
 
     async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
         if self._live.has_entries():
-            uids = {each.uid.decode() for each in removed}
+            uids = {each.head.uid for each in removed}
             await self._live.close(io, self._live.retire_sessions(uids))
 
-    async def announce(self, io: Driver, removed: list[Removed]) -> None:
-        """Close the live objects, tell `on_end`, and only then remove the files that either needs.
-
-        This empties the list, so each ending is announced once.
-        """
-        ended = removed.copy()
-        removed.clear()
-        for each in ended:
-            self._engine.telemetry.ended(each.reason)
-        await self.close_live_objects(io, ended)
+    async def announce(self, io: Driver, removed: Sequence[Removed]) -> None:
+        """Close the live objects, tell `on_end`, and only then remove the files that they need."""
+        for each in removed:
+            self._report(each)
+        await self.close_live_objects(io, removed)
         origin = self._engine.namespace.origin
-        if any(self._on_end or self._workspaces.find(origin, each.uid.decode()) for each in ended):
-            await io.call(self._finish, ended)
+        if any(self._on_end or self._workspaces.find(origin, each.head.uid) for each in removed):
+            await io.call(self._finish, removed, threads=_THREADS)
+
+    def _report(self, removed: Removed) -> None:
+        ending = removed.ending
+        if ending.reason is not Reason.UNKNOWN:
+            self._engine.telemetry.ended(ending.reason)
+        idle = ending.at - removed.head.last_active
+        is_early = ending.reason is Reason.EVICTED and idle <= _RECENT_USE
+        if is_early and abs(ending.at - self._warned_at) >= _BETWEEN_WARNINGS:
+            self._warned_at = ending.at
+            log.warning(
+                "A session was evicted %d seconds after its last use. Raise %s, or refuse new "
+                'sessions with when_full="refuse".',
+                max(idle, 0) // 10**6,
+                ending.bound,
+            )
 
     async def drop_belongings(self, io: Driver, uid: str) -> None:
         """For a session that was replaced, or never came about. `on_end` is not told."""
@@ -78,45 +107,33 @@ class Endings:
 
     def _finish(self, removed: Sequence[Removed]) -> None:
         for each in removed:
-            if self._on_end is not None:
+            # Without a reason, it was taken back together with the block that had started it.
+            if self._on_end is not None and each.ending.reason is not Reason.UNKNOWN:
                 self._tell(self._on_end, each)
-            self._workspaces.remove(self._engine.namespace.origin, each.uid.decode())
+            self._workspaces.remove(self._engine.namespace.origin, each.head.uid)
 
     def _tell(self, on_end: OnEnd, removed: Removed) -> None:
-        owner, session_id = removed.key
         state = self._last_state(removed)
         try:
-            on_end(
-                Ended(
-                    session_id=session_id, owner=owner or None, reason=removed.reason, state=state
-                )
-            )
+            on_end(ended(removed.head.key, removed.ending, state))
         except Exception:
-            key = self._engine.namespace.digest(removed.key)
+            key = self._engine.namespace.digest(removed.head.key)
             log.exception("on_end failed for the session with the key %s", key)
 
     def _last_state(self, removed: Removed) -> Any:
         with suppress(StateError):
             if removed.state is not None:
                 unseal = self._engine.cipher.unseal
-                stored = unseal(removed.state, removed.record_key, removed.uid, STATE)
+                stored = unseal(removed.state, removed.record_key, removed.head.uid, STATE)
                 return self._codec.decode(stored)
-            if not removed.has_state:
+            if not removed.head.state_size:
                 return self._codec.decode(None)
         return None
 
     async def prune(self, io: Driver, tag: str | None) -> int:
         """Remove what has expired, then free all that belongs to sessions which have ended."""
-        removed: list[Removed] = []
-        total = 0
-
-        async def after_batch() -> None:
-            nonlocal total
-            total += len(removed)
-            await self.announce(io, removed)
-
         await self._live.close(io, self._live.retire_idle())
-        await self._engine.prune(io, tag, removed, after_batch)
+        total = await self._engine.prune(io, tag)
         await self.tidy(io)
         return total
 
@@ -134,10 +151,12 @@ class Endings:
         """From uids and record keys: the sessions that exist, with how often each was cleared."""
         names = list(keys.values())
         clears: dict[str, int] = {}
+        reads = await self._engine.reading(io)
         for start in range(0, len(names), _BATCH):
-            for head in await self._engine.read(io, Reads.heads, names[start : start + _BATCH]):
-                clears[head.uid.decode()] = head.clears
-                clears |= {uid.decode(): 0 for uid in arriving_uids(head)}
+            for draft in await reads.drafts(io, names[start : start + _BATCH]):
+                clears[draft.head.uid] = draft.head.clears
+                arriving = [claim.name for claim in draft.head.claims if claim.name[0] == ARRIVING]
+                clears |= {name.removeprefix(ARRIVING): 0 for name in arriving}
             await io.pause()
         return clears
 
@@ -155,19 +174,16 @@ class Endings:
     async def _find_keys(self, io: Driver, uids: set[str]) -> set[str]:
         """Look through all sessions for these, once. Return those that exist."""
         origin = self._engine.namespace.origin
-        queries = await self._engine.for_reading(io)
+        reads = await self._engine.reading(io)
         stored = set()
-        async for page in queries.records(io, None):
+        async for page in reads.records(io, None):
             for record in page:
-                if (uid := head_of(record).uid.decode()) in uids:
+                if (uid := head_of(record).uid) in uids:
                     stored.add(uid)
                     with suppress(OSError):
                         await io.call(self._workspaces.note_key, origin, uid, record.key)
         return stored
 
     def _sweep(self) -> bool:
-        run(self._engine.for_reading(BLOCKING))
-        if self._engine.namespace.is_in_format_1:  # Only an author's own write may migrate it.
-            return True
         run(self.prune(BLOCKING, None))
         return bool(self._on_end) or self._live.has_entries() or self._workspaces.in_use

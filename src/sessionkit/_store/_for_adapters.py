@@ -15,10 +15,8 @@ from .._config import SessionConfig
 from .._engine import _tallies
 from .._engine._drivers import BLOCKING, Awaiting, run
 from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, STATE, Key, record_key
-from .._engine._locks import working_for
-from .._engine._reads import Reads
+from .._engine._holds import working_for
 from .._errors import Reason, StateError
-from ._calls import end_session
 from ._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
 from ._projects import ID_PREFIX, records_directory
 from ._session import (
@@ -157,7 +155,7 @@ class StoreAccess:
             blank_if_missing=blank_if_missing,
             by_author=not stays_blank,
             ends_on_failure=ends_on_failure,
-            failure_tally=None if tool is None else _tallies.TOOL_ERRORS,
+            tool=tool,
             parts=(STATE, RESULT_INDEX) if with_results else (STATE,),
         )
         return Block(self._shared, opening)
@@ -173,28 +171,33 @@ class StoreAccess:
     async def end(self, key: Key) -> None:
         """Delete a session, even a damaged one, or raise `SessionNotFound` with the reason."""
         with Awaiting() as io:
-            await end_session(self._shared, io, key)
+            await self._shared.engine.delete(io, key, self._shared.lock_timeout)
 
     def peek(self, key: Key) -> Peek | None:
         """This blocks."""
         shared = self._shared
-        found = run(shared.engine.read(BLOCKING, _with_state, record_key(key)))
+        found = run(
+            run(shared.engine.reading(BLOCKING)).contents(BLOCKING, record_key(key), state=True)
+        )
         if found is None:
             return None
-        head, uid = found.head, found.head.uid.decode()
+        head, uid = found.head, found.head.uid
         is_changed = found.state and shared.codec.encode(shared.codec.fresh(), unless=found.state)
-        is_used = is_changed or head.next_turn or head.next_change or head.pieces
+        is_used = is_changed or head.next_turn or head.next_change or head.files
         return Peek(uid, head.last_active, bool(is_used or shared.has_belongings(uid)))
 
     def was_lost(self, key: Key) -> bool:
         """Whether a session that is not live has expired or was evicted. This blocks."""
-        engine = self._shared.engine
-        head = run(engine.runner.run(BLOCKING, engine.records.load, record_key(key))).head
-        return head.reason_for(None) in (None, *_LOSSES)
+        reads = run(self._shared.engine.reading(BLOCKING))
+        ending = run(reads.ending(BLOCKING, record_key(key)))
+        return ending is None or ending.reason in _LOSSES
 
-
-def _with_state(reads: Reads, key: str) -> Any:
-    return reads.contents(key, state=True)
+    def claim_namespace(self, server_name: str) -> None:
+        """Have the next call refuse a namespace that nobody named, if another server has it."""
+        namespace = self._shared.engine.namespace
+        if not namespace.is_named and namespace.server is None:
+            namespace.server = server_name
+            self._shared.engine.forget_settings()
 
 
 def is_readonly(session: Session[Any]) -> bool:
@@ -222,21 +225,30 @@ def lent_to_threads(session: Session[Any]) -> Iterator[None]:
 def progress(session: Session[Any]) -> object:
     """Two of these are equal only if the block has changed nothing in between."""
     block = transaction_of(session)
-    if block._files is not None:  # noqa: SLF001
+    if block.used_files is not None:
         return object()
     try:
         state = block.shared.codec.to_json(block.state)
     except StateError:
         return object()
     logs = len(block.turns), len(block.changes)
-    return state, logs, block.clears, block.new_ttl, block.is_deleted
+    return (
+        state,
+        logs,
+        block.clears,
+        block.new_ttl,
+        block.new_title,
+        block.revision,
+        block.is_deleted,
+    )
 
 
 def loss(session: Session[Any]) -> Reason | None:
     """If this block found no session: whether one that held something expired or was evicted."""
     block = transaction_of(session)
-    reason = block.head.previous_reason
-    return reason if block.is_new and reason in _LOSSES else None
+    ending = block.head.previous_ending
+    is_loss = block.is_new and ending and ending.had_content and ending.reason in _LOSSES
+    return ending.reason if ending and is_loss else None
 
 
 def count_call(session: Session[Any]) -> None:
@@ -254,8 +266,8 @@ def totals(session: Session[Any]) -> Totals | None:
     block = transaction_of(session)
     if not block.is_stored:
         return None
-    counters = _tallies.of_kind(_tallies.COUNTER, block.stored_tallies)
-    return Totals(block.uid, counters, _tallies.of_kind(_tallies.ALERT, block.stored_tallies))
+    counters = _tallies.of_kind(_tallies.COUNTER, block.stored_tallies())
+    return Totals(block.uid, counters, _tallies.of_kind(_tallies.ALERT, block.stored_tallies()))
 
 
 def result_index(session: Session[Any]) -> bytes | None:

@@ -1,15 +1,12 @@
 """Turns and changes, between the engine's entries and the values that authors get."""
 
 from collections.abc import Sequence
-from functools import partial
 
 from .. import _arguments
+from .._engine._bounds import HUGE
 from .._engine._drivers import Driver
 from .._engine._engine import Engine
-from .._engine._logs import Entry
-from .._engine._reads import Reads
-from .._engine._rules import HUGE
-from .._errors import LimitExceeded
+from .._engine._logs import Entry, too_long
 from .._values import Change, Turn, moment
 from ._transaction import Transaction
 
@@ -17,15 +14,9 @@ _MAX_SUMMARY = 4000
 
 
 def turn_entry(question: str, answer: str, engine: Engine) -> Entry:
-    if type(question) is not str or type(answer) is not str:
-        question = _arguments.text("question", question)
-        answer = _arguments.text("answer", answer)
-    length, bound = len(question) + len(answer), engine.namespace.rules.max_chars
-    if length > bound:
-        raise LimitExceeded(
-            f"This turn has {length:,} characters, and max_history_chars is {bound:,}. "
-            "Nothing was changed. Record a shorter turn."
-        )
+    question, answer = _arguments.text("question", question), _arguments.text("answer", answer)
+    if (chars := len(question) + len(answer)) > engine.namespace.bounds.max_chars:
+        raise too_long(chars, engine.namespace.bounds)
     return question, answer, engine.now()
 
 
@@ -58,17 +49,17 @@ def as_changes(entries: Sequence[Entry]) -> list[Change]:
 
 async def turns_of(block: Transaction, io: Driver, n: int, max_chars: int | None) -> list[Turn]:
     """What is stored and what an open block has added, trimmed as its commit will trim it."""
-    rules = block.shared.engine.namespace.rules
+    bounds = block.shared.engine.namespace.bounds
     n, room = checked_window(n, max_chars)
-    n = min(n, rules.max_turns)
+    n = min(n, bounds.max_turns)
     stored, _, next_number = await _stored(block, io, max(n - len(block.turns), 0), changes=False)
     entries = (stored + block.turns)[-n:] if n else []
-    return as_turns(entries, next_number + len(block.turns), min(room, rules.max_chars))
+    return as_turns(entries, next_number + len(block.turns), min(room, bounds.max_chars))
 
 
 async def changes_of(block: Transaction, io: Driver) -> list[Change]:
     _, stored, _ = await _stored(block, io, 0, changes=True)
-    kept = block.shared.engine.namespace.rules.max_changes
+    kept = block.shared.engine.namespace.bounds.max_changes
     return as_changes((stored + block.changes)[-kept:])
 
 
@@ -77,8 +68,8 @@ async def _stored(
 ) -> tuple[list[Entry], list[Entry], int]:
     """The stored turns and changes that a block can see, and the number of the next turn."""
     block.check()
-    step = partial(Reads.contents, changes=changes)
-    found = await block.shared.engine.read(io, step, block.record_key, turns)
+    reads = await block.shared.engine.reading(io)
+    found = await reads.contents(io, block.record_key, turns, changes=changes)
     if found is None or found.head.uid != block.head.uid:
         return [], [], 0
     if block.is_cleared:

@@ -1,11 +1,13 @@
-"""Session ids, owners and handles."""
+"""What names a session: ids, owners, handles and titles."""
 
 import re
 import secrets
 
-from .._errors import InvalidSessionId
+from .. import _arguments
+from .._errors import InvalidSessionId, LimitExceeded
 
 MAX_LENGTH = 512
+LONGEST_TITLE = 200
 HANDLE = re.compile(r"ses_[0-9a-f]{32}")
 
 
@@ -22,4 +24,23 @@ def checked_id(value: object, what: str = "A session id") -> str:
         found = f"{len(value):,} characters long" if value else "empty"
     raise InvalidSessionId(
         f"{what} must be text of 1 to {MAX_LENGTH} characters, and this one is {found}."
+    )
+
+
+class BadTitle(LimitExceeded, ValueError):
+    """A title is not one short line."""
+
+
+def checked_title(value: object) -> str:
+    """An empty title is none."""
+    title = "" if value is None else _arguments.text("title", value)
+    if len(title) > LONGEST_TITLE:
+        problem = f"has {len(title):,}"
+    elif "\n" in title or "\r" in title:
+        problem = "has a line break"
+    else:
+        return title
+    raise BadTitle(
+        f"A title is one line of up to {LONGEST_TITLE} characters, and this one {problem}. "
+        "Nothing was changed."
     )

@@ -9,18 +9,19 @@ from typing import Any, Generic, NoReturn
 from .. import _arguments
 from .._config import as_timedelta
 from .._engine import _tallies
+from .._engine._bounds import HUGE, duration, microseconds
 from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
 from .._engine._head import STORE_TTL
-from .._engine._rules import HUGE, duration, microseconds
 from .._errors import Reason, SessionBusy, SessionError, shorten
 from .._files._blobs import AsyncBlobs, Blobs
 from .._files._workspaces import file_in
 from .._system._files import AnyPath
-from .._values import Change, S, Turn, moment
-from . import _history
+from .._values import Change, Revision, S, Turn, moment
+from . import _history, _undo
+from ._ids import checked_title
 from ._named_lock import NamedLock
 from ._shared import Shared
-from ._transaction import Opening, Transaction
+from ._transaction import Opening, Transaction, title_of
 
 REVERSED_DECORATORS = (
     "Put @sessions.inject below the framework's own decorator, directly above the function."
@@ -63,6 +64,19 @@ class AsyncSession:
         with self._driver() as io:
             return await _history.changes_of(self._transaction, io)
 
+    async def revisions(self) -> list[Revision]:
+        """The kept revisions with the current one, newest first."""
+        return _undo.revisions_of(self._transaction)
+
+    async def undo(self, steps: int = 1) -> None:
+        """Take the state, blobs and documents back by so many revisions."""
+        await self.rewind(_undo.ancestor(self._transaction, steps))
+
+    async def rewind(self, number: int) -> None:
+        """Go to any kept revision, which is also redo."""
+        with self._driver() as io:
+            await _undo.rewind(self._transaction, io, number)
+
 
 class Session(Generic[S]):
     """One session, for the length of a `with` or `async with` block.
@@ -103,11 +117,6 @@ class Session(Generic[S]):
         return moment(self._transaction.head.created_at)
 
     @property
-    def is_new(self) -> bool:
-        """Whether this block created the session. For first-time set-up, use `is_blank`."""
-        return self._transaction.is_new
-
-    @property
     def is_blank(self) -> bool:
         """True until a writing block has committed, or `create` was given a state."""
         return self._transaction.head.is_blank
@@ -115,7 +124,21 @@ class Session(Generic[S]):
     @property
     def previous_ending(self) -> Reason | None:
         """While the session is blank: why the last one with this id ended, if that is known."""
-        return self._transaction.head.previous_reason if self.is_blank else None
+        ending = self._transaction.head.previous_ending
+        return ending.reason if ending and self.is_blank else None
+
+    @property
+    def title(self) -> str | None:
+        """A line of up to 200 characters by which people know it. A writing block can assign it."""
+        transaction = self._transaction
+        if transaction.new_title is not None:
+            return transaction.new_title or None
+        return title_of(transaction.shared.engine.cipher, transaction.record_key, transaction.head)
+
+    @title.setter
+    def title(self, value: str | None) -> None:
+        self._transaction.check_writable()
+        self._transaction.new_title = checked_title(value)
 
     @property
     def ttl(self) -> timedelta | None:
@@ -142,6 +165,28 @@ class Session(Generic[S]):
     def state(self, value: S) -> None:
         self._transaction.check_writable()
         self._transaction.state = value
+        self._transaction.is_handed_out = True
+
+    @property
+    def revision(self) -> int:
+        """The number of the revision that this block has opened on, or has gone back to."""
+        return self._transaction.revision
+
+    def revisions(self) -> list[Revision]:
+        """The kept revisions with the current one, newest first."""
+        return _undo.revisions_of(self._transaction)
+
+    def undo(self, steps: int = 1) -> None:
+        """Take the state, blobs and documents back by so many revisions, and drop live objects.
+
+        The block sees it at once, and it commits with the block. Raises `MissingState` if that
+        revision is not kept.
+        """
+        self.rewind(_undo.ancestor(self._transaction, steps))
+
+    def rewind(self, number: int) -> None:
+        """Like `undo`, but to any kept revision, so that it is also redo."""
+        run(_undo.rewind(self._transaction, BLOCKING, number))
 
     def record(self, question: str, answer: str) -> None:
         """Add a turn at a clean exit."""
@@ -194,7 +239,7 @@ class Session(Generic[S]):
     def _tallies(self, kind: str) -> dict[str, float]:
         transaction = self._transaction
         transaction.check()
-        totals = _tallies.added(transaction.stored_tallies, transaction.tallies)
+        totals = _tallies.added(transaction.stored_tallies(), transaction.tallies)
         return _tallies.of_kind(kind, totals)
 
     def clear(self) -> None:
@@ -220,6 +265,7 @@ class Session(Generic[S]):
             )
         patience = transaction.shared.timeout(timeout)
         opening = Opening(transaction.opening.key, patience, create=False, editing=transaction)
+        opening.tool = transaction.opening.tool
         return Block(transaction.shared, opening)
 
     def lock(self, name: str, *, timeout: _arguments.Duration | None = None) -> Scope[None]:
@@ -246,6 +292,7 @@ class Session(Generic[S]):
         run(transaction.make_stored(BLOCKING))
         origin = shared.engine.namespace.origin
         path = shared.workspaces.make(origin, transaction.uid, transaction.record_key)
+        transaction.has_workspace = True
         shared.sweep_soon()
         return path
 

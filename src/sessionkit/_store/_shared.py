@@ -7,14 +7,13 @@ from typing import Any
 
 from .. import _arguments
 from .._config import SessionConfig
-from .._engine._drivers import Driver, T
+from .._engine._drivers import BLOCKING, Driver, T
 from .._engine._engine import Engine
 from .._engine._head import Key
 from .._files._store_files import StoreFiles
 from .._files._workspaces import Workspaces
 from .._live._cache import LiveCache
 from .._state._codec import Codec
-from .._system._forking import forks
 from ._endings import Endings, OnEnd
 
 
@@ -35,6 +34,8 @@ class Shared:
         self.files = StoreFiles(engine, self.live, workspaces.copies)
         self.endings = Endings(engine, codec, self.live, workspaces, self.files.local, on_end)
         self.lock_timeout = _arguments.seconds("lock_timeout", self.config.lock_timeout)
+        engine.announce = self.endings.announce
+        engine.on_settings = self._follow_settings
         # Higher layers add what to do when the store closes, and what to forget in a test.
         self.on_close: list[Callable[[], object]] = []
         self.on_reset: list[Callable[[], object]] = []
@@ -42,18 +43,13 @@ class Shared:
         self.on_erase: list[Callable[[Key], object]] = []  # Called for each session, off the loop.
         self._companions: dict[object, Any] = {}
         self._owns_backend = owns_backend
-        self._closing = threading.Lock()
-        self._start_afresh()
-        forks.add(self._start_afresh)
-
-    def _start_afresh(self) -> None:
-        # So a forked child that never uses the store does not sweep, and ends no session.
-        self.has_written = False
+        self._lock = threading.Lock()
+        self._depth = 0  # Of `with store:`.
 
     @property
     def config(self) -> SessionConfig:
         """The bounds that apply. A store without a config knows them after its first call."""
-        return self.engine.namespace.rules.config
+        return self.engine.namespace.bounds.config
 
     def companion(self, kind: Callable[["Shared"], T]) -> T:
         """The one instance of a class from a higher layer that belongs to this store."""
@@ -69,30 +65,40 @@ class Shared:
             self.endings.sweeper.hurry(interval)
         self.endings.sweeper.start()
 
-    async def begin_writing(self, io: Driver) -> None:
-        """What comes before the first write of a process."""
+    def _follow_settings(self) -> None:
+        """Only a process that writes comes here, so a forked child that does not never sweeps."""
         self.endings.keep_sweeping()
-        await self.engine.begin_writing(io)
         self.codec.max_bytes = self.config.max_state_bytes
-        if self.engine.namespace.is_misfiled and not self.engine.namespace.is_borrowing:
+        if self.engine.namespace.is_misfiled:
             self.sweep_soon()  # The sweep files the sessions anew.
-        self.has_written = True
 
     def has_belongings(self, uid: str) -> bool:
         """Whether this process has a live object or a workspace for that session."""
         workspace = self.workspaces.find(self.engine.namespace.origin, uid)
         return workspace is not None or uid in self.live.sessions()
 
+    def enter(self) -> None:
+        with self._lock:
+            if self.engine.is_closed:
+                self.engine.open()
+                self.live.is_closed = False
+                self.endings.reopen()
+            self._depth += 1
+
+    def leave(self) -> bool:
+        """Return whether that was the outermost `with`."""
+        with self._lock:
+            self._depth -= 1
+            return self._depth <= 0
+
     async def close(self, io: Driver) -> None:
-        if not self._closing.acquire(blocking=False):
-            return
-        removed = self.engine.stop()
-        self.endings.sweeper.stop()
-        self.live.is_closed = True
-        if self.engine.backend.blocks:
-            await io.call(self.engine.disconnect)
-        else:
-            self.engine.disconnect()
+        with self._lock:
+            if self.engine.is_closed:
+                return
+            removed, disconnect = self.engine.stop()
+            self.endings.sweeper.stop()
+            self.live.is_closed = True
+        await (io if self.engine.backend.blocks else BLOCKING).call(disconnect)
         await self.live.close(io, self.live.retire_all())
         await self.endings.announce(io, removed)
         await io.call(self._leave_files)

@@ -11,18 +11,19 @@ from typing import Any, Generic, Self
 from cattrs import Converter
 
 from .. import _arguments
-from .._config import SessionConfig
+from .._config import Quota, SessionConfig
 from .._engine._drivers import BLOCKING, Awaiting, iterate, run
 from .._engine._encryption import Cipher
 from .._engine._engine import Engine
 from .._engine._head import NO_OWNER
+from .._engine._namespace import DEFAULT_NAME, Namespace
 from .._errors import SessionError
 from .._files._documents import Document, DocumentTable, V
 from .._files._workspaces import Workspaces
 from .._live._live import LiveDecorator, live_decorator
 from .._state._codec import Codec, Migration
 from .._system._files import AnyPath
-from .._values import Ended, S, SessionInfo, Snapshot, Stats, Turn
+from .._values import Ended, S, SessionInfo, Snapshot, Stats, Turn, Usage
 from ..backends._url import BackendSpec, open_backend
 from ._calls import AsyncStore
 from ._ids import checked_id
@@ -38,12 +39,12 @@ class SessionStore(Generic[S]):
     `store.aio` has every call as a coroutine.
 
     Args:
-        config: The bounds. Without it, each is the looser of the default and the one that the
-            namespace has recorded.
+        config: The bounds. Without it, those that the namespace has recorded, or the defaults.
         state: An attrs class, a dataclass, a pydantic model or a `TypedDict`. Without it, state is
             a dict.
         backend: A URL, the `Path` of a SQLite file, or a `Backend`. Without it, memory.
         namespace: Keeps this application's sessions apart from others in the same database.
+            Without it, they are in "default", which belongs to the first server that uses it.
         migrations: Functions that bring stored state, as a dict, from one version to the next.
         converter: A cattrs converter for types of your own.
         on_end: Called with an `Ended` for each session that this process removes.
@@ -51,6 +52,7 @@ class SessionStore(Generic[S]):
         clock: Returns seconds since the epoch. Tests pass a `ManualClock`.
         encryption_keys: Keys from `generate_key()`. The first encrypts, and all decrypt.
         allow_plain: Whether a store with keys also reads what was stored without.
+        quota: Returns an owner's `Quota`, or `None` for the config's bounds. It must be quick.
     """
 
     def __init__(
@@ -59,7 +61,7 @@ class SessionStore(Generic[S]):
         *,
         state: type[S] | None = None,
         backend: BackendSpec = None,
-        namespace: str = "default",
+        namespace: str | None = None,
         migrations: Iterable[Migration] = (),
         converter: Converter | None = None,
         on_end: Callable[[Ended[S]], object] | None = None,
@@ -67,6 +69,7 @@ class SessionStore(Generic[S]):
         clock: Callable[[], float] = time.time,
         encryption_keys: Iterable[str | bytes] | None = None,
         allow_plain: bool = False,
+        quota: Callable[[str], Quota | None] | None = None,
     ) -> None:
         if not isinstance(config, SessionConfig | None):
             raise TypeError(
@@ -76,13 +79,16 @@ class SessionStore(Generic[S]):
         if workspace_root is not None:
             _arguments.path("workspace_root", workspace_root)
         _arguments.clock(clock)
-        name = _arguments.label("namespace", namespace)
+        name = None if namespace is None else _arguments.label("namespace", namespace)
         if on_end is not None:
             _arguments.plain_function("on_end", on_end)
-        cipher = Cipher(name, encryption_keys, allow_plain)
+        if quota is not None:
+            _arguments.plain_function("quota", quota)
+        cipher = Cipher(name or DEFAULT_NAME, encryption_keys, allow_plain)
         codec = Codec(state, migrations, converter, (config or SessionConfig()).max_state_bytes)
         opened = open_backend(backend)
-        engine = Engine(opened, name, config, clock, cipher, reads_ended_state=on_end is not None)
+        space = Namespace(opened, name, config, quota, encrypts=cipher.is_on)
+        engine = Engine(opened, space, clock, cipher, reads_ended_state=on_end is not None)
         workspaces = Workspaces(opened, workspace_root)
         self._shared = Shared(engine, codec, workspaces, on_end, owns_backend=opened is not backend)
         self._look_at(None)
@@ -125,12 +131,18 @@ class SessionStore(Generic[S]):
         key = (self._scope or NO_OWNER, checked_id(session_id))
         return Block(shared, Opening(key, shared.timeout(timeout), create, readonly))
 
-    def create(self, state: S | None = None, *, ttl: _arguments.Duration | None = None) -> str:
+    def create(
+        self,
+        state: S | None = None,
+        *,
+        ttl: _arguments.Duration | None = None,
+        title: str | None = None,
+    ) -> str:
         """Start a session, and return its handle: `ses_` and 128 random bits in hex.
 
         `ttl` is this session's own idle time. `None` means the store's, and 0 no idle expiry.
         """
-        return run(self._calls.create(state, ttl=ttl))
+        return run(self._calls.create(state, ttl=ttl, title=title))
 
     def record(self, session_id: str, question: str, answer: str) -> tuple[int, int]:
         """Add a turn, creating the session. Return `(count - 1, count)` of the turns kept.
@@ -183,13 +195,13 @@ class SessionStore(Generic[S]):
         """
         return run(self._calls.prune())
 
-    def fork(self, session_id: str) -> str:
-        """Start a session with a copy of this one's last commit, and return its handle.
+    def fork(self, session_id: str, *, revision: int | None = None) -> str:
+        """Start a session with a copy of this one's last commit or a `revision`. Return its handle.
 
         The copy has the state, turns, changes, blobs, documents, own `ttl` and `max_age` deadline,
         but no workspace, counters or alerts. Raises `SessionNotFound`. It never waits for a block.
         """
-        return run(self._calls.fork(session_id))
+        return run(self._calls.fork(session_id, revision=revision))
 
     def export(self, path: AnyPath) -> int:
         """Write the sessions to a private zip file, and return how many.
@@ -226,11 +238,16 @@ class SessionStore(Generic[S]):
         """Totals for the whole namespace, on an owner's view too."""
         return run(self._calls.stats())
 
-    def for_owner(self, owner: str | None) -> Self:
-        """The same calls over one owner's sessions. With `None`, over those that have no owner.
+    def usage(self) -> Usage:
+        """The stored sessions and their bytes: on a view its owner's, and else everybody's."""
+        return run(self._calls.usage())
 
-        The view is part of this store, so closing it, or leaving its `with`, closes the store.
-        """
+    def ending(self, session_id: str) -> Ended[S] | None:
+        """When and why a session ended, without its state. `None` if that is not remembered."""
+        return run(self._calls.ending(session_id))
+
+    def for_owner(self, owner: str | None) -> Self:
+        """The same calls over one owner's sessions. With `None`, over those that have no owner."""
         self._shared.engine.check_open()
         view = copy(self)
         view._look_at(NO_OWNER if owner is None else checked_id(owner, "An owner"))  # noqa: SLF001
@@ -274,22 +291,26 @@ class SessionStore(Generic[S]):
     def close(self) -> None:
         """Close live objects and connections. Blocks that are open will not commit.
 
-        A second call does nothing.
+        A second call does nothing, and neither does one on an owner's view.
         """
         run(self._calls.close())
 
     def __enter__(self) -> Self:
-        self._shared.engine.check_open()
+        """Open the store again if it is closed. Leaving the outermost `with` closes it."""
+        if self._scope is None:
+            self._shared.enter()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self.close()
+        if self._scope is None and self._shared.leave():
+            self.close()
 
     async def __aenter__(self) -> Self:
         return self.__enter__()
 
     async def __aexit__(self, *_: object) -> None:
-        await self.aio.close()
+        if self._scope is None and self._shared.leave():
+            await self.aio.close()
 
 
 def _block_of(shared: Shared, session: object, name: str) -> Transaction:

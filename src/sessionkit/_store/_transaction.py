@@ -2,21 +2,24 @@
 
 import logging
 from collections.abc import Sequence
-from typing import Any
+from contextlib import suppress
+from typing import Any, NamedTuple
 
-from attrs import define
+from msgspec import Struct
+from msgspec.structs import replace
 
 from .._engine import _tallies
-from .._engine._claims import READER, WRITER
 from .._engine._drivers import BLOCKING, Driver, run
-from .._engine._head import STATE, Head, Key
-from .._engine._locks import Hold
+from .._engine._encryption import Cipher
+from .._engine._head import READER, STATE, WRITER, Head, Key, to_text
+from .._engine._holds import Hold
 from .._engine._logs import Entry
-from .._engine._reads import Reads, state_in
+from .._engine._reads import state_in
+from .._engine._rules import Commit
 from .._engine._tallies import Tallies
-from .._engine._writes import Commit
-from .._errors import SessionError, SessionNotFound, StateError
+from .._errors import LimitExceeded, SessionError, SessionNotFound, StateError
 from .._files._block_files import BlockFiles
+from .._files._manifest import Manifest
 from .._live._table import Usage
 from .._state._codec import NO_STATE, is_large
 from ._shared import Shared
@@ -30,8 +33,11 @@ _READ_ONLY = (
 )
 
 
-@define
-class Opening:
+def title_of(cipher: Cipher, key: str, head: Head) -> str | None:
+    return to_text(cipher.unseal(head.title, key, head.uid, "title")) if head.title else None
+
+
+class Opening(Struct):
     """How a block opens its session.
 
     Attributes:
@@ -40,7 +46,7 @@ class Opening:
             stored only if the block gives it something to keep.
         by_author: False for our own writing blocks, after which a session is still blank.
         ends_on_failure: Whether a block that fails deletes the session.
-        failure_tally: Counted if an `Exception` keeps the block from committing.
+        tool: The tool that runs in it. An `Exception` then counts in `tool_errors`.
         parts: The parts to read at once. They are in `Transaction.stored_parts`.
     """
 
@@ -52,41 +58,53 @@ class Opening:
     blank_if_missing: bool = False
     by_author: bool = True
     ends_on_failure: bool = False
-    failure_tally: str | None = None
+    tool: str | None = None
     parts: tuple[str, ...] = (STATE,)
+
+
+class Rewound(NamedTuple):
+    """The revision to which a block has gone."""
+
+    number: int
+    state: bytes | None
+    manifest: Manifest
 
 
 class Transaction:
     """Nothing here is stored until `close`."""
 
-    # As the session was when it was opened, or after an `edit()`.
+    # As the session was when it was opened, or after a commit.
     head: Head
     uid: str
     is_new: bool
     stored_parts: dict[str, bytes]
     stored_state: bytes | None
-    stored_tallies: Tallies
     is_stored = False  # False for a blank session that only this block sees.
 
     # What the block has made of it.
     state: Any
     clears: int
-    new_ttl: int | None = None
+    is_handed_out = False  # Until the author has had the state, it cannot have changed.
+    is_cleared = False
     is_deleted = False
+    rewound: Rewound | None = None
+    new_ttl: int | None = None
+    new_title: str | None = None
+    has_workspace = False
     # Made on first use, so that other blocks pay nothing for them.
     usage: Usage | None = None
-    _files: BlockFiles | None = None
+    used_files: BlockFiles | None = None
 
     is_open = False
     _foreign_fields: Any = None  # Stored fields that the state class lacks.
     _state_as_read: object = None  # A read-only block's state before it was handed out.
-    _is_handed_out = False
     _was_tampered = False
     _latest_edit: "Transaction | None" = None
 
     def __init__(self, shared: Shared, opening: Opening) -> None:
         self.shared = shared
         self.opening = opening
+        self.is_readonly = opening.readonly
         self.hold = self._new_hold(opening.create and not opening.blank_if_missing)
         self.record_key = self.hold.record_key
         self.turns: list[Entry] = []
@@ -96,75 +114,70 @@ class Transaction:
 
     def _new_hold(self, create: bool) -> Hold:
         opening = self.opening
-        hold = Hold(opening.key, READER if opening.readonly else WRITER)
+        hold = Hold(self.shared.engine.holds, opening.key, READER if opening.readonly else WRITER)
         hold.create = create
         hold.parts = opening.parts
         return hold
 
     async def open(self, io: Driver) -> None:
-        shared, opening = self.shared, self.opening
+        opening = self.opening
         if opening.editing is not None:
             opening.editing.check()
             await opening.editing.make_stored(io)
             self.hold.uid = opening.editing.head.uid
-        if not shared.has_written:
-            await shared.begin_writing(io)
         try:
             await self._acquire(io, self.hold)
-        except SessionNotFound as missing:
+        except SessionNotFound:
             if not opening.blank_if_missing:
                 raise
-            self._see_blank(missing)
+            self._see_blank()
         try:
             loaded = await self._load(io, self.stored_state)
             self.state, self._foreign_fields, self._state_as_read = loaded
         except BaseException as error:
-            await self._withdraw(io, self.hold, error)
+            await self.shared.engine.withdraw(io, self.hold, error)
             raise
         self.is_open = True
 
     async def _load(self, io: Driver, stored: bytes | None) -> tuple[Any, Any, object]:
         """The state, its foreign fields, and what a large state in a read-only block is like."""
         codec = self.shared.codec
+        if io.blocks or not is_large(stored):
+            return *codec.load(stored), None
         state, foreign = await loading(io, codec.load, stored)
         # `session.state` cannot wait for a thread, so it is too late to look when it is handed out.
-        if self.opening.readonly and not io.blocks and is_large(stored):
-            return state, foreign, await io.call(codec.to_json, state)
-        return state, foreign, None
+        return state, foreign, await io.call(codec.to_json, state) if self.is_readonly else None
 
     async def _acquire(self, io: Driver, hold: Hold) -> None:
-        engine, endings = self.shared.engine, self.shared.endings
+        engine = self.shared.engine
+        draft = await engine.acquire(io, hold, self.opening.timeout)
         try:
-            draft, is_new = await engine.acquire(io, hold, self.opening.timeout)
             if self.is_stored:  # Another task of this block has stored its blank session meanwhile.
-                return await self._withdraw(io, hold, None)
+                return await engine.withdraw(io, hold)
             self.hold = hold
-            self.is_new = is_new
+            self.is_new = hold.has_created
             self._adopt(draft.head)
-            self.stored_parts = engine.records.opened_parts(draft)
+            self.stored_parts = draft.opened_parts()
             self.stored_state = state_in(draft.head, self.stored_parts)
-            self.stored_tallies = _tallies.read(draft.head, self.record_key, engine.cipher)
             self.is_stored = True
-            if hold.removed and self.opening.readonly:
-                await endings.announce(io, hold.removed)
-            elif hold.removed:  # `on_end` may want this session, so it waits until the block ends.
-                await endings.close_live_objects(io, hold.removed)
+            if hold.removed:  # `on_end` may want this session, so only that waits for the block.
+                await self.shared.endings.close_live_objects(io, hold.removed)
         except BaseException as error:
-            await self._withdraw(io, hold, error)
+            await engine.withdraw(io, hold, error)
             raise
 
     def _adopt(self, head: Head) -> None:
         self.head = head
-        self.uid = head.uid.decode()
+        self.uid = head.uid
         self.clears = head.clears
 
-    def _see_blank(self, missing: SessionNotFound) -> None:
-        now = self.shared.engine.now()
-        self._adopt(Head().ended(missing.reason).successor(self.opening.key, b"", now))
+    def _see_blank(self) -> None:
+        engine = self.shared.engine
+        last_seen = engine.records.guess(self.record_key, 0).head
+        self._adopt(last_seen.successor(self.opening.key, "", engine.now()))
         self.is_new = True
         self.stored_parts = {}
         self.stored_state = None
-        self.stored_tallies = {}
 
     async def make_stored(self, io: Driver) -> None:
         """Create the session that this block has seen as blank, because it gets something."""
@@ -173,18 +186,20 @@ class Transaction:
 
     async def read_parts(self, io: Driver, names: Sequence[str]) -> dict[str, bytes]:
         """Those of these stored parts that exist. Raises if the session has ended."""
-        return await self.shared.engine.read(io, Reads.parts, self.hold, names)
+        reads = await self.shared.engine.reading(io)
+        return (await reads.parts(io, self.hold, names)).opened_parts()
 
     def check(self) -> None:
         if not self.is_open:
             raise SessionError(
                 "This Session's block has ended. Open the session again, and use the new Session."
             )
-        self.shared.engine.check_open()
+        if self.shared.engine.is_closed:
+            self.shared.engine.check_open()
 
     def check_writable(self) -> None:
         self.check()
-        if self.opening.readonly:
+        if self.is_readonly:
             raise StateError(_READ_ONLY)
 
     def live_usage(self) -> Usage:
@@ -199,45 +214,49 @@ class Transaction:
         return usage
 
     def files(self) -> BlockFiles:
-        if self._files is None:
-            vars(self).setdefault("_files", BlockFiles(self.shared.files, self))
+        if self.used_files is None:
+            vars(self).setdefault("used_files", BlockFiles(self.shared.files, self))
         self.check()
-        assert self._files is not None
-        return self._files
+        assert self.used_files is not None
+        return self.used_files
 
     def hand_out_state(self) -> Any:
         self.check()
         if self.state is NO_STATE:
             raise self.shared.codec.missing()
-        if self.opening.readonly and self._state_as_read is None:
+        if self.is_readonly and self._state_as_read is None:
             self._state_as_read = self.shared.codec.to_json(self.state)
-        self._is_handed_out = True
+        self.is_handed_out = True
         return self.state
 
     @property
-    def is_readonly(self) -> bool:
-        return self.opening.readonly
-
-    @property
-    def is_cleared(self) -> bool:
-        return self.clears != self.head.clears
+    def revision(self) -> int:
+        return self.rewound.number if self.rewound else self.head.revision.number
 
     def clear(self) -> None:
         self.check_writable()
-        self.state = self.shared.codec.fresh()
-        self._foreign_fields = None
+        self.start_from(self.shared.codec.fresh(), None)
+        self.is_handed_out = self.is_cleared = True
         self.turns = []
         self.changes = []
         self.new_parts = {}
-        self.clears = self.head.clears + 1
-        if self.head.pieces or self._files is not None:
+        if self.head.files or self.used_files:
             self.files().clear_documents()
+
+    def start_from(self, state: Any, foreign_fields: Any) -> None:
+        """Take another state, for which the session's live objects were not built."""
+        self.state = state
+        self._foreign_fields = foreign_fields
+        self.clears = self.head.clears + 1
         self.live_usage().displaced += self.shared.live.retire_sessions([self.uid])
+
+    def stored_tallies(self) -> Tallies:
+        return _tallies.read(self.head, self.record_key, self.shared.engine.cipher)
 
     def add_tallies(self, amounts: Tallies) -> None:
         """Add all of `amounts`, or none."""
         self.check()
-        if _tallies.without_room(self.stored_tallies | self.tallies, amounts):
+        if _tallies.without_room(self.stored_tallies() | self.tallies, amounts):
             raise _tallies.too_many()
         self.tallies = _tallies.added(self.tallies, amounts)
 
@@ -256,49 +275,76 @@ class Transaction:
 
     async def _commit(self, io: Driver) -> None:
         try:
-            prepare = self._reader_commit if self.opening.readonly else self._writer_commit
-            commit = await saving(io, prepare)
-            if self._files is not None and not (self.is_readonly or self.is_deleted):
-                with io.firmly() as firm:
-                    commit.files = await self._files.prepare_commit(firm)
+            commit = await saving(
+                io, self._reader_commit if self.is_readonly else self._writer_commit
+            )
+            if self.used_files is not None and not (self.is_readonly or self.is_deleted):
+                await self._add_files(io.firm(), self.used_files, commit)
         except BaseException as error:
             await self._roll_back(io, error)
             raise
         try:
             await self._release(io, commit)
+        except LimitExceeded as error:
+            await self._roll_back(io, error)
+            raise
         except SessionNotFound:
             # Only a read-only block with nothing to add can lose its session without harm.
-            if commit.turns or commit.changes or not self.opening.readonly:
+            if commit.turns or commit.changes or not self.is_readonly:
                 raise
         if self.opening.editing is not None:
-            await self.opening.editing.catch_up(io, self)
+            stored = commit.parts.get(STATE, self.stored_state) or None
+            await self.opening.editing.catch_up(io, self, stored)
 
     def _reader_commit(self, brief: bool) -> Commit:
         if self._is_tampered(brief):
             raise StateError(_READ_ONLY)
-        return Commit(self.tallies, {}, self.turns, self.changes)
+        commit = Commit(self.tallies, {}, self.turns, self.changes)
+        commit.has_content = self.has_workspace or self.usage is not None
+        return commit
 
     def _writer_commit(self, brief: bool) -> Commit:
-        # A clear drops the stored state, so then even the same state must be written.
-        unchanged = None if self.is_cleared else self.stored_state
-        try:
-            state = self.shared.codec.encode(self.state, unchanged, self._foreign_fields, brief)
-        except SessionError:
-            if not self.is_deleted:
-                raise
-            state = None
-        if state is not None:
-            self.stored_state = self.new_parts[STATE] = state
         commit = Commit(self.tallies, self.new_parts, self.turns, self.changes)
+        commit.has_content = self.has_workspace or self.usage is not None
         commit.fills = self.opening.by_author
         commit.ttl = self.new_ttl
+        commit.title = self.new_title
         commit.clear = self.is_cleared
         commit.delete = self.is_deleted
         commit.reader = self.opening.editing.hold if self.opening.editing else None
+        commit.tool = self.opening.tool
+        commit.previous_state = base = self.stored_state
+        if self.rewound:
+            commit.rewound_to, base, _ = self.rewound
+        if self.rewound or self.is_cleared:  # The stored state goes, so even the same is written.
+            self.new_parts[STATE] = base or b""
+        try:
+            codec = self.shared.codec
+            if self.is_handed_out and (
+                state := codec.encode(self.state, base, self._foreign_fields, brief)
+            ):
+                self.new_parts[STATE] = state
+                commit.revises = base is not None or not self._is_fresh(state)
+        except SessionError:
+            if not self.is_deleted:
+                raise
         return commit
 
+    def _is_fresh(self, state: bytes) -> bool:
+        codec = self.shared.codec
+        with suppress(SessionError):  # Defaults that cannot be saved.
+            return not is_large(state) and codec.encode(codec.fresh(), state) is None
+        return False
+
+    async def _add_files(self, io: Driver, files: BlockFiles, commit: Commit) -> None:
+        commit.files = await files.prepare_commit(io)
+        if self.rewound:
+            commit.revises |= await files.manifest(io) != self.rewound.manifest
+        else:
+            commit.revises |= commit.files is not None
+
     def _is_tampered(self, brief: bool) -> bool:
-        if not self._is_handed_out:
+        if not self.is_handed_out:
             return self._was_tampered
         try:
             as_it_is = self.shared.codec.to_json(self.state, brief)
@@ -306,15 +352,15 @@ class Transaction:
             return True
         return self._was_tampered or as_it_is != self._state_as_read
 
-    async def catch_up(self, io: Driver, edit: "Transaction") -> None:
+    async def catch_up(self, io: Driver, edit: "Transaction", stored_state: bytes | None) -> None:
         """Show what an `edit()` of this read-only block has committed."""
         self._latest_edit = edit
-        loaded = await self._load(io, edit.stored_state)
+        loaded = await self._load(io, stored_state)
         self._was_tampered = await saving(io, self._is_tampered)
         if self._latest_edit is not edit:  # Another task's has overtaken it meanwhile.
             return
         self.state, _, self._state_as_read = loaded
-        self._is_handed_out = False
+        self.is_handed_out = False
         if edit.is_deleted:
             self.turns = []
             self.changes = []
@@ -324,17 +370,18 @@ class Transaction:
     async def _roll_back(self, io: Driver, error: BaseException) -> None:
         """Keep only the tallies, which say what happened."""
         opening = self.opening
-        if opening.failure_tally and isinstance(error, Exception):
-            self.tallies = _tallies.added(self.tallies, {opening.failure_tally: 1})
-        if self.usage is not None and self.is_cleared:  # What was built since is out of date.
+        if opening.tool and not opening.editing and isinstance(error, Exception):
+            self.tallies = _tallies.added(self.tallies, {_tallies.TOOL_ERRORS: 1})
+        if self.usage is not None and self.clears != self.head.clears:
+            # What was built since is out of date.
             self.usage.displaced += self.shared.live.retire_sessions([self.uid])
-        if self._files is not None:
-            self._files.roll_back()
+        if self.used_files is not None:
+            self.used_files.roll_back()
         self.turns = []
         self.changes = []
         self.is_deleted = opening.ends_on_failure
         try:
-            await self._release(io, Commit(self.tallies, delete=self.is_deleted))
+            await self._release(io, Commit(self.tallies, delete=self.is_deleted, is_rollback=True))
         except SessionError as failure:  # The caller gets the first error.
             log.info(
                 "Releasing session %s after a failed block did not succeed: %s",
@@ -348,36 +395,25 @@ class Transaction:
             if commit.delete:  # Their closers may need the workspace.
                 await self._close_live_objects(io, self.usage)
         if not self.is_stored:
-            if not (
-                commit.turns or commit.changes or commit.tallies.keys() - _tallies.ADAPTERS_OWN
-            ):
+            own_tallies = commit.tallies.keys() - _tallies.ADAPTERS_OWN
+            if not (commit.turns or commit.changes or own_tallies):
                 return
             await self.make_stored(io)
         try:
-            released = await self.shared.engine.release(io, self.hold, commit)
+            draft = await self.shared.engine.release(io, self.hold, commit)
         except SessionNotFound:
             self.is_deleted = True
             raise
-        finally:
-            if self.hold.removed:
-                await self.shared.endings.announce(io, self.hold.removed)
-        if not commit.delete:
-            self.head = released.draft.head
-        if released.tallies is not None:
-            self.stored_tallies = (self.opening.editing or self).stored_tallies = released.tallies
-        if released.refusal is not None:
-            raise released.refusal
-
-    async def _withdraw(self, io: Driver, hold: Hold, error: BaseException | None) -> None:
-        await self.shared.engine.withdraw(io, hold, error)
-        if hold.removed:
-            await self.shared.endings.announce(io, hold.removed)
+        self.is_deleted = draft.ended is not None
+        self.head = draft.ended.head if draft.ended else draft.head
+        if editing := self.opening.editing:  # Its tallies count even if it has rolled back.
+            editing.head = replace(editing.head, tallies=self.head.tallies)
 
     def abandon(self) -> None:
         """Let go from any point at which a KeyboardInterrupt may have stopped `open` or `close`."""
         self.is_open = False
         if self.usage is not None:
             self.shared.live.leave(self.usage)
-        run(self._withdraw(BLOCKING, self.hold, None))
+        run(self.shared.engine.withdraw(BLOCKING, self.hold))
         if self.usage is not None:
             run(self._close_live_objects(BLOCKING, self.usage))

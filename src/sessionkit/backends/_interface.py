@@ -10,7 +10,7 @@ from attrs import define
 
 from .._errors import BackendError
 
-FORMAT = 2
+FORMAT = 3
 
 Order = Literal["oldest", "newest", "earliest"]
 Call = tuple[str, tuple[Any, ...]]  # The name of a backend's method, and its arguments.
@@ -188,8 +188,8 @@ class Backend(ABC):
     def run_together(self, calls: Sequence[Call]) -> list[Any]:
         """Make several calls, and return each one's result or the exception that it raised.
 
-        They do not depend on each other. Override this to send them as one pipeline, or to commit
-        them as one transaction. An exception that this method raises counts for all of them.
+        They run in their order. Override this to send them as one pipeline, or to commit them as
+        one transaction. An exception that this method raises counts for all of them.
         """
         results: list[Any] = []
         for name, arguments in calls:

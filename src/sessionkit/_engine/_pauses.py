@@ -1,0 +1,39 @@
+"""How a slow writer gets its turn on a record that another process writes without pause.
+
+Each of its writes would come too late, so it cannot say anything in that record. It writes a
+request beside it instead, with a counter that the others read along with their own writes. Whoever
+sees it waits for that many milliseconds.
+"""
+
+from contextlib import suppress
+
+from .._errors import BackendError
+from ..backends._interface import Record, Write
+from ._database import Database
+from ._draft import Draft
+from ._drivers import Driver
+from ._head import new_uid
+
+PAUSE = "~"  # With a record's key, this is the key and the counter of a request.
+STARVING = 0.1  # After how many seconds of conflicts a writer asks.
+_LONGEST_PAUSE = 3000
+
+
+async def ask_for_pause(io: Driver, database: Database, draft: Draft, round_trip: float) -> None:
+    """Ask for long enough to learn the record's version, and then to write."""
+    length = min(20 + round(4000 * round_trip), _LONGEST_PAUSE)
+    request = Record(PAUSE + draft.key, new_uid(), str(length).encode())
+    write = Write(request.key, None, request, counters={request.key: length}, flush=False)
+    await database.put(io, draft.shard, write)
+
+
+async def end_pause(io: Driver, database: Database, draft: Draft, *, is_own: bool) -> None:
+    """Remove a request. Another writer's is granted first."""
+    key = PAUSE + draft.key
+    if not is_own:
+        await io.outlast(io.signal(), draft.counters[key] / 1000)
+    with suppress(BackendError):  # Then the next writer who sees the request removes it.
+        request, _ = await database.get(io, draft.shard, key)
+        if request is not None:
+            write = Write(key, request, None, counters={key: -int(request.head)}, flush=False)
+            await database.put(io, draft.shard, write)
