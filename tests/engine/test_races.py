@@ -1,6 +1,7 @@
 """Bounds and listings hold while several writers race."""
 
 import asyncio
+import math
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,8 @@ from support.processes import durable, long, on, single_server
 from support.spy import Spy
 from support.waiting import until
 
-from sessionkit import LimitExceeded, SessionError, SessionNotFound
+from sessionkit import LimitExceeded, SessionBusy, SessionError, SessionNotFound
+from sessionkit.backends import Unavailable
 
 
 @pytest.mark.long
@@ -196,15 +198,110 @@ def test_a_store_that_closes_during_its_first_open_holds_nothing(make, place):
 
 
 @on("sqlite")
-async def test_a_job_that_comes_as_the_workers_stop_is_run(make):
+async def test_a_call_that_comes_as_the_threads_stop_is_made(make):
     store = make()
     await store.aio.contains("s")
-    workers = store._shared.engine.runner._workers
-    wake_one = workers._wake_one
-
-    def stop_first():
-        workers.stop()
-        wake_one()
-
-    workers._wake_one = stop_first
+    store._shared.engine.database.stop()
     assert not await store.aio.contains("s")
+
+
+@on("memory")
+@pytest.mark.parametrize("readonly", [False, True])
+def test_a_slow_worker_is_served_beside_one_that_never_pauses(make, place, readonly):
+    spy, is_done = Spy(place.backend()), threading.Event()
+    quick, slow = make(), make(backend=spy)
+
+    def update_without_pause():
+        while not is_done.is_set():
+            with quick.open("s") as session:
+                session.state["n"] = session.state.get("n", 0) + 1
+
+    def answer_late(put, *arguments):
+        outcome = put(*arguments)
+        time.sleep(0.03)
+        return outcome
+
+    spy.spoil = answer_late
+    with ThreadPoolExecutor(1) as pool:
+        updating = pool.submit(update_without_pause)
+        try:
+            with slow.open("s", readonly=readonly) as session:
+                session.record("served", "")
+        finally:
+            is_done.set()
+        updating.result()
+    assert [turn.question for turn in quick.history("s")] == ["served"]
+    assert [each.key for each in place.raw.walk("default", "", 9)] == ["/s", "meta"]
+
+
+@on("memory")
+async def test_a_caller_who_never_gets_a_write_in_gives_up_on_time(make, place):
+    spy = Spy(place.backend())
+    store = make(backend=spy)
+    store.record("s", "q", "a")
+
+    def come_too_late(put, namespace, write):
+        if write.key == "/s":
+            place.alter("/s")
+        return put(namespace, write)
+
+    spy.spoil = come_too_late
+    with pytest.raises(TimeoutError):
+        async with asyncio.timeout(0.05), store.open("s", timeout=math.inf):
+            pass
+    with pytest.raises(SessionBusy):
+        async with store.open("s", timeout=0):
+            pass
+    spy.behave()
+    assert [each.key for each in place.raw.walk("default", "", 9)] == ["/s", "meta"]
+
+
+@on("memory", "sqlite")
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_a_session_is_freed_when_the_loop_of_its_block_is_closed(make, elsewhere):
+    store, loop, is_inside = make(), asyncio.new_event_loop(), asyncio.Event()
+
+    async def hold_for_ever():
+        async with store.open("s") as session:
+            session.state["n"] = 1
+            is_inside.set()
+            await asyncio.Event().wait()
+
+    task = loop.create_task(hold_for_ever())
+    loop.run_until_complete(is_inside.wait())
+    loop.close()
+    with (make() if elsewhere else store).open("s", timeout=30 * elsewhere) as session:
+        assert session.state == {}
+    task.get_coro().close()
+
+
+@on("memory")
+async def test_callers_in_line_behind_an_outage_are_told_of_it_at_once(make, place, monkeypatch):
+    monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 0)
+    spy = Spy(place.backend())
+    store = make(backend=spy)
+    store.record("s", "q", "a")
+
+    def stall(*_):
+        raise Unavailable("No answer.")
+
+    async def update():
+        async with store.open("s"):
+            pass
+
+    spy.spoil = stall
+    spy.forget()
+    errors = await asyncio.gather(*(update() for _ in range(50)), return_exceptions=True)
+    assert {str(error) for error in errors} == {"No answer."}
+    assert spy.calls.count("put") < 10
+    spy.behave()
+    await update()
+
+
+@on("memory")
+async def test_many_endings_at_once_share_a_few_threads(make):
+    threads = set()
+    store = make(on_end=lambda _: threads.add(threading.current_thread()))
+    handles = [store.create() for _ in range(100)]
+    await asyncio.gather(*map(store.aio.delete, handles))
+    assert 0 < len(threads) <= 8

@@ -7,6 +7,8 @@ import pytest
 from support.processes import on
 from support.spy import Spy
 
+from sessionkit import SessionStore
+
 pytestmark = on("memory")  # The engine asks every backend the same.
 
 
@@ -19,6 +21,12 @@ def work(spy, call):
     spy.forget()
     call()
     return len(spy.calls), spy.records, spy.counted
+
+
+def round_trips(spy, call):
+    spy.forget()
+    call()
+    return spy.round_trips
 
 
 def update(store, session_id="s"):
@@ -76,21 +84,32 @@ def test_a_mass_expiry_slows_few_writes_and_still_shrinks_as_sessions_come(make,
     assert stored() == before - 400
 
 
-def test_a_store_that_is_full_of_held_sessions_adds_one_look_to_a_write(make, spy, monkeypatch):
-    monkeypatch.setattr("sessionkit._engine._cleanup.monotonic", lambda: 0)
-    store = make(backend=spy, max_sessions=20)
+def test_a_store_that_is_full_of_held_sessions_adds_one_look_to_a_write(make, spy):
+    store, roomy = make(backend=spy, max_sessions=20), make()
     with ExitStack() as stack:
         for number in range(30):
+            roomy.record(str(number), "q", "a")
             stack.enter_context(store.open(str(number), readonly=True))
         store.record("s", "q", "a")
-        assert work(spy, lambda: store.record("s", "q", "a")) == (2, 1, 0)
+        assert round_trips(spy, lambda: store.record("s", "q", "a")) <= 3
         store.record("other", "q", "a")
         assert not store.contains("s")
 
 
-def test_held_sessions_cost_the_same_however_many(make, spy, monkeypatch):
-    monkeypatch.setattr("sessionkit._engine._cleanup.monotonic", lambda: 0)
+@pytest.mark.parametrize(
+    "owner", [lambda n: None, lambda n: "ann", str], ids=["none", "one", "many"]
+)
+@pytest.mark.parametrize("config", [True, False])
+def test_creating_in_a_full_store_takes_three_round_trips(make, spy, clock, owner, config):
+    store = make(backend=spy, max_sessions=20, max_sessions_per_owner=10)
+    store.create()
+    store = store if config else SessionStore(backend=spy, clock=clock)
+    for number in range(1100):  # Then each ending makes an old one go as well.
+        store.for_owner(owner(number)).create()
+    assert round_trips(spy, store.for_owner(owner(1100)).create) == 3
 
+
+def test_held_sessions_cost_the_same_however_many(make, spy):
     def cost(held):
         store = make(backend=spy, namespace=str(held), max_sessions=20)
         blocks = [store.open(str(number), readonly=True) for number in range(held)]

@@ -30,6 +30,7 @@ from sessionkit import (
     testing,
 )
 from sessionkit._engine import _pieces
+from sessionkit._engine._drivers import BLOCKING, run
 from sessionkit._engine._head import head_of
 from sessionkit._files import _store_files
 
@@ -271,8 +272,8 @@ def test_a_reader_whose_session_or_claim_is_gone_gets_that_error(place, make):
     put(writer, a=b"old")
     with reader.open("s", readonly=True) as session:
         head = head_of(place.records()[0])
-        head.claims = b""
-        place.alter("/s", head=head.encode())
+        head.claims = ()
+        place.set_head("/s", head)
         put(writer, a=b"new")
         with pytest.raises(SessionBusy, match="was lost"):
             session.blobs.read("a")
@@ -442,7 +443,7 @@ ENDINGS = {
     "deleted elsewhere": lambda store, other, clock: (other.delete("s"), store.prune()),
     "restarted": lambda store, other, clock: testing.restart(store),
     "reset": lambda store, other, clock: testing.reset(store),
-    "store closed": lambda store, other, clock: store.close(),
+    "store closed": lambda store, other, clock: run(store._shared.close(BLOCKING)),
 }
 ENDINGS_WHEN_UNUSED = {
     "evicted": lambda store, other, clock: store.record("next", "q", "a"),

@@ -317,6 +317,8 @@ def test_a_snapshot_is_json_ready_and_the_same_in_any_zone(make, monkeypatch, zo
         "created_at": at,
         "last_active": at,
         "turn_count": 1,
+        "title": None,
+        "size": len('{"version":0,"state":{"items":["tea"]}}') + len("tea"),
         "turns": [{"number": 0, "question": "tea", "answer": "", "at": at}],
         "changes": [{"tool": "add", "summary": "tea", "at": at}],
         "counters": {},

@@ -212,3 +212,28 @@ def test_namespaces_are_independent(stores, place):
     write(large, "ab")
     write(small, "ac")
     assert (ids(small), ids(large), large.stats().evicted) == (["c"], ["b", "a"], 0)
+
+
+@on("memory", "sqlite")
+@pytest.mark.parametrize("bound", ["max_sessions", "max_sessions_per_owner"])
+def test_a_block_that_rolls_back_evicts_nothing_even_beside_other_writes(stores, bound):
+    ended = []
+    store = stores(**{bound: 2}, on_end=ended.append).for_owner("ann")
+    write(store, "ab")
+    with pytest.raises(ZeroDivisionError), store.open("c"):
+        write(store, "b")
+        raise ZeroDivisionError
+    assert (ids(store), ended) == (["b", "a"], [])
+    assert store.stats() == Stats(sessions=2, created=2, expired=0, evicted=0, deleted=0)
+    with store.open("c"):
+        pass
+    assert ids(store) == ["c", "b"]
+
+
+@on("memory", "sqlite")
+def test_sessions_without_an_owner_push_out_no_more_than_one_owner_can(stores):
+    store = stores(max_sessions=5, max_sessions_per_owner=2)
+    for owner in "abcde":
+        write(store.for_owner(owner), owner)
+    write(store, map(str, range(20)))
+    assert ids(store) == ["19", "18", "e", "d", "c"]

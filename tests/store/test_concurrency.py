@@ -13,7 +13,7 @@ from sessionkit import SessionBusy, SessionError, current_session
 
 
 def waiters(store):
-    return sum(len(line) - 1 for line in list(store._shared.engine._lines._lines.values()))
+    return sum(map(len, list(store._shared.engine.holds._waiting.values())))
 
 
 async def test_tasks_and_threads_lose_no_update(make):

@@ -99,16 +99,15 @@ def test_changed_lifetimes_apply_to_what_is_stored(stores, clock, before, after,
     assert ids(store) == live
 
 
-def test_a_store_without_a_config_keeps_to_the_looser_bounds_and_records_nothing(
-    make, place, clock, caplog
-):
+def test_a_store_without_a_config_follows_the_recorded_bounds(make, place, clock):
     def open_store(*config):
         return SessionStore(
             *config, backend=place.backend(), namespace=place.namespace, clock=clock
         )
 
     bounds = {"max_sessions_per_owner": 150, "ttl": 0, "max_state_bytes": 5 * 2**20}
-    server = make(**bounds, max_changes=5, max_age=10**9).for_owner("ann")
+    bounds |= {"max_changes": 5, "max_age": 10**9}
+    server = make(**bounds).for_owner("ann")
     for number in range(120):
         server.record(str(number), "q", "a")
     clock.advance(timedelta(days=2))
@@ -118,7 +117,6 @@ def test_a_store_without_a_config_keeps_to_the_looser_bounds_and_records_nothing
                 session.state["large"] = "x" * 2**22
             assert script.config == SessionConfig(**bounds)
             assert (script.prune(), script.session_count()) == (0, 120)
-    assert caplog.text.count("no config") == 2 and "max_sessions_per_owner" in caplog.text
     with open_store(SessionConfig()) as asks_for_the_defaults:
         assert asks_for_the_defaults.prune() == 119
 
@@ -182,3 +180,46 @@ def test_eviction_finds_a_dead_holder_behind_many_live_ones(make, clock):
         store.record("first", "q", "a")
         store.record("second", "q", "a")
         assert store.contains("first") and store.stats().evicted == 0
+
+
+@on("memory", "sqlite")
+def test_a_store_without_a_config_follows_bounds_that_change_while_it_runs(make, place, clock):
+    make(ttl=10).record("s", "q", "a")
+    with SessionStore(backend=place.backend(), clock=clock) as script:
+        script.record("s", "q", "a")
+        make(ttl=100, max_sessions=2).record("t", "q", "a")
+        clock.advance(50)
+        assert script.record("s", "q", "a") == (2, 3)
+        make(ttl=5, max_sessions=3).record("t", "q", "a")
+        script.record("u", "q", "a")  # It believes in a cap of 2 until it looks.
+        assert ids(script) == ["u", "t", "s"]
+        clock.advance(6)
+        with pytest.raises(SessionNotFound, match="expired"), script.open("s", create=False):
+            pass
+
+
+@on("memory", "sqlite")
+def test_blocks_that_overlap_keep_no_session_beyond_max_age(stores, clock):
+    store = stores(max_age=60)
+    with store.open("s", readonly=True) as reader:
+        clock.advance(61)
+        for readonly in (True, False):
+            with pytest.raises(SessionNotFound, match="age"), store.open("s", readonly=readonly):
+                pass
+        with pytest.raises(SessionNotFound):
+            store.record("s", "q", "a")
+        with reader.edit() as writer:
+            writer.state["finished"] = True
+    assert store.ending("s").bound == "max_age"
+
+
+@on("memory")
+def test_ttl_runs_from_the_last_use_after_a_clock_that_was_far_ahead(stores, clock):
+    store = stores(ttl=3600)
+    for step in (timedelta(days=365), timedelta(days=-365)):
+        clock.advance(step)
+        store.record("s", "q", "a")
+    clock.advance(3600)
+    assert store.contains("s")
+    clock.advance(1)
+    assert not store.contains("s")

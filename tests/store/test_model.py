@@ -49,38 +49,61 @@ class Model:
         self.endings[key] = reason
         self.totals[reason] += 1
 
+    def is_too_old(self, key):
+        """Whether only open blocks keep it, so that no further one may begin."""
+        session = self.sessions.get(key)
+        return bool(session and session.pins) and 0 < self.max_age < self.clock() - session.born
+
     def find(self, key, create):
         if key in self.expired():
             self.end(key, "expired")
         if create and key not in self.sessions:
             times = {"active": self.clock(), "born": self.clock(), "ttl": None}
             self.sessions[key] = SimpleNamespace(turns=[], numbers=itertools.count(), n=0, pins=0)
-            vars(self.sessions[key]).update(times)
+            vars(self.sessions[key]).update(times, is_provisional=True)
             self.totals["created"] += 1
         return self.sessions.get(key)
 
-    def written(self, key):
+    def opened(self, key):
         session = self.sessions[key] = self.sessions.pop(key)
         session.active = max(session.active, self.clock())
+        return session
+
+    def rolled_back(self, key, may_go):
+        """A block that fails evicts nothing, so a session that it started in a full store goes."""
+        self.opened(key).is_provisional = False
+        owned = [each for each in self.sessions if each[0] == key[0]] if key[0] else []
+        if may_go and (0 < self.cap < len(self.sessions) or 0 < self.owner_cap < len(owned)):
+            self.end(key, "unknown")
+            self.totals["created"] -= 1
+
+    def written(self, key):
+        session = self.opened(key)
+        session.is_provisional = False
         for each in self.expired():
             self.end(each, "expired")
         while 0 < self.max_turns < len(session.turns) or 0 < self.max_chars < sum(
             len(q) for _, q in session.turns
         ):
             session.turns.pop(0)
-        for cap, owners in (
-            (self.owner_cap if key[0] else 0, [key[0]]),
-            (self.cap, [None, "ann", "bob"]),
-        ):
-            group = [each for each in self.sessions if each[0] in owners]
-            free = [each for each in group if each != key and not self.sessions[each].pins]
-            for each in free[: max(len(group) - cap, 0) if cap else 0]:
-                self.end(each, "evicted")
+        if key[0]:
+            self.evict(key, self.owner_cap, [key[0]])
+        for owner in ("ann", "bob") if self.is_over(self.cap, [None, "ann", "bob"]) else ():
+            self.evict(key, self.owner_cap, [owner])
+        self.evict(key, self.cap, [None, "ann", "bob"])
 
-    def opened(self, key):
-        self.sessions[key].pins += 1
-        self.written(key)
-        self.sessions[key].pins -= 1
+    def is_over(self, cap, owners):
+        counted = [key for key, each in self.sessions.items() if not each.is_provisional]
+        return 0 < cap < sum(key[0] in owners for key in counted)
+
+    def evict(self, written, cap, owners):
+        while self.is_over(cap, owners):
+            anonymous = sum(key[0] is None for key in self.sessions)
+            among = [None] if None in owners and 0 < self.owner_cap < anonymous else owners
+            free = [key for key, each in self.sessions.items() if key[0] in among and not each.pins]
+            if free[:1] in ([], [written]):
+                return
+            self.end(free[0], "evicted")
 
 
 @on("memory", *map(long, ["sqlite", "redis", "cluster", "postgres"]))
@@ -121,6 +144,10 @@ def test_the_store_behaves_like_the_model(stores, place):
 
         @rule(key=keys, text=texts)
         def record(self, key, text):
+            if self.model.is_too_old(key):
+                with pytest.raises(SessionNotFound):
+                    self.store.for_owner(key[0]).record(key[1], text, "")
+                return
             session = self.model.find(key, True)
             session.turns.append((next(session.numbers), text))
             self.model.written(key)
@@ -137,6 +164,10 @@ def test_the_store_behaves_like_the_model(stores, place):
         )
         def block(self, key, text, create, ending):
             opening = self.store.for_owner(key[0]).open(key[1], create=create)
+            if self.model.is_too_old(key):
+                with pytest.raises(SessionNotFound), opening:
+                    pass
+                return
             if (expected := self.model.find(key, create)) is None:
                 with pytest.raises(SessionNotFound) as caught, opening:
                     pass
@@ -144,7 +175,7 @@ def test_the_store_behaves_like_the_model(stores, place):
                 return
             if expected.pins and ending == "delete":
                 ending = "commit"
-            self.model.opened(key)
+            is_new = expected.is_provisional and not expected.pins
             with pytest.raises(OSError) if ending == "fail" else ExitStack(), opening as session:
                 if ending == "fail":
                     session.state["n"] = -1
@@ -158,7 +189,12 @@ def test_the_store_behaves_like_the_model(stores, place):
                 expected.turns.append((next(expected.numbers), text))
                 if ending == "delete":
                     session.delete()
-            self.model.end(key, "deleted") if ending == "delete" else self.model.written(key)
+            if ending == "delete":
+                self.model.end(key, "deleted")
+            elif ending == "fail":
+                self.model.rolled_back(key, is_new)
+            else:
+                self.model.written(key)
 
         @rule(owner=owners, ttl=lifetimes)
         def create(self, owner, ttl):
@@ -168,8 +204,9 @@ def test_the_store_behaves_like_the_model(stores, place):
 
         @rule(key=keys, ttl=lifetimes)
         def assign_ttl(self, key, ttl):
+            if self.model.is_too_old(key):
+                return
             expected = self.model.find(key, True)
-            self.model.opened(key)
             with self.store.for_owner(key[0]).open(key[1]) as session:
                 session.ttl = expected.ttl = ttl
             self.model.written(key)
@@ -191,11 +228,13 @@ def test_the_store_behaves_like_the_model(stores, place):
 
         @rule(key=keys)
         def pin(self, key):
+            if self.model.is_too_old(key):
+                return
             stack = ExitStack()
             stack.enter_context(self.store.for_owner(key[0]).open(key[1], readonly=True))
             self.readers.append((key, stack))
             self.model.find(key, True).pins += 1
-            self.model.written(key)
+            self.model.opened(key)
 
         @precondition(lambda self: self.readers)
         @rule()

@@ -6,12 +6,13 @@ from collections import Counter
 from contextlib import closing
 from functools import cache
 from urllib.parse import quote
+from zlib import crc32
 
 from attrs import evolve
 
 from sessionkit._engine import _logs
 from sessionkit._engine._database import connect, disconnect
-from sessionkit._engine._head import head_of
+from sessionkit._engine._head import head_of, pack_head
 from sessionkit.backends import MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend, Write
 
 GROUPS = ("idle", "timed", "held", "idle/", "timed/", "held/", "ended", "prepared")
@@ -59,6 +60,10 @@ class Place:
                 assert self.raw.put(shard, Write(key, record, new, dict(parts))).applied
                 return
         raise KeyError(key)
+
+    def set_head(self, key, head):
+        packed = pack_head(head)
+        self.alter(key, head=packed + crc32(packed).to_bytes(4, "little"))
 
     def set_state(self, session_id, content):
         self.alter(f"/{session_id}", {"state": content})

@@ -6,6 +6,7 @@ from sessionkit.backends import Backend
 def _passed_on(name):
     def method(self, *arguments):
         self.calls.append(name)
+        self.round_trips += 1
         call = getattr(self.real, name)
         result = self.spoil(call, *arguments) if name == "put" else call(*arguments)
         if name in ("scan", "walk"):
@@ -33,8 +34,13 @@ class Spy(Backend):
         self.behave()
         self.forget()
 
+    def run_together(self, calls):
+        self.round_trips -= len(calls) - 1
+        return super().run_together(calls)
+
     def behave(self):
         self.spoil = lambda put, *arguments: put(*arguments)
 
     def forget(self):
+        self.round_trips = 0
         self.calls, self.records, self.counted, self.bytes = [], 0, 0, 0

@@ -43,6 +43,7 @@ class Draft(Struct, gc=False):
     parts: dict[str, bytes] = {}  # A Struct copies its empty defaults.
     drop: list[str] = []
     drop_all: bool = False
+    drops_in_batches: bool = False  # See `_pieces.py`.
     read: Sequence[str] = ()  # Parts to return with the write.
     flush: bool = True
     is_newest: bool = False  # Whether it moves to the front of the order of activity.

@@ -122,6 +122,7 @@ class Driver:
     """The blocking driver. As a context manager, a driver spans one operation."""
 
     blocks = True
+    cancelled: asyncio.CancelledError | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -171,7 +172,6 @@ _THREADS = Threads(1024)
 
 class Awaiting(Driver):
     blocks = False
-    cancelled: asyncio.CancelledError | None = None
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
         if self.cancelled is not None:

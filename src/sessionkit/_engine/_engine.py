@@ -20,7 +20,7 @@ from .._errors import (
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ..backends._interface import Backend, Full, Record
-from . import _rules
+from . import _pieces, _rules
 from ._database import connect, disconnect
 from ._draft import Draft, Removed
 from ._drivers import BLOCKING, Driver, run
@@ -318,10 +318,17 @@ class Engine:
         self.telemetry.stored(commit.parts)
         if hold.removed:
             await self._announce_for(io, hold)
+        if draft.head.files:
+            await self._drop_pieces(io.firm(), draft)
         may_evict = not (commit.is_rollback or commit.delete or hold.is_upkeep)
         if (may_evict or draft.ended) and self.trimming.is_needed(draft):
             await self.trimming.after(io, draft, may_evict=may_evict)
         return draft
+
+    async def _drop_pieces(self, io: Driver, draft: Draft) -> None:
+        with suppress(BackendError):  # The commit has succeeded, and the next write goes on here.
+            while draft.head.files and _pieces.has_more_to_drop(draft.head.files):
+                draft = await self.records.update(io, draft.key, _pieces.drop_batch)
 
     async def withdraw(self, io: Driver, hold: Hold, error: BaseException | None = None) -> None:
         """Let go after an error, from whatever point `acquire` or `release` had reached."""
@@ -354,7 +361,10 @@ class Engine:
     async def _let_go(self, io: Driver, key: str) -> None:
         self._unreleased.discard(key)
         try:
-            await self.records.update(io, key, _rules.let_go, (self.holds.holder,))
+            deadline = monotonic() + _LEAST_PATIENCE  # After that, it is left to the ticker.
+            await self.records.update(
+                io, key, _rules.let_go, (self.holds.holder,), deadline=deadline
+            )
         except BaseException:
             self._unreleased.add(key)
             raise

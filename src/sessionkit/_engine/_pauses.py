@@ -19,9 +19,8 @@ STARVING = 0.1  # After how many seconds of conflicts a writer asks.
 _LONGEST_PAUSE = 3000
 
 
-async def ask_for_pause(io: Driver, database: Database, draft: Draft, round_trip: float) -> None:
-    """Ask for long enough to learn the record's version, and then to write."""
-    length = min(20 + round(4000 * round_trip), _LONGEST_PAUSE)
+async def ask_for_pause(io: Driver, database: Database, draft: Draft, seconds: float) -> None:
+    length = min(round(1000 * seconds), _LONGEST_PAUSE)
     request = Record(PAUSE + draft.key, new_uid(), str(length).encode())
     write = Write(request.key, None, request, counters={request.key: length}, flush=False)
     await database.put(io, draft.shard, write)

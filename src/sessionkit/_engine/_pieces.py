@@ -17,6 +17,10 @@ from ._draft import Draft
 from ._head import ARRIVING, WRITER, Files, Run
 
 NO_FILES = Files()
+BATCH = (
+    32  # Pieces to drop in one of a block's writes, so that the database is never busy for long.
+)
+_UNNEEDED = 0  # As `Run.until`.
 
 
 def piece_name(number: int) -> str:
@@ -64,10 +68,11 @@ def commit(draft: Draft, change: FilesChange) -> None:
     """Make this the current manifest, and drop the uncommitted pieces that it does not name."""
     old = draft.head.files or NO_FILES
     number = add(draft, change.manifest)
-    draft.drop += map(piece_name, set(range(old.first_uncommitted, number)) - change.pieces)
+    unnamed = sorted(set(range(old.first_uncommitted, number)) - change.pieces)
     # An undo brings pieces back.
     replaced = [run for run in old.replaced if run.first not in change.pieces]
     replaced += [Run(run.start, run.stop, size, number) for run, size in change.replaced]
+    replaced += [Run(run.start, run.stop, 0, _UNNEEDED) for run in runs_of(unnamed)]
     if old.manifest:
         replaced.append(Run(old.manifest, old.manifest + 1, 0, number))
     after = number + 1
@@ -77,8 +82,8 @@ def commit(draft: Draft, change: FilesChange) -> None:
 def drop_uncommitted(draft: Draft) -> None:
     files = draft.head.files
     if files is not None and files.first_uncommitted < files.next_number:
-        draft.drop += map(piece_name, range(files.first_uncommitted, files.next_number))
-        draft.head.files = replace(files, first_uncommitted=files.next_number)
+        replaced = (*files.replaced, Run(files.first_uncommitted, files.next_number, 0, _UNNEEDED))
+        draft.head.files = replace(files, first_uncommitted=files.next_number, replaced=replaced)
 
 
 def needed_by(manifests: Iterable[int], runs: Iterable[Run]) -> list[Run]:
@@ -98,8 +103,25 @@ def drop_unneeded(draft: Draft) -> int:
         return 0
     for_revisions = needed_by((revision.manifest for revision in head.kept), replaced)
     needed = {*for_revisions, *needed_by((claim.manifest for claim in head.claims), replaced)}
+    left, room = [], BATCH if draft.drops_in_batches else head.files.next_number
     for run in replaced:
-        if run not in needed:
-            draft.drop += map(piece_name, range(run.first, run.stop))
-    head.files = replace(head.files, replaced=tuple(run for run in replaced if run in needed))
+        if run in needed:
+            left.append(run)
+            continue
+        dropped = range(run.first, run.stop)[:room]
+        draft.drop += map(piece_name, dropped)
+        room -= len(dropped)
+        if run.first + len(dropped) < run.stop:
+            left.append(Run(run.first + len(dropped), run.stop, 0, _UNNEEDED))
+    head.files = replace(head.files, replaced=tuple(left))
     return sum(run.size for run in for_revisions)
+
+
+def has_more_to_drop(files: Files) -> bool:
+    return any(run.until == _UNNEEDED for run in files.replaced)
+
+
+def drop_batch(draft: Draft) -> None:
+    """The rule for what a block's last write has left."""
+    draft.drops_in_batches = True
+    draft.flush = False

@@ -15,9 +15,9 @@ from time import monotonic
 from typing import Any, TypeVar
 from zlib import crc32
 
-from .._errors import BackendError, Reason, SessionError
+from .._errors import BackendError, Reason, SessionBusy, SessionError
 from .._system._forking import forks
-from ..backends._interface import Busy, Outcome, Record, Write
+from ..backends._interface import Outcome, Record, Write
 from . import _database
 from ._bounds import NEVER
 from ._database import Database, Resent
@@ -211,11 +211,16 @@ class Records:
                 return draft
             draft = self.draft_of(key, outcome.record)
             if (answered_at := monotonic()) - asked_at > STARVING:
-                if answered_at > min(deadline or NEVER, started + _database.BUSY_PATIENCE):
+                if io.cancelled or answered_at > min(
+                    deadline or NEVER, started + _database.BUSY_PATIENCE
+                ):
                     await end_pause(io, database, draft, is_own=True)
-                    raise Busy("Other workers keep this session busy. Nothing was changed.")
-                await io.pause()
-                await ask_for_pause(io, database, draft, answered_at - sent_at)
+                    raise io.cancelled or SessionBusy(
+                        "Other workers keep this session busy. Nothing was changed. Try again."
+                    )
+                # Long enough to learn the version and then to write, and longer each time.
+                length = max(4 * (answered_at - sent_at), answered_at - started)
+                await ask_for_pause(io, database, draft, length)
                 asked_at = monotonic()
 
     async def write_all(

@@ -116,6 +116,7 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
     """Commit, and drop the hold's claim. Raises if the session is gone or the claim was lost."""
     head = draft.head
     _check_held(draft, hold)
+    draft.drops_in_batches = True
     if commit.files and not _pieces.are_all_there(head.files, commit.files.added):
         raise lost(hold)
     if hold.name != READER:  # Readers share a claim, which goes once none of them wants it.
