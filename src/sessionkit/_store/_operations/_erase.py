@@ -3,15 +3,13 @@
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 
-from ..._engine._claims import WRITER, names_in
-from ..._engine._cleanup import BATCH, Removed
+from ..._engine import _rules
 from ..._engine._drivers import Driver
-from ..._engine._engine import Engine
-from ..._engine._head import Key, owner_tag
+from ..._engine._head import WRITER, Ending, Key, new_uid, owner_tag
 from ..._engine._reads import TOTALS
-from ..._engine._records import Draft
-from ..._engine._steps import Step, together
+from ..._engine._trimming import BATCH
 from ..._errors import Reason, SessionError, SessionNotFound
+from ...backends._interface import Record, Write
 from .._projects import ID_PREFIX, erase_records
 from .._shared import Shared
 
@@ -28,10 +26,10 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
     engine, tag = shared.engine, owner_tag(owner)
     count = 0
     async for keys in _pages(shared, io, tag):
-        removed = await _remove(shared, io, keys, waits=True)
-        count += sum(each.reason is Reason.DELETED for each in removed)
+        ended = await _remove(shared, io, keys, waits=True)
+        count += sum(reason is Reason.DELETED for reason in ended.values())
         session_ids = {key.partition("/")[2] for key in keys}
-        session_ids |= {each.key[1] for each in removed}  # Some keys have only a digest of the id.
+        session_ids |= {key[1] for key in ended}  # Some keys have only a digest of the id.
         await io.call(_erase_notes, shared, owner, list(session_ids))
     await io.call(erase_records, engine, owner, ())
     await shared.endings.tidy(io)
@@ -48,9 +46,8 @@ async def reset(shared: Shared, io: Driver) -> None:
     async for keys in _pages(shared, io, None):
         await _remove(shared, io, keys, waits=False)
     await shared.endings.tidy(io)
-    engine = shared.engine
-    for shard in engine.namespace.shards:
-        await engine.runner.run(io, _forget_totals, engine, shard)
+    for shard in shared.engine.namespace.shards:
+        await _forget_totals(shared, io, shard)
     await restart(shared, io)
     for callback in shared.on_reset:
         callback()
@@ -67,25 +64,42 @@ async def restart(shared: Shared, io: Driver) -> None:
 
 async def _pages(shared: Shared, io: Driver, tag: str | None) -> AsyncIterator[list[str]]:
     """The record keys of sessions and of endings."""
-    await shared.begin_writing(io)
-    queries = await shared.engine.for_reading(io)
-    async for page in queries.records(io, tag, size=BATCH):
-        shared.engine.check_open()
+    await shared.engine.prepare(io, stores=False)
+    reads = await shared.engine.reading(io)
+    async for page in reads.records(io, tag, size=BATCH):
         yield [record.key for record in page]
 
 
-async def _remove(shared: Shared, io: Driver, keys: Sequence[str], *, waits: bool) -> list[Removed]:
-    """Return the sessions that this has ended."""
+async def _remove(
+    shared: Shared, io: Driver, keys: Sequence[str], *, waits: bool
+) -> dict[Key, Reason]:
+    """Return the sessions that this has ended. It `waits` for writers, or takes their sessions."""
     engine = shared.engine
-    removed: list[Removed] = []
-    try:
-        for key in await engine.runner.run(io, _end_all, engine, keys, waits, removed):
-            with suppress(SessionNotFound):
-                await engine.delete(io, key, shared.lock_timeout, removed)
-    finally:
-        await shared.endings.announce(io, removed.copy())
-    await engine.runner.run(io, _forget_endings, engine, keys)
-    return removed
+    reads = await engine.reading(io)
+    ended: dict[Key, Reason] = {}
+    left = set(keys)
+    while live := [draft for draft in await reads.drafts(io, left) if not draft.head.ending]:
+        await engine.holds.drop_stale(io, [(draft.key, draft.head) for draft in live], trust=0)
+        left = {draft.key for draft in live}
+        for draft in live:
+            head = draft.head
+            if waits and any(claim.name == WRITER for claim in head.claims):
+                left.remove(draft.key)
+                with suppress(SessionNotFound):
+                    await engine.delete(io, head.key, shared.lock_timeout)
+                    ended[head.key] = Reason.DELETED
+            elif not head.claims and draft.now > draft.bounds.deadline(head):
+                _rules.end(draft, draft.bounds.expiry(head))
+            else:
+                _rules.end(draft, Ending(Reason.DELETED, draft.now))
+        written = await engine.records.write_all(io, [draft for draft in live if draft.ended])
+        removed = [draft.ended for draft in written if draft.ended]
+        await shared.endings.announce(io, removed)
+        ended |= {each.head.key: each.ending.reason for each in removed}
+        left -= {draft.key for draft in written}
+    while endings := [d for d in await reads.drafts(io, keys) if d.record and d.head.ending]:
+        await engine.records.write_all(io, [], forget=endings)
+    return ended
 
 
 def _erase_notes(shared: Shared, owner: str, session_ids: Sequence[str]) -> None:
@@ -97,36 +111,11 @@ def _erase_notes(shared: Shared, owner: str, session_ids: Sequence[str]) -> None
             callback((owner, session_id))
 
 
-def _end_all(
-    engine: Engine, keys: Sequence[str], waits: bool, removed: list[Removed]
-) -> Step[list[Key]]:
-    """End these sessions. If the caller `waits`, leave those that a writer has, and return them."""
-
-    def end(key: str) -> Step[Key | None]:
-        draft = yield from engine.records.load(key)
-        while not (head := draft.head).ending:
-            if waits and WRITER in names_in(head):
-                return head.key
-            has_expired = not head.claims and engine.now() > engine.namespace.rules.deadline(head)
-            reason = Reason.EXPIRED if has_expired else Reason.DELETED
-            yield from engine.cleanup.end(draft, reason, removed, as_upkeep=True)
-        return None
-
-    held = yield from together(map(end, keys))
-    return [key for key in held if key is not None]
-
-
-def _forget_endings(engine: Engine, keys: Sequence[str]) -> Step[None]:
-    drafts = yield from together(map(engine.records.load, keys))
-    endings = [draft for draft in drafts if draft.record is not None and draft.head.ending]
-    yield from together(map(engine.records.remove, endings))
-
-
-def _forget_totals(engine: Engine, shard: str) -> Step[None]:
+async def _forget_totals(shared: Shared, io: Driver, shard: str) -> None:
     """Counters change only with a record, so one is written and removed again."""
-    totals = yield "counters", (shard, TOTALS)
-    draft = Draft(shard, _UNUSED_KEY, None, True)
+    database = shared.engine.database
+    totals = await database.counters(io, shard, TOTALS)
     undone = {name: -amount for name, amount in totals.items()}
-    while not (yield from engine.records.save(draft, totals=undone, as_upkeep=True)):
-        pass
-    yield from engine.records.remove(draft)
+    record = Record(_UNUSED_KEY, new_uid(), b"")
+    outcome = await database.put(io, shard, Write(_UNUSED_KEY, None, record, counters=undone))
+    await database.put(io, shard, Write(_UNUSED_KEY, outcome.record, None))
