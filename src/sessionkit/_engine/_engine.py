@@ -249,8 +249,7 @@ class Engine:
         started = now = monotonic()
         while True:
             is_last = now >= deadline
-            draft = None
-            with suppress(Taken):
+            try:
                 draft = await self.update(
                     io,
                     hold.record_key,
@@ -261,14 +260,19 @@ class Engine:
                     deadline=max(deadline, now + _LEAST_PATIENCE),
                     trust=0 if is_last else TRUST,
                 )
-            if draft is not None:
                 hold.is_stored = bool(hold.claims)
-                if draft.refusal is None and (held := await self._with_parts(io, hold, draft)):
-                    return held
-                if isinstance(draft.refusal, SessionNotFound):
+                if draft.refusal:
                     raise draft.refusal
-            if is_last:
-                raise busy(hold)
+                if draft.head.uid != draft.before.uid:
+                    hold.has_created = True
+                    hold.passed_a_cap = self.trimming.passes_a_cap(draft)
+                if draft.found is None and draft.read:
+                    draft = await self._read_again(io, hold, draft)
+                hold.uid = draft.head.uid
+                return draft
+            except Taken:
+                if is_last:
+                    raise busy(hold) from None
             # The delay grows with the wait, so a hand-over is late by at most a tenth of it.
             await io.wait(
                 io.signal(), min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
@@ -276,17 +280,11 @@ class Engine:
             self.check_open()
             now = monotonic()
 
-    async def _with_parts(self, io: Driver, hold: Hold, draft: Draft) -> Draft | None:
-        """Complete the taking of a claim. Return `None` if it must be taken again."""
-        if draft.head.uid != draft.before.uid:
-            hold.has_created = True
-            hold.passed_a_cap = self.trimming.passes_a_cap(draft)
-        if draft.found is None and draft.read:  # They were lost with a reply.
-            taken = draft.head
-            draft = await self.records.load(io, hold.record_key, hold.parts)
-            if hold.claims[0] not in draft.head.claims or draft.head.manifest != taken.manifest:
-                return None
-        hold.uid = draft.head.uid
+    async def _read_again(self, io: Driver, hold: Hold, taken: Draft) -> Draft:
+        """Fetch the parts that were lost with a reply, if the claim still covers them."""
+        draft = await self.records.load(io, hold.record_key, hold.parts)
+        if hold.claims[0] not in draft.head.claims or draft.head.manifest != taken.head.manifest:
+            raise Taken
         return draft
 
     async def release(self, io: Driver, hold: Hold, commit: Commit) -> Draft:

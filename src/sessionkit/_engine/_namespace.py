@@ -86,6 +86,8 @@ class Namespace:
 
     def shard_of(self, record_key: str) -> str:
         """An owner's sessions share a shard, so that their cap is exact."""
+        if self.only_shard:
+            return self.only_shard
         name = record_key.partition("/")[0] or record_key
         return self.shards[crc32(name.encode()) % len(self.shards)]
 

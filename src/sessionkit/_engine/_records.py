@@ -1,6 +1,6 @@
 """The one way in which a record changes: guess it, apply a rule, write if it is still the same.
 
-A version is the name of its writer and a number. Each head keeps the last version of the writers
+A version is the name of its writer, a dot and a number. Each head keeps the last version of the writers
 before its own. A writer has one write of a record under way at a time, so when its reply is lost,
 the head still shows whether that write arrived, however often others have written since.
 """
@@ -8,12 +8,13 @@ the head still shows whether that write arrived, however often others have writt
 import asyncio
 import os
 import threading
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
-from itertools import count
+from itertools import count, islice
 from time import monotonic
 from typing import Any, TypeVar
 from zlib import crc32
+
+from msgspec.structs import replace
 
 from .._errors import BackendError, Reason, SessionBusy, SessionError
 from .._system._forking import forks
@@ -52,7 +53,6 @@ TRUST = 0.05  # For how many seconds the answer that a holder is alive is used a
 _CACHED_RECORDS = 4096
 _LARGEST_CACHED_HEAD = 4096
 _WRITERS_KEPT = 24
-_NO_HEAD = Head()
 
 
 class Records:
@@ -76,9 +76,9 @@ class Records:
         forks.add(self._start_afresh)
 
     def _start_afresh(self) -> None:
-        self._name = os.urandom(6).hex()
+        self._name = f"{os.urandom(6).hex()}."
         self._numbers = count()
-        self._cache: OrderedDict[str, tuple[Record, Head]] = OrderedDict()
+        self._cache: dict[str, tuple[Record, Head]] = {}
         self._thread_turns: dict[str, threading.Lock] = {}
         self._task_turns: dict[tuple[str, object], LoopSignal] = {}  # That of the last in line.
 
@@ -87,21 +87,24 @@ class Records:
 
     def draft_of(self, key: str, record: Record | None) -> Draft:
         """A draft from a record that has just been read."""
-        return self._draft(key, record, head_of(record), True, self.now())
+        head, namespace = head_of(record), self.namespace
+        shard = namespace.shard_of(key)
+        return Draft(
+            shard, key, record, head, replace(head), True, self.now(), namespace.bounds, self.cipher
+        )
 
     def guess(self, key: str, now: int) -> Draft:
         """A draft from the version that this store saw last, which saves a round trip."""
-        if (cached := self._cache.get(key)) is not None:
-            return self._draft(key, cached[0], cached[1], False, now)
-        return self._draft(key, None, _NO_HEAD, False, now)
-
-    def _draft(
-        self, key: str, record: Record | None, head: Head, is_current: bool, now: int
-    ) -> Draft:
-        namespace = self.namespace
+        namespace, backend = self.namespace, self.database.backend
         shard = namespace.only_shard or namespace.shard_of(key)
-        copy = head.__copy__()  # type: ignore[attr-defined]
-        return Draft(shard, key, record, head, copy, is_current, now, namespace.bounds, self.cipher)
+        if (cached := self._cache.get(key)) is not None:
+            record, head = cached
+        else:
+            record = None if backend.blocks else backend.get(shard, key, ())[0]
+            head = head_of(record)
+        return Draft(
+            shard, key, record, head, replace(head), False, now, namespace.bounds, self.cipher
+        )
 
     async def load(self, io: Driver, key: str, parts: Sequence[str] = ()) -> Draft:
         """A draft from what is stored now, with these parts in `found`."""
@@ -177,7 +180,9 @@ class Records:
         check: Check | None,
     ) -> Draft:
         database, holds = self.database, self.holds
-        writer = self._name if io.blocks else f"{self._name}{id(asyncio.get_running_loop()):x}"
+        writer = self._name
+        if database.backend.blocks and not io.blocks:  # Each loop takes turns of its own.
+            writer = f"{id(asyncio.get_running_loop()):x}{writer}"
         draft = self.guess(key, now or self.now())
         started = asked_at = monotonic()
         while True:
@@ -233,7 +238,7 @@ class Records:
         for draft in drafts:
             finish(draft)
         # These take no turns, so they have a writer's name of their own.
-        writes = [self._write(draft, f"{self._name}u") for draft in drafts]
+        writes = [self._write(draft, f"u{self._name}") for draft in drafts]
         writes += [Write(old.key, old.record, None, counters=_counted(old, None)) for old in forget]
         everything = [*drafts, *forget]
         calls = [
@@ -248,7 +253,6 @@ class Records:
 
     def _write(self, draft: Draft, writer: str) -> Write:
         key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
-        writer += "."
         sequence = 0
         if old is not None:
             if not draft.is_newest:
@@ -289,12 +293,12 @@ class Records:
         return True
 
     def _remember(self, key: str, record: Record | None, head: Head) -> None:
-        cache = self._cache
-        cache.pop(key, None)
+        if len(self._cache) > _CACHED_RECORDS:
+            self._cache = dict(islice(self._cache.copy().items(), _CACHED_RECORDS // 2, None))
         if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD:
-            cache[key] = record, head
-            if len(cache) > _CACHED_RECORDS:
-                cache.popitem(last=False)
+            self._cache[key] = record, head
+        else:
+            self._cache.pop(key, None)
 
 
 def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:
