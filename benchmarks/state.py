@@ -9,10 +9,11 @@ from datetime import datetime
 import attrs
 from pydantic import BaseModel, Field
 
-from sessionkit import SessionStore, StateError
+from sessionkit import SessionConfig, SessionStore, StateError
 
 NOON = datetime(2026, 1, 1, 12)
-ROWS = 75_000  # Just under the default bound of 4 MiB.
+ROWS = 75_000  # Just under 4 MiB of JSON.
+ROOMY = SessionConfig(max_state_bytes=2**24)  # Dict state notes the type of each time.
 
 
 @dataclass
@@ -60,7 +61,7 @@ def _costs(kind: str, count: int) -> list[float]:
     rows = [build_row(number=number, name="ab", at=NOON) for number in range(count)]
     good = build(rows=rows)
     bad = build(rows=[*rows, build_row(number=object(), name="ab", at=NOON)])
-    with SessionStore(state=cls) as store:
+    with SessionStore(ROOMY, state=cls) as store:
         handle = store.create(good)
 
         def load() -> None:
@@ -78,7 +79,7 @@ def _costs(kind: str, count: int) -> list[float]:
 async def _longest_hold(kind: str) -> tuple[float, float]:
     """The longest time for which another task could not run, and that of the whole update."""
     cls, build, build_row = KINDS[kind]
-    with SessionStore(state=cls) as store:
+    with SessionStore(ROOMY, state=cls) as store:
         handle = store.create(
             build(rows=[build_row(number=number, name="ab", at=NOON) for number in range(ROWS)])
         )
@@ -99,7 +100,7 @@ async def _longest_hold(kind: str) -> tuple[float, float]:
 
 
 async def large_state(bench):
-    """Times are at a tenth of the bound, and at it."""
+    """Times are for 0.4 and 4 MB of JSON."""
     yield (
         "state",
         "save",

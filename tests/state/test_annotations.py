@@ -350,3 +350,24 @@ def test_a_hook_whose_output_varies_is_no_change_and_is_never_bypassed():
     with pytest.raises(StateError, match="read-only"), store.open(handle, readonly=True) as session:
         session.state.names[0] = Name("other")
     assert "hidden" not in str(store.snapshot(handle).to_dict())
+
+
+def test_classes_of_one_function_may_refer_to_each_other():
+    @attrs.define
+    class Member:
+        team: "Team | None" = None
+
+    @attrs.define
+    class Team:
+        members: list[Member]
+
+    state = Team([Member(Team([]))])
+    assert round_trip(Team, state) == state
+
+
+def test_a_subclass_of_a_named_tuple_has_its_annotations():
+    class Spot(make_class("named_tuple", {"circle": Circle})):
+        pass
+
+    cls = make_class("attrs", {"spot": Spot})
+    assert behaviour(round_trip(cls, cls(Spot(Circle())))) == behaviour(cls(Spot(Circle())))

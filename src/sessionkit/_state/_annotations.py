@@ -88,7 +88,9 @@ class Forms:
         self._factories = Factories()
         self._named: dict[Any, Form] = {}  # Classes and aliases, with the forms of their arguments.
         self._classes: list[type] = []
-        self._hooks = Hooks(converter, cache(partial(self._own_form, scope=_NOWHERE)))
+        self._hooks = Hooks(
+            converter, cache(partial(self._own_form, scope=_NOWHERE)), self._classes
+        )
         self.anything = Anything(self._factories)
 
     def of(self, hint: Any, scope: Scope = _NOWHERE) -> Form:

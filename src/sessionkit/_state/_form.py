@@ -67,6 +67,15 @@ def path_of(error: BaseException) -> list[str]:
     return steps
 
 
+def at_field(name: str, work: Callable[..., T], *arguments: Any) -> T:
+    """Do work whose errors lie in a field."""
+    try:
+        return work(*arguments)
+    except Exception as error:
+        path_of(error).append(f".{name}")
+        raise
+
+
 def describe(error: BaseException) -> str:
     """An error in one short line."""
     text = str(error) if isinstance(error, Misfit) else f"{type(error).__name__}: {error}"

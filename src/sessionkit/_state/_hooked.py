@@ -4,6 +4,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from enum import Enum
 from functools import cached_property
 from pathlib import Path, PurePath
 from typing import Any
@@ -187,7 +188,9 @@ class Configured(Form):
 class Hooks:
     """A copy of the author's converter, which uses our forms wherever it has no hook of its own."""
 
-    def __init__(self, given: Converter | None, form_of: Callable[[Any], Form]) -> None:
+    def __init__(self, given: Converter | None, form_of: Callable[[Any], Form], met: list[type]):
+        """`met` has the classes of the state so far, to which quoted names may refer."""
+        self._met = met
         self._form_of = form_of
         self._given = given and given.copy()
         base = given or STOCK
@@ -200,7 +203,7 @@ class Hooks:
             (base._structure_func, base._struct_copy_skip),
         ):
             pairs = dispatch._function_dispatch._handler_pairs[:-stock]
-            classes = set(filter(_shapes.is_record, dispatch._single_dispatch.registry))
+            classes = dispatch._single_dispatch.registry.keys() - {object, Enum, Path, PurePath}
             self._predicates += [classes.__contains__, *(pair[0] for pair in pairs)]
         self._has_options = bool(
             base.omit_if_default
@@ -255,7 +258,7 @@ class Hooks:
 
     def apply_to(self, hint: Any) -> bool:
         """Whether the author has told cattrs anything about a type."""
-        if _shapes.has_overrides(hint) or self._are_written_for(hint):
+        if _shapes.has_overrides(hint, self._met) or self._are_written_for(hint):
             return True
         if self._has_options and _shapes.is_record(hint):
             return True

@@ -20,9 +20,11 @@ from ._form import (
     LARGE,
     NO_NOTE,
     WALK,
+    Form,
     Misfit,
     Note,
     Walk,
+    at_field,
     describe,
     facts_in,
     mark_own,
@@ -141,11 +143,7 @@ class Model(WithFields):
             return None
         data, notes = {}, {}
         for name in self._fields:
-            try:
-                data[name] = self.forms[name].write(values.get(name), walk)
-            except Exception as error:
-                path_of(error).append(f".{name}")
-                raise
+            data[name] = at_field(name, self.forms[name].write, values.get(name), walk)
             if name not in self._kinds:
                 notes[name] = mark_own(walk.take_note())
         return data, notes
@@ -173,7 +171,9 @@ class Model(WithFields):
         for name in values:
             room = walk.room
             try:
-                written[name] = data, note = self._write_field(model, values, name, walk)
+                written[name] = data, note = at_field(
+                    name, self._write_field, model, values, name, walk
+                )
             except FATAL:
                 raise
             except Misfit as error:
@@ -193,19 +193,17 @@ class Model(WithFields):
                 notes[key] = {"secret": True}
         return data, notes
 
+    def _form(self, name: str) -> Form:
+        return self.forms[name if name in self._fields else ""]
+
     def _write_field(self, model: Any, values: Any, name: str, walk: Walk) -> tuple[Any, Note]:
-        form = self.forms[name if name in self._fields else ""]
         try:
-            try:
-                return walk.attempt(form, values[name]), walk.take_note()
-            except Misfit as error:
-                if "ValidatorIterator" not in str(error):
-                    raise
-            values[name] = vars(model)[name] = _unwrap_iterators(values[name])
-            return walk.attempt(form, values[name]), walk.take_note()
-        except Exception as error:
-            path_of(error).append(f".{name}")
-            raise
+            return walk.attempt(self._form(name), values[name]), walk.take_note()
+        except Misfit as error:
+            if "ValidatorIterator" not in str(error):
+                raise
+        values[name] = vars(model)[name] = _unwrap_iterators(values[name])
+        return walk.attempt(self._form(name), values[name]), walk.take_note()
 
     def _write_private(self, model: Any, walk: Walk) -> dict[str, Any]:
         """What cannot be stored, such as a lock, has to come back by itself."""
@@ -226,7 +224,7 @@ class Model(WithFields):
                 dumped = self._dump_without(model, own)
                 given = {name: values[name] for name in own}
                 if self._has_validators:  # They must not get at the values of the live state.
-                    given = {name: self._read_back(name, *own[name]) for name in own}
+                    given = {name: self._form(name).read_back(*own[name]) for name in own}
                 # A validator may know a key that the model does not, such as a former name.
                 unknown = WALK.get().unknown.get(id(model), (None, None))[1]
                 back = self._build(unknown | dumped if unknown else dumped, given, own)
@@ -251,9 +249,6 @@ class Model(WithFields):
             if not (more := [name for name in altered if name in written]):
                 return dumped
             own |= {name: written[name] for name in more}
-
-    def _read_back(self, name: str, data: Any, note: Note) -> Any:
-        return self.forms[name if name in self._fields else ""].read_back(data, note)
 
     def _dump_without(self, model: Any, own: Written) -> Any:
         if not own:
@@ -319,7 +314,7 @@ class Model(WithFields):
             for key, each in notes.items()
             if "own" in each and key in fields and (key in self.keys or self._extra == "allow")
         }
-        own = {name: self._read_field(name, *each) for name, each in written.items()}
+        own = {name: at_field(name, self._form(name).read, *each) for name, each in written.items()}
         dumped = stored
         has_unknown = is_object and self._extra != "allow" and not stored.keys() <= self.keys
         if is_object and own:
@@ -333,13 +328,6 @@ class Model(WithFields):
         if has_unknown or "private" in note:
             keep_unknown(model, stored if has_unknown else {}, self._known, note)
         return model
-
-    def _read_field(self, name: str, stored: Any, note: Note) -> Any:
-        try:
-            return self.forms[name if name in self._fields else ""].read(stored, note)
-        except Exception as error:
-            path_of(error).append(f".{name}")
-            raise
 
     @cached_property
     def _accepted(self) -> set[Any]:

@@ -7,14 +7,17 @@ the general form, which makes the notes and the errors.
 
 import math
 from collections.abc import Callable
+from functools import cache
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
+import attrs
 import msgspec
 from cattrs import Converter
 from cattrs.fns import identity
+from cattrs.gen import make_dict_structure_fn_from_attrs
 
 from . import _shapes
 from ._form import NO_NOTE, WALK, Form, Note, Walk, notes_inside
@@ -85,15 +88,27 @@ def _has_no_class(hint: Any) -> bool:
     return not is_class and all(map(_has_no_class, get_args(hint)))
 
 
-def _as_it_is(stored: Any, _: Any) -> Any:
-    return stored
+def _structure_record(cls: Any, converter: Converter) -> Any:
+    """All fields are there, which spares cattrs the defaults, and most need no hook."""
+    arguments: dict[str, Any] = {
+        field.name: attrs.field(
+            type=field.type or Any,
+            alias=getattr(field, "alias", field.name),
+            kw_only=field.kw_only,
+            converter=identity if _has_no_class(field.type) else None,
+        )
+        for field in _shapes.record_fields(cls)
+    }
+    attributes = _shapes.as_attributes(arguments)
+    return make_dict_structure_fn_from_attrs(attributes, cls, converter)
 
 
 # What has passed the guard is JSON already, but for its classes.
-_CONVERTER = Converter(detailed_validation=False)
+_CONVERTER = Converter(detailed_validation=False, prefer_attrib_converters=True)
 _CONVERTER.register_unstructure_hook_func(_has_no_class, identity)
-_CONVERTER.register_structure_hook_func(_has_no_class, _as_it_is)
-_CONVERTER.register_structure_hook(float, _as_it_is)  # An int stays one.
+_CONVERTER.register_structure_hook_func(_has_no_class, lambda stored, _: stored)
+_CONVERTER.register_structure_hook(float, lambda stored, _: stored)  # An int stays one.
+_CONVERTER.register_structure_hook_factory(_shapes.is_record, _structure_record)
 
 
 def guarded(hint: Any, form: Form, is_hooked: Callable[[Any], bool]) -> Form:
@@ -114,7 +129,7 @@ def guarded(hint: Any, form: Form, is_hooked: Callable[[Any], bool]) -> Form:
 
 def _validate_each(rows: list[Any], model: Any) -> list[Any]:
     validate = model.__pydantic_validator__.validate_python
-    return [validate(row) for row in rows]
+    return [validate(row) for row in rows]  # Not in one call, which lets no other thread run.
 
 
 class Plain(Form):
@@ -193,9 +208,10 @@ class PlainModels(Plain):
     def write(self, value: Any, walk: Walk) -> Any:
         if walk.labels or walk.unknown or not self._passes(value, walk):
             return self._general.write(value, walk)
-        names = self._hint.model_fields
+        names = _shapes.field_names(self._hint)
+        note_for = cache(lambda given: {"unset": [name for name in names if name not in given]})
         notes = {
-            str(index): {"unset": [name for name in names if name not in given]}
+            str(index): note_for(frozenset(given))
             for index, given in enumerate(map(attrgetter("__pydantic_fields_set__"), value))
             if len(given) < len(names)
         }

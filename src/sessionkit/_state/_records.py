@@ -143,7 +143,7 @@ class Record(WithFields):
             for name, field in self._fields.items()
             if field.init
         }
-        given = list(attrs.fields(attrs.make_class("Arguments", arguments))), self.kind, STOCK
+        given = _shapes.as_attributes(arguments), self.kind, STOCK
         # The forms of the fields have seen to type variables.
         variables = {each.__name__: object for each in getattr(self.kind, "__parameters__", ())}
         return (

@@ -55,11 +55,11 @@ def has_pydantic_schema(thing: Any) -> bool:
     return hasattr(thing, "__get_pydantic_core_schema__") or hasattr(thing, "__pydantic_fields__")
 
 
-def has_overrides(hint: Any) -> bool:
+def has_overrides(hint: Any, neighbours: Iterable[type]) -> bool:
     """Whether a field of a class is annotated with cattrs' `override`."""
     if not (is_record(hint) or is_typed_dict(hint)):
         return False
-    hints = field_hints(get_origin(hint) or hint).values()
+    hints = field_hints(get_origin(hint) or hint, neighbours).values()
     extras = (extra for each in hints for extra in getattr(each, "__metadata__", ()))
     return any(isinstance(extra, type(override())) for extra in extras)
 
@@ -187,8 +187,11 @@ def field_hints(cls: Any, neighbours: Iterable[type] = ()) -> dict[str, Any]:
     # A class that is defined in a function may still refer to itself, and to those around it.
     local = {each.__name__: each for each in (*neighbours, cls)}
     if not is_record(cls):
-        hints = _own_annotations(cls).items()
-        return {name: _resolve(cls, name, hint, local) for name, hint in hints}
+        return {
+            name: _resolve(owner, name, hint, local)
+            for owner in reversed(cls.__mro__)
+            for name, hint in _own_annotations(owner).items()
+        }
     for field in record_fields(cls):
         # In place, as `attrs.resolve_types` does it, since cattrs looks there.
         owner = next((each for each in cls.__mro__ if field.name in _own_annotations(each)), cls)
@@ -209,6 +212,11 @@ def _resolve(cls: type, name: str, hint: Any, local: dict[str, type]) -> Any:
         return get_type_hints(holder, module, names, include_extras=True)[name]
     except NameError as error:
         raise NameError(f"{error} in the annotation of {cls.__name__}.{name}") from error
+
+
+def as_attributes(fields: dict[str, Any]) -> list[Any]:
+    """What cattrs takes for the fields of a class, from values of `attrs.field`."""
+    return list(attrs.fields(attrs.make_class("Arguments", fields)))
 
 
 def declared_fields(cls: Any) -> dict[str, Any]:
