@@ -387,3 +387,13 @@ def test_a_renamed_key_is_not_taken_for_a_foreign_field():
     for value in (1, 2, None):
         save(store, value)
         assert store.snapshot("s").state.value == value
+
+
+def test_a_keyword_only_field_may_come_first():
+    @dataclasses.dataclass
+    class State:
+        first: int = dataclasses.field(default=1, kw_only=True)
+        second: str = ""
+
+    store = SessionStore(state=State)
+    assert store.snapshot(store.create(State("a", first=2))).state == State("a", first=2)

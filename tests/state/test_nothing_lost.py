@@ -286,10 +286,12 @@ def test_the_bound_counts_the_notes_and_lets_a_state_shrink():
     assert codec.encode({"pairs": state["pairs"][1:]}, unless=stored)
 
 
-def test_a_set_in_another_order_is_no_change():
-    codec = Codec(None, (), None, 0)
+@pytest.mark.parametrize("style", STYLES)
+def test_a_set_in_another_order_is_no_change(style):
+    cls = make_class(style, {"a": list[set[int]]})
+    codec = Codec(cls, (), None, 0)
     assert list({0, 8}) != list({8, 0})
-    assert codec.encode({"a": {0, 8}}, unless=codec.encode({"a": {8, 0}})) is None
+    assert codec.encode(cls(a=[{0, 8}]), unless=codec.encode(cls(a=[{8, 0}]))) is None
 
 
 class Login(BaseModel):

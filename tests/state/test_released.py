@@ -32,7 +32,7 @@ def test_each_state_in_a_database_loads_the_same(tmp_path, release, least):
     backend = SQLiteBackend(path, fsync=False)
     count = 0
     try:
-        for seed, store, state, loaded in stored_states(backend, range(SEEDS)):
+        for seed, store, state, loaded in stored_states(backend, SEEDS):
             assert behaviour(loaded) == behaviour(state), seed
             again = store.snapshot(store.create(loaded)).state
             assert behaviour(again) == behaviour(state), seed
@@ -45,7 +45,7 @@ def test_each_state_in_a_database_loads_the_same(tmp_path, release, least):
 def test_each_state_in_an_archive_loads_the_same():
     backend = MemoryBackend()
     SessionStore(CONFIG, backend=backend).restore(SAMPLES / "1.1.0.zip")
-    found = list(stored_states(backend, range(0, SEEDS, 7)))
+    found = list(stored_states(backend, SEEDS[::7]))
     assert len(found) >= 75
     for seed, _, state, loaded in found:
         assert behaviour(loaded) == behaviour(state), seed

@@ -33,7 +33,7 @@ from cattrs import Converter, override
 import sessionkit
 from support.states import STYLES, Colour, Rights, behaviour, build, make_class
 
-SEEDS = 600
+SEEDS = [*range(600), 978, 1308, 2097, 2385]  # The last have rare unions, with a converter.
 CONFIG = sessionkit.SessionConfig(ttl=timedelta(0), max_sessions=0, max_sessions_per_owner=0)
 
 
@@ -206,7 +206,7 @@ def sample(seed):
 
 
 def _store_all(backend):
-    for seed in range(SEEDS):
+    for seed in SEEDS:
         options, state = sample(seed)
         try:
             store = sessionkit.SessionStore(CONFIG, backend=backend, **options)

@@ -177,7 +177,10 @@ class Configured(Form):
         return data
 
     def read(self, stored: Any, note: Note) -> Any:
-        if "own" in note:
+        # Version 1.1 also marked what cattrs wrote, if the union around it was bypassed.
+        keys = getattr(self._own, "keys", None)
+        is_cattrs_work = keys and note.keys() == {"own", "member"} and not set(stored) <= keys
+        if "own" in note and not is_cattrs_work:
             return self._own.read(stored, without_own(note))
         value = self._checked.read(stored, note)
         if self._keys and not stored.keys() <= self._keys:

@@ -7,11 +7,12 @@ what is noted of a nested class), and large ones, since pydantic lets no other t
 
 import logging
 import math
+from collections import abc
 from contextlib import suppress
 from datetime import date, datetime
 from enum import Enum
 from functools import cached_property
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from . import _shapes
 from ._compare import are_equal, same, strays
@@ -65,10 +66,12 @@ def _is_portable(value: Any, kind: Any) -> bool:
     return type(value) is kind and not (isinstance(value, float) and not math.isfinite(value))
 
 
-def _mentions_a_class(hint: Any) -> bool:
-    is_class = isinstance(hint, type) and _shapes.has_fields(hint)
-    is_alias = hasattr(hint, "__value__")
-    return is_class or is_alias or any(map(_mentions_a_class, get_args(hint)))
+def _is_beyond_a_dump(hint: Any) -> bool:
+    """Whether an annotation may hold a class, or a set, which pydantic dumps in no fixed order."""
+    origin = get_origin(hint) or hint
+    if isinstance(origin, type) and (_shapes.has_fields(origin) or issubclass(origin, abc.Set)):
+        return True
+    return hasattr(hint, "__value__") or any(map(_is_beyond_a_dump, get_args(hint)))
 
 
 def _unwrap_iterators(value: Any) -> Any:
@@ -114,7 +117,7 @@ class Model(WithFields):
 
     @cached_property
     def _nested(self) -> set[str]:
-        names = {name for name, each in self._fields.items() if _mentions_a_class(each.annotation)}
+        names = {name for name, each in self._fields.items() if _is_beyond_a_dump(each.annotation)}
         return names - self._serialized
 
     def write(self, value: Any, walk: Walk) -> Any:

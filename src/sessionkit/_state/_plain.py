@@ -97,7 +97,7 @@ def _structure_record(cls: Any, converter: Converter) -> Any:
             kw_only=field.kw_only,
             converter=identity if _has_no_class(field.type) else None,
         )
-        for field in _shapes.record_fields(cls)
+        for field in sorted(_shapes.record_fields(cls), key=attrgetter("kw_only"))
     }
     attributes = _shapes.as_attributes(arguments)
     return make_dict_structure_fn_from_attrs(attributes, cls, converter)

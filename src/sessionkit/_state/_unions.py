@@ -59,6 +59,10 @@ class Union(Form):
             note = note | {"member": inner}
             if named and "changed" not in note:
                 return named.read(stored, note)
+            # With a converter, version 1.1 named a union within this one as a whole.
+            parts = [each for key, each in self.members.items() if f"| {key} |" in f"| {name} |"]
+            if parts and not named:
+                return union_of(parts).read(stored, note)
         if self._stands_for_itself(stored):
             return stored
         # It comes from a migration, from version 1.0, or from a time when this was no union.
@@ -77,8 +81,7 @@ class Union(Form):
         raise max(errors, key=_closeness, default=self.misfit(stored))
 
     def _stands_for_itself(self, data: Any) -> bool:
-        natives = (each for each in self._natives if each.kind in (type(data), None))
-        return any(each.allows(data) for each in natives)
+        return any(each.allows(data) for each in self._natives)
 
 
 def _closeness(error: Exception) -> tuple[bool, int]:
