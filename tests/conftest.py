@@ -215,7 +215,8 @@ def make(place, clock):
                 "clock": clock,
             } | options
             place.namespaces.add(options["namespace"])
-            made.append(stack.enter_context(SessionStore(SessionConfig(**bounds), **options)))
+            made.append(SessionStore(SessionConfig(**bounds), **options))
+            stack.callback(made[-1].close)
             return made[-1]
 
         made = []

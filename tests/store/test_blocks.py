@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 
 import pytest
 from support.processes import on
+from support.spy import Spy
 from support.waiting import until
 
 from sessionkit import (
@@ -363,3 +364,32 @@ def test_a_block_that_was_entered_by_hand_stays_open_without_a_reference(make):
         pass
     session.state["still open"] = True
     session._transaction.abandon()
+
+
+@on("memory", "sqlite")
+def test_with_nests_and_opens_a_closed_store_again(make):
+    store = make()
+    for count in (1, 2):
+        with store:
+            with store, store.for_owner("ann") as view:
+                view.record("s", "q", "a")
+            view.close()
+            with view.open("s") as session:
+                assert len(session.history()) == count
+        with pytest.raises(SessionError, match="closed"):
+            store.contains("s")
+
+
+@on("memory")
+def test_a_block_that_changes_nothing_stores_no_state(make, place):
+    store, written = make(backend=(spy := Spy(place.backend()))), []
+    spy.spoil = lambda put, namespace, write: (written.extend(write.parts), put(namespace, write))[
+        1
+    ]
+    with store.open("s"):
+        pass
+    assert written == []
+    for _ in range(2):
+        with store.open("s") as session:
+            session.state["n"] = 1
+    assert written == ["state"]

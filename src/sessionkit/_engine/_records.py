@@ -97,6 +97,7 @@ class Records:
         """A draft from the version that this store saw last, which saves a round trip."""
         namespace, backend = self.namespace, self.database.backend
         shard = namespace.only_shard or namespace.shard_of(key)
+        record: Record | None
         if (cached := self._cache.get(key)) is not None:
             record, head = cached
         else:

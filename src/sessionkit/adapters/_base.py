@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import re
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -35,6 +36,7 @@ log = logging.getLogger("sessionkit")
 P = ParamSpec("P")
 R = TypeVar("R")
 
+_NUMBERED_NAME = re.compile(r"(?<=^FastMCP)-[0-9a-f]{4}$")  # An unnamed one's, new at each start.
 _USUAL_TOOLS = ("create", "end")
 
 
@@ -120,6 +122,7 @@ class BaseAdapter(ABC, Generic[S]):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
         self.store = store
         access = StoreAccess(store)
+        self._claim_namespace = access.claim_namespace
         publisher = None if status is None else Publisher(status)
         if publisher is not None:
             access.on_erase.append(publisher.erase)
@@ -286,6 +289,7 @@ class BaseAdapter(ABC, Generic[S]):
 
     def _meet(self, server: Any) -> Served:
         if server not in self._servers:
+            self._claim_namespace(_NUMBERED_NAME.sub("", str(server.name)))
             self._servers[server] = Served()
             self._hook(server, self._servers[server])
         return self._servers[server]
