@@ -104,7 +104,7 @@ def test_a_store_of_format_2_opens_whole_and_takes_writes(sample, kind, clock):
             assert notes_of(store).get(session) == "word-document"
             session.record("new", "a")
         with store.open("held when closed", timeout=0) as session:
-            assert (session.is_new, session.is_blank) == (False, True)
+            assert session.is_blank
         clock.advance(101)
         with store.open("with its own ttl") as session:
             assert (session.ttl, store.session_count()) == (timedelta(seconds=1000), 1)

@@ -347,7 +347,7 @@ def test_a_client_neither_repeats_a_write_nor_is_closed(server):
 @pytest.mark.parametrize(
     ("spoil", "complaint"),
     [
-        (lambda client, key: client.hset(key, "format", 3), "format 3"),
+        (lambda client, key: client.hset(key, "format", 4), "format 4"),
         (lambda client, key: client.hset(key, "theirs", 1), "Another program"),
         (lambda client, key: client.set(key, "theirs"), "Another program"),
     ],

@@ -12,7 +12,7 @@ from attrs import evolve
 
 from sessionkit._engine import _logs
 from sessionkit._engine._database import connect, disconnect
-from sessionkit._engine._head import head_of, pack_head
+from sessionkit._engine._head import HEAD_SEED, head_of, pack_head
 from sessionkit.backends import MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend, Write
 
 GROUPS = ("idle", "timed", "held", "idle/", "timed/", "held/", "ended", "prepared")
@@ -63,7 +63,7 @@ class Place:
 
     def set_head(self, key, head):
         packed = pack_head(head)
-        self.alter(key, head=packed + crc32(packed).to_bytes(4, "little"))
+        self.alter(key, head=packed + crc32(packed, HEAD_SEED).to_bytes(4, "little"))
 
     def set_state(self, session_id, content):
         self.alter(f"/{session_id}", {"state": content})

@@ -47,6 +47,7 @@ class Draft(Struct, gc=False):
     read: Sequence[str] = ()  # Parts to return with the write.
     flush: bool = True
     is_newest: bool = False  # Whether it moves to the front of the order of activity.
+    sequence: int = 0  # The place in that order of a new record that brings its own.
     parts_uid: str = ""  # Encrypts `parts` for another session than the head's.
     ended: Removed | None = None
     refusal: SessionError | None = None  # Raised once the write has been made.

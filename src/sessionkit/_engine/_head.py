@@ -171,6 +171,7 @@ class Head(Struct, array_like=True, gc=False):
 
 pack_head = msgpack.Encoder().encode  # A record's head is this, and then its CRC-32.
 _unpack_head = msgpack.Decoder(Head).decode
+HEAD_SEED = 3  # Where the checksum starts, so that no format takes another's head for its own.
 _INTACT = crc32(bytes(4))  # The checksum of any bytes that end with their own checksum.
 
 
@@ -179,7 +180,7 @@ def head_of(record: Record | None) -> Head:
     if record is None:
         return Head()
     try:
-        if crc32(record.head) == _INTACT:
+        if crc32(record.head, HEAD_SEED) == _INTACT:
             return _unpack_head(record.head[:-4])
     except DecodeError:
         pass

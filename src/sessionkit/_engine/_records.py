@@ -28,6 +28,7 @@ from ._encryption import Cipher
 from ._head import (
     BYTES,
     ENDED,
+    HEAD_SEED,
     HELD,
     IDLE,
     PREPARED,
@@ -253,7 +254,7 @@ class Records:
 
     def _write(self, draft: Draft, writer: str) -> Write:
         key, head, old, parts = draft.key, draft.head, draft.record, draft.parts
-        sequence = 0
+        sequence = draft.sequence
         if old is not None:
             if not draft.is_newest:
                 sequence = old.sequence
@@ -263,7 +264,7 @@ class Records:
                 head.earlier_versions = tuple(others[:_WRITERS_KEPT])
         number = next(self._numbers)
         packed = pack_head(head)
-        packed += crc32(packed).to_bytes(4, "little")
+        packed += crc32(packed, HEAD_SEED).to_bytes(4, "little")
         groups, time = index_entry(draft)
         new = Record(key, f"{writer}{number}", packed, groups, time, sequence)
         if self.cipher.is_on:

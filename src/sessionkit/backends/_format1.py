@@ -1,57 +1,42 @@
-"""What version 1.0.0 stored, as SQLite and Redis hand it to `_engine/_migration.py`.
+"""What version 1.0.0 stored, as SQLite and Redis hand it to the migration.
 
-Text stays as the bytes that were found, so that damage is carried over and stops nothing.
+Their private method `_read_format_1(namespace, name, *arguments)` calls a `Reader`. Text stays as
+the bytes that were found, so that damage is carried over and stops nothing.
 """
 
 from collections.abc import Sequence
-from typing import Protocol
-
-from attrs import frozen
-
-# The method with which a store calls a `Reader`: (namespace, the reader's method, its arguments).
-# It is private, since no other backend has a format 1.
-READ_FORMAT_1 = "_read_format_1"
+from typing import NamedTuple, Protocol
 
 TOTALS = ("expired", "evicted", "deleted")
+PAGE_BYTES = 2**21  # A page of sessions ends with the one that takes it past this.
 
 OldEntry = tuple[bytes, bytes | None, int]  # question, answer, time; or tool, summary, time
 NOT_TEXT = b"\xff"  # No UTF-8 holds this byte, so an entry with it reads as damaged.
 
 
-@frozen
-class Summary:
+class Summary(NamedTuple):
     origin: str
     bounds: bytes  # JSON
     totals: dict[str, int]
-    stamp: object  # Changes whenever a session does.
 
 
-@frozen
-class OldSession:
+class OldSession(NamedTuple):
     owner: bytes
     name: bytes
     sequence: int
-    uid: bytes | None  # None if only its place in the order is left.
+    uid: bytes
     created_at: int
     last_active: int
     next_turn: int
     turn_count: int
-    chars: int
     clears: int
-    state_size: int
-
-
-@frozen
-class Contents:
-    session: OldSession
     state: bytes | None
     tallies: bytes | None  # JSON
     turns: list[OldEntry]
     changes: list[OldEntry]
 
 
-@frozen
-class OldEnding:
+class OldEnding(NamedTuple):
     owner: bytes
     name: bytes
     sequence: int
@@ -59,19 +44,16 @@ class OldEnding:
 
 
 class Reader(Protocol):
-    """One namespace's data in format 1."""
+    """One namespace's data in format 1. Each call sees it as of one moment."""
 
     def summary(self) -> Summary | None:
         """`None` if there is no such data."""
 
-    def sessions(self, after: int, limit: int) -> list[OldSession]:
-        """The first sessions whose sequence is above `after`, least recently active first."""
-
-    def contents(self, sessions: Sequence[OldSession]) -> list[Contents]:
-        """Those of these sessions that still exist, each as of one moment."""
+    def sessions(self, after: int, limit: int) -> Sequence[OldSession | OldEnding]:
+        """The first whose sequence is above `after`. One that is lost is an ending."""
 
     def endings(self, after: int, limit: int) -> list[OldEnding]:
-        """The first endings whose sequence is above `after`, oldest first."""
+        """The first whose sequence is above `after`."""
 
     def remove_some(self, limit: int) -> bool:
         """Remove a bounded part of the data, and say whether all of it is now gone."""

@@ -12,7 +12,7 @@ local calls = {}
 local stored_format, last_sequence = unpack(call("HMGET", meta, "format", "last_sequence"))
 if not stored_format and call("EXISTS", meta) == 1 then
   return redis.error_reply("WRONGTYPE meta has no format")
-elseif stored_format and stored_format ~= "1" and stored_format ~= "2" then
+elseif stored_format and not string.match(stored_format, "^[123]$") then
   return redis.error_reply("NEWERFORMAT " .. stored_format)
 end
 
@@ -79,7 +79,7 @@ function calls.put()
     begin_writing()
   end
   last_sequence = format("%d", math.max(sequence, last_sequence))
-  call("HSET", meta, "format", "2", "last_sequence", last_sequence)
+  call("HSET", meta, "format", "3", "last_sequence", last_sequence)
 
   if entry == "" then
     call("HDEL", records, key)

@@ -1,26 +1,22 @@
 """Reads and removes a namespace's rows in the tables of format 1."""
 
-from collections.abc import Sequence
 from sqlite3 import Cursor
 
-from .._format1 import TOTALS, Contents, OldEnding, OldSession, Reader, Summary
+from .._format1 import PAGE_BYTES, TOTALS, OldEnding, OldSession, Reader, Summary
 from ._tables import Tables
 
 _NAMESPACE = "(SELECT id FROM namespaces WHERE name = :space)"
 # The casts keep one damaged row from failing the others.
 _SUMMARY = """
-    SELECT CAST(origin AS BLOB), CAST(bounds AS BLOB), expired | 0, evicted | 0, deleted | 0, (
-        SELECT printf('%d %d %d %d', sequence, last_active, next_turn, turn_count)
-        FROM sessions WHERE namespace = namespaces.id ORDER BY sequence DESC LIMIT 1
-    )
+    SELECT CAST(origin AS BLOB), CAST(bounds AS BLOB), expired | 0, evicted | 0, deleted | 0
     FROM namespaces WHERE name = :space"""
-_SESSIONS = f"""
-    SELECT id, CAST(owner AS BLOB), CAST(name AS BLOB), sequence | 0, CAST(uid AS BLOB),
-        created_at | 0, last_active | 0, next_turn | 0, turn_count | 0, chars | 0, clears | 0,
-        ifnull((SELECT length(state) FROM states WHERE session = id), 0)
-    FROM sessions WHERE namespace = {_NAMESPACE}"""
-_STATE = """
-    SELECT (SELECT CAST(state AS BLOB) FROM states WHERE session = id), CAST(tallies AS BLOB)
+_PAGE = f"""
+    SELECT id FROM sessions
+    WHERE namespace = {_NAMESPACE} AND sequence > :after ORDER BY sequence LIMIT :limit"""
+_SESSION = """
+    SELECT CAST(owner AS BLOB), CAST(name AS BLOB), sequence | 0, CAST(uid AS BLOB),
+        created_at | 0, last_active | 0, next_turn | 0, turn_count | 0, clears | 0,
+        (SELECT CAST(state AS BLOB) FROM states WHERE session = id), CAST(tallies AS BLOB)
     FROM sessions WHERE id = ?"""
 _TURNS = """
     SELECT CAST(question AS BLOB), CAST(answer AS BLOB), at | 0
@@ -48,24 +44,20 @@ class SQLiteReader(Reader):
         self._name = tables.names[1]
 
     def summary(self) -> Summary:
-        origin, bounds, *totals, newest = self._run(_SUMMARY).fetchone()
-        named = dict(zip(TOTALS, totals, strict=True))
-        return Summary(origin.decode("latin-1"), bounds, named, (totals, newest))
+        origin, bounds, *totals = self._run(_SUMMARY).fetchone()
+        return Summary(origin.decode("latin-1"), bounds, dict(zip(TOTALS, totals, strict=True)))
 
     def sessions(self, after: int, limit: int) -> list[OldSession]:
-        query = f"{_SESSIONS} AND sequence > :after ORDER BY sequence LIMIT :limit"
-        return [OldSession(*row[1:]) for row in self._run(query, after=after, limit=limit)]
-
-    def contents(self, sessions: Sequence[OldSession]) -> list[Contents]:
-        query = f"{_SESSIONS} AND owner = :owner AND name = :name"
-        found = []
-        for session in sessions:
-            if row := self._run(query, owner=session.owner, name=session.name).fetchone():
-                state, tallies = self._execute(_STATE, row[:1]).fetchone()
-                turns = self._execute(_TURNS, row[:1]).fetchall()
-                changes = self._execute(_CHANGES, row[:1]).fetchall()
-                found.append(Contents(OldSession(*row[1:]), state, tallies, turns, changes))
-        return found
+        page, size = [], 0
+        for row in self._run(_PAGE, after=after, limit=limit).fetchall():
+            session = self._execute(_SESSION, row).fetchone()
+            turns = self._execute(_TURNS, row).fetchall()
+            changes = self._execute(_CHANGES, row).fetchall()
+            page.append(old := OldSession._make([*session, turns, changes]))
+            size += len(old.state or b"") + sum(len(a) + len(b or b"") for a, b, _ in turns)
+            if size > PAGE_BYTES:
+                break
+        return page
 
     def endings(self, after: int, limit: int) -> list[OldEnding]:
         return [OldEnding(*row) for row in self._run(_ENDINGS, after=after, limit=limit)]
