@@ -260,6 +260,7 @@ async def test_a_caller_who_never_gets_a_write_in_gives_up_on_time(make, place):
 @pytest.mark.parametrize("elsewhere", [False, True])
 def test_a_session_is_freed_when_the_loop_of_its_block_is_closed(make, elsewhere):
     store, loop, is_inside = make(), asyncio.new_event_loop(), asyncio.Event()
+    other = make() if elsewhere else store
 
     async def hold_for_ever():
         async with store.open("s") as session:
@@ -270,7 +271,7 @@ def test_a_session_is_freed_when_the_loop_of_its_block_is_closed(make, elsewhere
     task = loop.create_task(hold_for_ever())
     loop.run_until_complete(is_inside.wait())
     loop.close()
-    with (make() if elsewhere else store).open("s", timeout=30 * elsewhere) as session:
+    with other.open("s", timeout=30 * elsewhere) as session:
         assert session.state == {}
     task.get_coro().close()
 

@@ -425,3 +425,24 @@ async def test_a_commit_that_is_refused_is_an_error_result(framework, way):
         with pytest.raises(ToolFailed, match=r"state\.items"):
             await call("keep_a_lock", **shop.cart)
     assert shop.items == []
+
+
+@both_ways
+async def test_a_namespace_that_nobody_named_belongs_to_its_first_server(framework, way):
+    backend = MemoryBackend()
+
+    async def add_in_a_server(name, **options):
+        server, adapter = plain_server(framework)
+        server = type(server)(name) if name else type(server)()
+        sessions = adapter(SessionStore(state=Cart, backend=backend, **options))
+        (sessions.attach if way == "attach" else sessions.install)(server)
+        async with connect(server, NEWEST) as call:
+            await call("create_session")
+
+    for _ in range(2):  # Each unnamed FastMCP has a name of its own.
+        await add_in_a_server(None)
+    with pytest.raises(ToolFailed, match="namespace="):
+        await add_in_a_server("notes")
+    await add_in_a_server("notes", namespace="notes")
+    await add_in_a_server("renamed", namespace="default")
+    assert SessionStore(backend=backend).session_count() == 3

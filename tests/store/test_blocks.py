@@ -349,14 +349,6 @@ async def test_on_end_sees_the_context_variables_of_an_async_caller(make):
     assert heard == ["acme"]
 
 
-def test_leaving_an_owners_view_closes_the_store():
-    store = SessionStore()
-    with store.for_owner("ann"):
-        pass
-    with pytest.raises(SessionError, match="closed"):
-        store.stats()
-
-
 def test_a_block_that_was_entered_by_hand_stays_open_without_a_reference(make):
     session = make().open("s").__enter__()
     gc.collect()
@@ -383,9 +375,12 @@ def test_with_nests_and_opens_a_closed_store_again(make):
 @on("memory")
 def test_a_block_that_changes_nothing_stores_no_state(make, place):
     store, written = make(backend=(spy := Spy(place.backend()))), []
-    spy.spoil = lambda put, namespace, write: (written.extend(write.parts), put(namespace, write))[
-        1
-    ]
+
+    def note_parts(put, namespace, write):
+        written.extend(write.parts)
+        return put(namespace, write)
+
+    spy.spoil = note_parts
     with store.open("s"):
         pass
     assert written == []

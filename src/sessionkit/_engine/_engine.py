@@ -212,7 +212,7 @@ class Engine:
         """Take a claim and return the session with the hold's parts, or raise and leave none."""
         started = monotonic()
         try:
-            if hold.task is not None:
+            if hold.task and (self.backend.durable or self.database.stores > 1):
                 self._loose_ends.start()
             if first := self.holds.join(io, hold):
                 await self._wait_in_line(io, hold, first, timeout)
@@ -367,12 +367,15 @@ class Engine:
             self._unreleased.add(key)
             raise
 
+    async def _free_orphans(self, io: Driver) -> None:
+        for hold in self.holds.all.copy():
+            if hold.is_orphaned:
+                await self.withdraw(io, hold)
+
     def _tie_loose_ends(self) -> bool:
         """Free what tasks held when their loop was closed, and what a failed release has left."""
         with suppress(SessionError):  # The call that failed has reported the cause.
-            for hold in self.holds.all.copy():
-                if hold.is_orphaned:
-                    run(self.withdraw(BLOCKING, hold))
+            run(self._free_orphans(BLOCKING))
             for key in self._unreleased.copy():
                 self.check_open()
                 run(self._let_go(BLOCKING, key))
@@ -392,6 +395,7 @@ class Engine:
         """Remove the expired sessions of one owner, or of all, and return how many."""
         self.forget_settings()
         await self.prepare(io, stores=False)
+        await self._free_orphans(io)
         return await self.trimming.prune(io, tag, BATCH if self._reads_ended_state else 8 * BATCH)
 
     def stop(self) -> tuple[list[Removed], Callable[[], None]]:
