@@ -436,7 +436,7 @@ async def test_a_namespace_that_nobody_named_belongs_to_its_first_server(framewo
         server = type(server)(name) if name else type(server)()
         sessions = adapter(SessionStore(state=Cart, backend=backend, **options))
         (sessions.attach if way == "attach" else sessions.install)(server)
-        async with connect(server, NEWEST) as call:
+        async with connect(server, mode=NEWEST) as call:
             await call("create_session")
 
     for _ in range(2):  # Each unnamed FastMCP has a name of its own.
