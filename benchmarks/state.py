@@ -9,11 +9,10 @@ from datetime import datetime
 import attrs
 from pydantic import BaseModel, Field
 
-from sessionkit import SessionConfig, SessionStore, StateError
+from sessionkit import SessionStore, StateError
 
 NOON = datetime(2026, 1, 1, 12)
 ROWS = 75_000  # Just under 4 MiB of JSON.
-ROOMY = SessionConfig(max_state_bytes=2**24)  # Dict state notes the type of each time.
 
 
 @dataclass
@@ -61,7 +60,7 @@ def _costs(kind: str, count: int) -> list[float]:
     rows = [build_row(number=number, name="ab", at=NOON) for number in range(count)]
     good = build(rows=rows)
     bad = build(rows=[*rows, build_row(number=object(), name="ab", at=NOON)])
-    with SessionStore(ROOMY, state=cls) as store:
+    with SessionStore(state=cls) as store:
         handle = store.create(good)
 
         def load() -> None:
@@ -79,7 +78,7 @@ def _costs(kind: str, count: int) -> list[float]:
 async def _longest_hold(kind: str) -> tuple[float, float]:
     """The longest time for which another task could not run, and that of the whole update."""
     cls, build, build_row = KINDS[kind]
-    with SessionStore(ROOMY, state=cls) as store:
+    with SessionStore(state=cls) as store:
         handle = store.create(
             build(rows=[build_row(number=number, name="ab", at=NOON) for number in range(ROWS)])
         )

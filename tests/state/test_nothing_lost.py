@@ -111,10 +111,11 @@ def test_a_key_that_a_validator_renames_does_not_undo_later_changes():
     ],
 )
 def test_a_choice_that_a_newer_class_added_is_told_apart_from_damage(old, new, value):
-    classes = [make_class("typed_dict", {"value": hint}) for hint in (old, new)]
-    older, newer = stores_on_one_backend(*classes)
-    with pytest.raises(NewerState, match=r"Try again shortly\.$"):
-        older.snapshot(newer.create({"value": value}))
+    for style in STYLES:
+        classes = [make_class(style, {"value": hint}) for hint in (old, new)]
+        older, newer = stores_on_one_backend(*classes)
+        with pytest.raises(NewerState, match=r"Try again shortly\.$"):
+            older.snapshot(newer.create(classes[1](value=value)))
 
 
 @dataclasses.dataclass
@@ -185,6 +186,16 @@ def test_a_model_remembers_which_fields_were_set(style, hint):
     assert [each.model_fields_set for each in back] == [set(), {"size"}, {"name", "size"}]
 
 
+def test_unset_fields_of_rows_survive_a_migration_and_a_field_of_another_kind():
+    cls = make_class("attrs", {"rows": list[Patch]})
+    backend, rows = MemoryBackend(), [Patch(name="a"), Patch(name="b"), Patch(name="c", size=1)]
+    handle = SessionStore(state=cls, backend=backend).create(cls(rows))
+    later = make_class("attrs", {"rows": deque[Patch]})
+    for options in ({"state": later}, {"state": cls, "migrations": [dict]}):
+        back = SessionStore(backend=backend, **options).snapshot(handle).state.rows
+        assert [each.model_fields_set for each in back] == [{"name"}, {"name"}, {"name", "size"}]
+
+
 def test_private_attributes_are_stored_and_excluded_fields_are_not():
     state = Cursor(client=object())
     state._since = date.min
@@ -215,6 +226,18 @@ def test_a_migration_that_changes_one_of_two_places_parts_them():
     back = SessionStore(backend=backend, migrations=migrations).snapshot(handle).state
     assert back == {"a": [1], "b": [1, 2], "c": [1]}
     assert back["a"] is back["c"]
+
+
+def test_rows_that_are_alike_have_one_note_which_follows_each_through_a_migration():
+    rows = [{"due": date(2026, 1, day)} for day in range(1, 20)]
+    stored = Codec(None, (), None, 0).encode({"rows": rows})
+    assert stored.count(b"date") == 1
+
+    def move(old):
+        return {"last": old["rows"].pop(), "rows": [*old["rows"], {"due": "soon"}]}
+
+    back = Codec(None, [move], None, 0).decode(stored)
+    assert back == {"last": rows[-1], "rows": [*rows[:-1], {"due": "soon"}]}
 
 
 def test_a_constant_that_a_migration_puts_in_is_not_shared():
@@ -275,7 +298,7 @@ def test_a_zone_of_the_authors_is_refused_unless_its_offset_is_fixed(style):
 
 
 def test_the_bound_counts_the_notes_and_lets_a_state_shrink():
-    state = {"pairs": [(number,) for number in range(100)]}
+    state = {"pairs": [(number,) for number in range(100)] + [[]]}
     store = SessionStore(SessionConfig(max_state_bytes=1000))
     assert store.create({"pairs": list(map(list, state["pairs"]))})
     with pytest.raises(LimitExceeded):
@@ -297,7 +320,10 @@ def test_a_set_in_another_order_is_no_change(style):
 class Login(BaseModel):
     user: str = "ann"
     shown: pydantic.SecretStr = pydantic.SecretStr("hush")
-    keys: dict[str, list[pydantic.SecretBytes | None]] = {"a": [None, pydantic.SecretBytes(b"x")]}
+    keys: dict[str, list[pydantic.SecretBytes | None]] = {
+        "a": [None, pydantic.SecretBytes(b"x")],
+        "b": [pydantic.SecretBytes(b"x"), pydantic.SecretBytes(b"y")],
+    }
     root: pydantic.RootModel[pydantic.SecretStr] = pydantic.RootModel[pydantic.SecretStr]("hush")
 
     @pydantic.field_serializer("shown")
@@ -315,7 +341,12 @@ def test_secrets_are_masked_in_to_dict_and_by_the_show_command(tmp_path, capsys)
         handle = store.create(state)
         snapshot = store.snapshot(handle)
     assert snapshot.state == state
-    login = {"user": "ann", "shown": mask, "keys": {"a": [None, mask]}, "root": mask}
+    login = {
+        "user": "ann",
+        "shown": mask,
+        "keys": {"a": [None, mask], "b": [mask, mask]},
+        "root": mask,
+    }
     assert snapshot.to_dict()["state"] == {"login": login, "token": mask}
     main(["show", handle, "--backend", url, "--json"])
     output = capsys.readouterr().out

@@ -26,7 +26,7 @@ from ._form import (
     Walk,
     describe,
     facts_in,
-    notes_inside,
+    note_of_part,
     on_a_new_stack,
     path_of,
 )
@@ -261,7 +261,7 @@ class Codec:
             if not (path_of(error) or isinstance(data, dict)):
                 raise _unreadable("it is damaged") from error
             problem = f"{_path(error)}: {describe(error)}" if path_of(error) else describe(error)
-            if isinstance(error, Unheard) and not walk.is_migrated:
+            if _is_unheard(error) and not walk.is_migrated:
                 raise _newer(f"{problem}. If that was removed, it needs a migration") from error
             raise _unreadable(problem) from error
         finally:
@@ -307,7 +307,12 @@ def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
 def _open(stored: bytes) -> _Envelope:
     try:
         try:
-            return _decode(stored)
+            if len(stored) <= LARGE:
+                return _decode(stored)
+            # The state and its notes one by one, since no other thread runs meanwhile.
+            parts = msgspec.json.decode(stored, type=dict[str, msgspec.Raw])
+            whole = {name: msgspec.json.decode(part) for name, part in parts.items()}
+            return msgspec.convert(whole, _Envelope)
         except ValueError:  # It may hold a lone surrogate.
             return msgspec.convert(from_bytes(stored), _Envelope)
     except ValueError as error:
@@ -319,9 +324,9 @@ def _masked(data: Any, note: Note) -> Any:
         return _MASK
     if "root" in note:
         return _masked(data, note["root"])
-    for key, inner in notes_inside(note).items():
-        place = int(key) if isinstance(data, list) else key
-        data[place] = _masked(data[place], inner)
+    if note and isinstance(data, list | dict):
+        for key in range(len(data)) if isinstance(data, list) else data:
+            data[key] = _masked(data[key], note_of_part(note, key))
     if any("secret" in inner for inner in note.get("keys", NO_NOTE).values()):
         return _MASK
     return data
@@ -346,6 +351,14 @@ def _refusal(error: Exception) -> StateError:
         cause, remedy = describe(error), getattr(error, "remedy", CHANGE_IT)
     return StateError(
         f"Cannot save {_path(error)}: {cause}. {remedy} The session keeps its last good state."
+    )
+
+
+def _is_unheard(error: Exception) -> bool:
+    """Whether what is stored has a choice that a newer class may have added."""
+    kinds = {each["type"] for each in error.errors()} if hasattr(error, "errors") else set()
+    return isinstance(error, Unheard) or bool(
+        kinds & {"enum", "literal_error", "union_tag_invalid"}
     )
 
 

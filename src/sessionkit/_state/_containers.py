@@ -18,6 +18,7 @@ from ._form import (
     Misfit,
     Note,
     Walk,
+    note_of_part,
     notes_inside,
     path_of,
     plain_twin,
@@ -67,14 +68,18 @@ class Items(Form):
         walk.enter(value, 2 * len(value), is_mutable=kind.__hash__ is None)
         data: list[Any] = []
         notes = {}
+        last = NO_NOTE
         try:
             for item, form in zip(_in_order(value), forms, strict=False):
                 data.append(form.write(item, walk))
                 if walk.note:
-                    notes[str(len(data) - 1)] = walk.take_note()
+                    note = walk.take_note()
+                    notes[str(len(data) - 1)] = last = last if note == last else note
         except Exception as error:
             path_of(error).append(f"[{len(data)}]")
             raise
+        if len(notes) == len(data) > 1 and all(note is last for note in notes.values()):
+            walk.note["each"], notes = last, {}
         walk.leave(notes)
         if kind is range:
             walk.note["range"] = [value.start, value.stop, value.step]
@@ -88,11 +93,10 @@ class Items(Form):
         if type(stored) not in _SEQUENCES:  # A migration may give a set.
             raise self.misfit(stored)
         forms = self.forms_for(stored)
-        notes = notes_inside(note)
         items: list[Any] = []
         try:
             for item, form in zip(stored, forms, strict=False):
-                items.append(form.read(item, notes and notes.get(str(len(items)), NO_NOTE)))
+                items.append(form.read(item, note and note_of_part(note, len(items))))
         except Exception as error:
             path_of(error).append(f"[{len(items)}]")
             raise
@@ -188,7 +192,9 @@ class Entries(Form):
     def read(self, stored: Any, note: Note) -> Any:
         kind = _noted_kind(self, note)
         if kind is ChainMap and type(stored) is list:
-            layers = self._layers.read(stored, {"in": notes_inside(note)})
+            layers = self._layers.read(
+                stored, {name: note[name] for name in note.keys() & {"in", "each"}}
+            )
             return unless_shared(ChainMap(*layers), note)
         if not isinstance(stored, dict):
             raise self.misfit(stored)

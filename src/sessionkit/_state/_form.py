@@ -231,11 +231,17 @@ def notes_inside(note: Note) -> dict[str, Note]:
     return inner
 
 
+def note_of_part(note: Note, key: object) -> Note:
+    """The note of one part. The items of a list may have one in common."""
+    usual: Note = note.get("each", NO_NOTE)
+    return notes_inside(note).get(str(key), usual)
+
+
 def facts_in(note: Note, name: str) -> Iterator[Any]:
     """What a note says under one name, of its value and of all parts."""
     if name in note:
         yield note[name]
-    for inner in notes_inside(note).values():
+    for inner in filter(None, [note.get("each"), *notes_inside(note).values()]):
         yield from facts_in(inner, name)
 
 

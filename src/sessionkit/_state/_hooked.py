@@ -109,7 +109,7 @@ class Adapted(Checked):
         return super().write(value, walk)
 
     def read(self, stored: Any, note: Note) -> Any:
-        if "type" in note or "in" in note:
+        if note.keys() & {"type", "in", "each", "keys"}:  # The notes of the fallback.
             return self._fallback.read(stored, note)
         return super().read(stored, note)
 

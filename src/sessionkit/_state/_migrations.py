@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
-from ._form import NO_NOTE, Misfit, Note, notes_inside
+from ._form import Misfit, Note, note_of_part, notes_inside
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -55,7 +55,7 @@ class _Follower:
             self._alive.append(value)
         copies = _parts(copy)
         for key, part in _parts(value).items():
-            self._remember(part, copies[key], notes_inside(note).get(key, NO_NOTE))
+            self._remember(part, copies[key], note_of_part(note, key))
 
     def _follow(self, value: Any, old: Any, note: Note) -> Note:
         """`old` and `note` are what stood in the value's place. They count unless it has moved."""
@@ -63,7 +63,7 @@ class _Follower:
         secret = {"secret": True} if "secret" in note else {}  # Rewritten, it is still one.
         if type(old) is not type(value) or not (isinstance(value, list | dict) or old == value):
             old, note = None, secret
-        facts = {name: fact for name, fact in note.items() if name != "in"}
+        facts = {name: fact for name, fact in note.items() if name not in ("in", "each")}
         if "member" in facts and old != value:  # It may have become another of its union.
             facts["changed"] = True
         parts = _parts(value)
@@ -74,7 +74,7 @@ class _Follower:
             source = key
             if key not in old_parts and not _has_identity(part):  # It may have been renamed.
                 source = next((each for each in gone if old_parts[each] == part), key)
-            old_note = notes_inside(note).get(source, NO_NOTE)
+            old_note = note_of_part(note, source)
             if found := self._follow(part, old_parts.get(source), old_note):
                 inner[key] = found
         if inner:

@@ -7,7 +7,6 @@ the general form, which makes the notes and the errors.
 
 import math
 from collections.abc import Callable
-from functools import cache
 from itertools import chain
 from operator import attrgetter
 from types import GenericAlias, NoneType, UnionType
@@ -151,13 +150,16 @@ class Plain(Form):
         return self._unstructure(value)
 
     def read(self, stored: Any, note: Note) -> Any:
-        if note or WALK.get().is_migrated:
+        if note or not self._fits(stored):
             return self._general.read(stored, note)
+        return self._structure(stored, self._hint)
+
+    def _fits(self, stored: Any) -> bool:
         try:
             msgspec.convert(stored, self._shape.stored)
         except (msgspec.ValidationError, UnicodeError):
-            return self._general.read(stored, note)
-        return self._structure(stored, self._hint)
+            return False
+        return not WALK.get().is_migrated
 
     def _passes(self, value: Any, walk: Walk) -> bool:
         """Whether a value has the shape, fits the room, and holds no object twice."""
@@ -208,22 +210,27 @@ class PlainModels(Plain):
     def write(self, value: Any, walk: Walk) -> Any:
         if walk.labels or walk.unknown or not self._passes(value, walk):
             return self._general.write(value, walk)
+        given = list(map(attrgetter("__pydantic_fields_set__"), value))
         names = _shapes.field_names(self._hint)
-        note_for = cache(lambda given: {"unset": [name for name in names if name not in given]})
+        # Rows tend to be built alike, so the first one's note stands for all that have none.
         notes = {
-            str(index): note_for(frozenset(given))
-            for index, given in enumerate(map(attrgetter("__pydantic_fields_set__"), value))
-            if len(given) < len(names)
+            str(index): {"unset": [name for name in names if name not in each]}
+            for index, each in enumerate(given)
+            if each != given[0]
         }
         walk.note = {"in": notes} if notes else {}
+        if unset := given and [name for name in names if name not in given[0]]:
+            walk.note["each"] = {"unset": unset}
         return self._unstructure(value)
 
     def read(self, stored: Any, note: Note) -> Any:
         notes = notes_inside(note)
-        is_usual = note.keys() <= {"in"} and set().union(*notes.values()) <= {"unset"}
-        if not is_usual:
+        usual: Note = note.get("each", NO_NOTE)
+        is_plain = note.keys() <= {"in", "each"} and set(usual).union(*notes.values()) <= {"unset"}
+        if not (is_plain and self._fits(stored)):
             return self._general.read(stored, note)
-        models = super().read(stored, NO_NOTE)
-        for index, each in notes.items():
-            models[int(index)].__pydantic_fields_set__.difference_update(each["unset"])
+        models = self._structure(stored, self._hint)
+        for index, model in enumerate(models if note else ()):
+            own = notes.get(str(index), usual) if notes else usual
+            model.__pydantic_fields_set__.difference_update(own.get("unset", ()))
         return models
