@@ -18,7 +18,7 @@ from pydantic import Field
 from support.clients import MODERN, NEWEST, ToolFailed, connect
 from support.shop import IS_NEWER, Cart, plain_server
 
-from sessionkit import BackendError, SessionStore, current_session
+from sessionkit import BackendError, SessionError, SessionStore, current_session
 from sessionkit.adapters import by_handle, by_project
 from sessionkit.backends import MemoryBackend
 
@@ -441,7 +441,7 @@ async def test_a_namespace_that_nobody_named_belongs_to_its_first_server(framewo
 
     for _ in range(2):  # Each unnamed FastMCP has a name of its own.
         await add_in_a_server(None)
-    with pytest.raises(ToolFailed, match="namespace="):
+    with pytest.raises(SessionError, match="namespace="):  # At start-up.
         await add_in_a_server("notes")
     await add_in_a_server("notes", namespace="notes")
     await add_in_a_server("renamed", namespace="default")

@@ -67,7 +67,7 @@ def test_an_exception_keeps_only_the_tallies_and_frees_the_session(store, kind):
 
 
 def test_a_state_above_its_bound_is_refused_with_the_rest_of_the_block(stores):
-    store = stores(max_state_bytes=30)
+    store = stores(max_state_bytes=50)
     with store.open("s") as session:
         fill(session, "tea")
     with pytest.raises(LimitExceeded, match="max_state_bytes"), store.open("s") as session:
