@@ -244,4 +244,4 @@ def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place,
         pass
     parent.die()
     with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
-        assert not session.is_blank
+        assert session.previous_ending is None

@@ -28,6 +28,7 @@ from ._encryption import Cipher
 from ._head import READER, WRITER, Key
 from ._holds import Hold, Holds, busy, lost
 from ._namespace import Namespace, OldFormat
+from ._pauses import end_all_pauses
 from ._reads import Reads
 from ._records import TRUST, Records, Rule
 from ._room import Room
@@ -193,7 +194,7 @@ class Engine:
             raise
         if draft.ended:
             await self._announce_any(io, [draft.ended], hold)
-        if hold is None and self.trimming.is_needed(draft):
+        if hold is None and draft.flush and self.trimming.is_needed(draft):
             await self.trimming.after(io, draft, may_evict=not draft.head.ending)
         return draft
 
@@ -396,6 +397,8 @@ class Engine:
         self.forget_settings()
         await self.prepare(io, stores=False)
         await self._free_orphans(io)
+        for shard in self.namespace.shards:
+            await end_all_pauses(io, self.database, shard)
         return await self.trimming.prune(io, tag, BATCH if self._reads_ended_state else 8 * BATCH)
 
     def stop(self) -> tuple[list[Removed], Callable[[], None]]:

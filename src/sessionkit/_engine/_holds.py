@@ -54,10 +54,10 @@ class Hold:
         self._wanted = holds.wanted
 
     def want(self, claim: Claim) -> None:
-        if claim not in self.claims:
-            with self._lock:
-                self.claims += (claim,)
-                self._wanted.setdefault((self.record_key, claim), set()).add(self)
+        """It becomes the last of `claims`."""
+        with self._lock:
+            self.claims = (*filter(claim.__ne__, self.claims), claim)
+            self._wanted.setdefault((self.record_key, claim), set()).add(self)
 
     def give_up(self, keep: int = 0) -> None:
         """Want no claim any more, but the last `keep`."""

@@ -26,13 +26,21 @@ async def ask_for_pause(io: Driver, database: Database, draft: Draft, seconds: f
     await database.put(io, draft.shard, write)
 
 
-async def end_pause(io: Driver, database: Database, draft: Draft, *, is_own: bool) -> None:
-    """Remove a request. Another writer's is granted first."""
-    key = PAUSE + draft.key
-    if not is_own:
-        await io.outlast(io.signal(), draft.counters[key] / 1000)
+async def grant_pause(io: Driver, database: Database, draft: Draft) -> None:
+    """Wait as the write of this draft was asked to."""
+    await io.outlast(io.signal(), draft.counters[PAUSE + draft.key] / 1000)
+    await end_pause(io, database, draft.shard, PAUSE + draft.key)
+
+
+async def end_pause(io: Driver, database: Database, shard: str, key: str) -> None:
     with suppress(BackendError):  # Then the next writer who sees the request removes it.
-        request, _ = await database.get(io, draft.shard, key)
+        request, _ = await database.get(io, shard, key)
         if request is not None:
             write = Write(key, request, None, counters={key: -int(request.head)}, flush=False)
-            await database.put(io, draft.shard, write)
+            await database.put(io, shard, write)
+
+
+async def end_all_pauses(io: Driver, database: Database, shard: str) -> None:
+    """Remove what killed writers have asked for. No other key sorts after these."""
+    for request in await database.walk(io, shard, PAUSE, 100):
+        await end_pause(io, database, shard, request.key)

@@ -43,7 +43,7 @@ from ._head import (
 )
 from ._holds import Holds
 from ._namespace import Namespace
-from ._pauses import PAUSE, STARVING, ask_for_pause, end_pause
+from ._pauses import PAUSE, STARVING, ask_for_pause, end_pause, grant_pause
 from ._rules import finish
 
 T = TypeVar("T")
@@ -187,48 +187,42 @@ class Records:
             writer = f"{id(asyncio.get_running_loop()):x}{writer}"
         draft = self.guess(key, now or self.now())
         started = asked_at = monotonic()
-        while True:
-            try:
-                for claim in draft.head.claims:
-                    if (key, claim) not in holds.wanted:
-                        await holds.drop_stale(io, [(key, draft.head)], trust)
-                        break
-                rule(draft, *arguments)
-                finish(draft)
-                if check is not None:
-                    await check(io, draft)
-            except NeedsParts as needs:
-                draft = await self.load(io, key, needs.names)
-                continue
-            except SessionError as refusal:
-                if draft.is_current or isinstance(refusal, BackendError):
-                    raise
-                draft = await self.load(io, key)
-                continue
-            write = self._write(draft, writer)
-            sent_at = monotonic()
-            try:
-                outcome: Outcome = await database.call(io, "put", (draft.shard, write), deadline)
-            except BackendError:
-                self._cache.pop(key, None)
-                raise
-            if self._settle(draft, write, outcome):
-                if asked_at > started or draft.counters.get(PAUSE + key):
-                    await end_pause(io, database, draft, is_own=asked_at > started)
-                return draft
-            draft = self.draft_of(key, outcome.record)
-            if (answered_at := monotonic()) - asked_at > STARVING:
-                if io.cancelled or answered_at > min(
-                    deadline or NEVER, started + _database.BUSY_PATIENCE
-                ):
-                    await end_pause(io, database, draft, is_own=True)
-                    raise io.cancelled or SessionBusy(
-                        "Other workers keep this session busy. Nothing was changed. Try again."
-                    )
-                # Long enough to learn the version and then to write, and longer each time.
-                length = max(4 * (answered_at - sent_at), answered_at - started)
-                await ask_for_pause(io, database, draft, length)
-                asked_at = monotonic()
+        try:
+            while True:
+                try:
+                    for claim in draft.head.claims:
+                        if (key, claim) not in holds.wanted:
+                            await holds.drop_stale(io, [(key, draft.head)], trust)
+                            break
+                    rule(draft, *arguments)
+                    finish(draft)
+                    if check is not None:
+                        await check(io, draft)
+                except NeedsParts as needs:
+                    draft = await self.load(io, key, needs.names)
+                    continue
+                except SessionError as refusal:
+                    if draft.is_current or isinstance(refusal, BackendError):
+                        raise
+                    draft = await self.load(io, key)
+                    continue
+                write = self._write(draft, writer)
+                sent_at = monotonic()
+                outcome = await database.call(io, "put", (draft.shard, write), deadline)
+                if self._settle(draft, write, outcome):
+                    if asked_at == started and draft.counters.get(PAUSE + key):
+                        await grant_pause(io, database, draft)
+                    return draft
+                draft = self.draft_of(key, outcome.record)
+                if (answered_at := monotonic()) - asked_at > STARVING:
+                    _check_patience(io, min(deadline or NEVER, started + _database.BUSY_PATIENCE))
+                    # Long enough to learn the version and then to write, and longer each time.
+                    length = max(4 * (answered_at - sent_at), answered_at - started)
+                    await ask_for_pause(io, database, draft, length)
+                    asked_at = monotonic()
+        finally:
+            if asked_at > started:
+                await end_pause(io, database, draft.shard, PAUSE + key)
 
     async def write_all(
         self, io: Driver, drafts: Sequence[Draft], forget: Sequence[Draft] = ()
@@ -301,6 +295,13 @@ class Records:
             self._cache[key] = record, head
         else:
             self._cache.pop(key, None)
+
+
+def _check_patience(io: Driver, deadline: float) -> None:
+    if io.cancelled is not None:
+        raise io.cancelled
+    if monotonic() > deadline:
+        raise SessionBusy("Other workers keep this session busy. Nothing was changed. Try again.")
 
 
 def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:

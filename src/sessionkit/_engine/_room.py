@@ -10,7 +10,7 @@ import random
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from .._errors import NoRoom, SessionError
+from .._errors import NoRoom
 from ._bounds import HUGE
 from ._draft import Draft
 from ._drivers import Driver
@@ -22,11 +22,11 @@ from ._trimming import Announce, Trimming
 _TRIES_BEFORE_FREEING = 8  # Then the reservations in the way may be those of killed writers.
 
 
-class _Unreserved(SessionError):
+class _Unreserved(Exception):
     """There is room, and the session must reserve its place."""
 
 
-class _Crowded(SessionError):
+class _Crowded(Exception):
     """There is room, but not for all who have reserved it."""
 
 

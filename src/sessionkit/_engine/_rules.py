@@ -132,7 +132,7 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
         return end(draft, Ending(Reason.DELETED, draft.now))
     if head.files and hold.name == WRITER:
         _pieces.drop_uncommitted(draft)
-    if commit.reader:  # This keeps the commit's blobs for it.
+    if commit.reader and commit.reader.claims:  # This keeps the commit's blobs for it.
         claim = _reader_claim(commit.reader, head)
         commit.reader.want(claim)
         if claim not in head.claims:

@@ -113,7 +113,7 @@ class Trimming:
         """What follows a write. That has succeeded, so a failure here is left to the next one."""
         shard, tag = written.shard, tag_of(written.key)
         try:
-            if not written.counters:  # They were lost with the reply.
+            if SESSIONS not in written.counters:  # They were lost with the reply.
                 names = [SESSIONS, counter_of(SESSIONS, tag), ENDED]
                 written.counters = await self._records.database.counters(io, shard, names)
             sessions = written.counters[SESSIONS]
