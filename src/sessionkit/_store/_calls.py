@@ -201,7 +201,7 @@ class AsyncStore(Generic[S]):
 
     async def fork(self, session_id: str, *, revision: int | None = None) -> str:
         """Start a session with a copy of this one, or of one `revision`. Return its handle."""
-        from ._operations._copies import fork
+        from ._operations._fork import fork
 
         with self._driver() as io:
             return await fork(self._shared, io, (self._owner, checked_id(session_id)), revision)
@@ -222,7 +222,7 @@ class AsyncStore(Generic[S]):
 
         work = partial(restore, self._shared, self._scope, path, overwrite, unwatched)
         with self._driver() as io:
-            return await off_the_loop(io, work)
+            return (await off_the_loop(io, work)).stored
 
     async def rekey(self) -> int:
         """Rewrite what is plain or under an older key, and return how many sessions had any."""

@@ -183,3 +183,7 @@ class MemoryBackend(Backend):
 
     def is_alive(self, namespace: str, holder: str) -> bool:
         return (namespace, holder) in self._living
+
+    def scrub(self, namespace: str) -> None:
+        with self._lock:
+            self._namespaces[namespace].index()  # Until it has caught up, it has removed records.

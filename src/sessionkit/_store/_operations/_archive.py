@@ -17,11 +17,12 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, Any
+from typing import IO, Annotated, Any
 
-from attrs import frozen
+import msgspec
 
 from ... import _arguments
+from ..._engine._bounds import HUGE
 from ..._errors import SessionError
 from ..._files._stored import PIECE_SIZE
 from ..._system._files import AnyPath
@@ -61,13 +62,24 @@ def path_of(given: AnyPath) -> Path:
     return Path(_arguments.path("path", given)).expanduser().resolve()
 
 
-@frozen
-class Location:
-    """Where a file's content is."""
+Count = Annotated[int, msgspec.Meta(ge=0, le=HUGE)]
 
-    path: str
-    size: int
-    offset: int | None = None  # In the shared entry.
+
+class File(msgspec.Struct, omit_defaults=True):
+    """A blob, a document or a workspace's file."""
+
+    name: str
+    path: str  # Of its entry.
+    size: Count
+    offset: Count | None = None  # In the shared entry.
+    executable: bool = False
+
+
+class Header(msgspec.Struct):
+    sessions: Count
+    unused: list[str]
+    bounds: dict[str, int | str] = {}
+    has_quotas: bool = False
 
 
 class ArchiveWriter:
@@ -82,7 +94,7 @@ class ArchiveWriter:
         self._unused: list[str] = []
         self.sessions = 0
 
-    def add_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> Location:
+    def add_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> File:
         """Add a file of the session whose line comes next."""
         self._files += 1
         if self._files <= _MOST_ENTRIES:
@@ -90,13 +102,13 @@ class ArchiveWriter:
             path = f"{_FILES}{self.sessions + 1}/{self._files}-{plain}"
             self._for_next_line.append(path)
             with self._new_entry(path) as entry:
-                return Location(path, sum(map(entry.write, chunks)))
+                return File(name, path, sum(map(entry.write, chunks)))
         if self._shared is None:
             self._shared = self._stack.enter_context(self._new_entry(_SHARED_ENTRY))
         offset = self._shared_size
         for chunk in chunks:
             self._shared_size += self._shared.write(chunk)
-        return Location(_SHARED_ENTRY, self._shared_size - offset, offset)
+        return File(name, _SHARED_ENTRY, self._shared_size - offset, offset)
 
     def add_line(self, line: bytes) -> None:
         self._lines.write(line + b"\n")
@@ -186,11 +198,10 @@ class ArchiveReader:
         self._shared: IO[bytes] | None = None
         self.unpacked_size = sum(entry.file_size for entry in archive.infolist())
         self.header = self._read_header()
-        self.sessions: int = self.header["sessions"]
         self._unclaimed = {name for name in self._entries if name.startswith(_FILES)}
-        self._unclaimed -= {_SHARED_ENTRY, *map(str, self.header["unused"])}
+        self._unclaimed -= {_SHARED_ENTRY, *self.header.unused}
 
-    def _read_header(self) -> dict[str, Any]:
+    def _read_header(self) -> Header:
         with _as_damage(HEADER), self._open(HEADER) as entry:
             header = json.loads(entry.read(_LARGEST_HEADER))
         if not isinstance(header, dict) or header.get("format") != FORMAT:
@@ -198,9 +209,10 @@ class ArchiveReader:
         if (version := header.get("version")) != VERSION:
             problem = f"it has version {version!r:.20}, and this sessionkit reads {VERSION}"
             raise refusal(problem, "Upgrade mcp-sessionkit to restore it.")
-        if type(header.get("sessions")) is not int or type(header.get("unused")) is not list:
-            raise refusal(f"{HEADER} is incomplete")
-        return header
+        try:
+            return msgspec.convert(header, Header, strict=False)  # Some tools write 8 as 8.0.
+        except msgspec.ValidationError as error:
+            raise refusal(f"{HEADER} is damaged: {error}", "Correct it, or export again.") from None
 
     def _open(self, path: str) -> IO[bytes]:
         if path not in self._entries:
@@ -208,36 +220,32 @@ class ArchiveReader:
         return self._archive.open(self._entries[path])
 
     def lines(self, longest: int) -> Iterator[tuple[int, bytes]]:
-        """The sessions' lines with their numbers. Empty ones, as editors leave them, are passed."""
+        """The numbered lines, cut at `longest`. Empty ones, as editors leave them, are passed."""
         number = found = 0
         with _as_damage(SESSIONS), self._open(SESSIONS) as entry:
             buffered = io.BufferedReader(entry)  # type: ignore[type-var]
             while line := buffered.readline(longest):
                 number += 1
-                if len(line) == longest:
-                    raise refusal(
-                        f"line {number} of {SESSIONS} is too long for this store's bounds"
-                    )
                 if number > 2 * found + 1000:
                     raise refusal(f"{SESSIONS} is mostly empty lines")
-                if line.removeprefix(b"\xef\xbb\xbf").strip():
+                if len(line) == longest or line.removeprefix(b"\xef\xbb\xbf").strip():
                     found += 1
                     yield number, line
-        if found != self.sessions:
-            problem = f"{SESSIONS} has {found:,} sessions, and {HEADER} says {self.sessions:,}"
+        if found != (expected := self.header.sessions):
+            problem = f"{SESSIONS} has {found:,} sessions, and {HEADER} says {expected:,}"
             raise refusal(problem, "If you changed that on purpose, correct the number.")
 
-    def claim(self, location: Location) -> None:
+    def claim(self, file: File) -> None:
         """Check that a file which a session names is there."""
-        if (entry := self._entries.get(location.path)) is None:
-            raise refusal(f"{location.path[:80]!r} is missing")
-        if location.offset is None:
-            is_whole = entry.file_size == location.size
+        if (entry := self._entries.get(file.path)) is None:
+            raise refusal(f"{file.path[:80]!r} is missing")
+        if file.offset is None:
+            is_whole = entry.file_size == file.size
         else:
-            is_whole = location.offset + location.size <= entry.file_size
+            is_whole = file.offset + file.size <= entry.file_size
         if not is_whole:
-            raise refusal(f"{location.path[:80]!r} has not the size that {SESSIONS} gives it")
-        self._unclaimed.discard(location.path)
+            raise refusal(f"{file.path[:80]!r} has not the size that {SESSIONS} gives it")
+        self._unclaimed.discard(file.path)
 
     def verify_files(self) -> Iterator[None]:
         """After all claims: compare every file with its checksum, yielding after each chunk."""
@@ -245,20 +253,20 @@ class ArchiveReader:
             problem = f"{min(self._unclaimed)[:80]!r} belongs to no session"
             raise refusal(problem, f"Remove it, or list it in {SESSIONS}.")
         for path, entry in self._entries.items():
-            for _ in self.chunks(Location(path, entry.file_size)):
+            for _ in self.chunks(File(path, path, entry.file_size)):
                 yield
 
-    def chunks(self, location: Location) -> Iterator[bytes]:
-        with _as_damage(repr(location.path[:80])), ExitStack() as stack:
-            if location.offset is None:
-                entry = stack.enter_context(self._open(location.path))
+    def chunks(self, file: File) -> Iterator[bytes]:
+        with _as_damage(repr(file.path[:80])), ExitStack() as stack:
+            if file.offset is None:
+                entry = stack.enter_context(self._open(file.path))
             else:  # It stays open, because each seek from the start would unpack all before it.
                 if self._shared is None:
                     self._shared = self._stack.enter_context(self._open(_SHARED_ENTRY))
                 entry = self._shared
-                entry.seek(location.offset)
-            for start in range(0, location.size, PIECE_SIZE):
-                size = min(location.size - start, PIECE_SIZE)
+                entry.seek(file.offset)
+            for start in range(0, file.size, PIECE_SIZE):
+                size = min(file.size - start, PIECE_SIZE)
                 if len(chunk := entry.read(size)) < size:
                     raise EOFError("it is cut off")
                 yield chunk

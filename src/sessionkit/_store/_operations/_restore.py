@@ -2,39 +2,49 @@
 
 import logging
 import os
-import shutil
 import sqlite3
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
-from ..._config import SessionConfig
-from ..._engine import _tallies
-from ..._engine._arrivals import PlaceTaken
-from ..._engine._claims import WRITER
-from ..._engine._drivers import Driver
-from ..._engine._head import Head, record_key, to_bytes
-from ..._engine._locks import Hold
-from ..._engine._namespace import config_from
-from ..._engine._reads import PAGE, Reads
-from ..._engine._rules import HUGE, Rules
-from ..._engine._steps import Step, together
-from ..._errors import LimitExceeded, SessionError, SessionNotFound
-from ..._files._manifest import MOST_BLOBS
-from ..._state._codec import unpack
-from ..._state._json import dumps
+from attrs import define
+
+from ..._engine._drivers import BLOCKING, Driver
+from ..._engine._engine import Engine
+from ..._engine._head import WRITER
+from ..._errors import SessionError, SessionNotFound
+from ..._files._manifest import Manifest
 from ..._system._files import AnyPath, make_private_directory
 from .._shared import Shared
-from . import _archive, _lines, _order
-from ._archive import HEADER, SESSIONS, ArchiveReader, refusal
-from ._copies import NewFiles, held, interrupted, store_copy
-from ._lines import File, Line
-from ._long_work import Progress, scratch_database
+from . import _archive
+from ._archive import ArchiveReader, File
+from ._lines import Line
+from ._long_work import Progress, list_stored, scratch_database
+from ._vetting import sessions_in, vet
+from ._whole import Arrival, Copy, Overtaken, held
 
 log = logging.getLogger("sessionkit")
 
 _ATTEMPTS = 3
+_MOVES_AT_ONCE = 100
+
+# Clocks differ, so the time that orders the sessions which were there must not fall either.
+_BY_ACTIVITY = """
+    SELECT key, sequence FROM stored LEFT JOIN archived USING (key) WHERE stored.shard = ?
+    ORDER BY coalesce(
+        max(rank, last_active),
+        max(last_active) FILTER (WHERE rank IS NULL) OVER (ORDER BY sequence)
+    ), sequence
+"""
+
+
+@define
+class Restored:
+    """How many of an archive's sessions were stored, and how many were left out for which cause."""
+
+    stored: int = 0
+    existing: int = 0
+    expired: int = 0
 
 
 async def restore(
@@ -44,234 +54,112 @@ async def restore(
     overwrite: bool,
     progress: Progress,
     io: Driver,
-) -> int:
+) -> Restored:
     if not isinstance(overwrite, bool):
         raise TypeError(f"overwrite must be True or False, not {overwrite!r}.")
-    engine = shared.engine
-    queries = await engine.for_reading(io)  # A store without a config learns its bounds here.
+    engine, counts = shared.engine, Restored()
+    await engine.reading(io)  # A store without a config learns its bounds here.
     engine.namespace.check_keys()
     with scratch_database() as scratch, _archive.reading(_archive.path_of(path)) as archive:
-        progress(0, archive.sessions)
-        is_empty = not (await queries.census(io, None)).stored
-        await _ArchiveCheck(shared, io, archive, scratch).run(scope, is_empty)
-        await shared.begin_writing(io)
-        await engine.begin_storing(io)
-        restorer = _Restorer(shared, io, archive, overwrite)
-        count = expired = 0
-        for done, (_, line) in enumerate(_read_lines(archive, engine.namespace.rules), 1):
-            engine.check_open()
-            if _has_expired(shared, line):
-                expired += 1
-            else:
-                count += await restorer.restore(line)
-            progress(done, archive.sessions)
-            await io.pause()
-        if count and not is_empty:
-            await _order.sort_in(engine, io, scratch)
-    engine.cleanup.forget_all()  # Some of these may expire sooner than any that it knew of.
-    if expired:
-        log.warning(
-            "%d of the archive's sessions have expired under this store's ttl or max_age, "
-            "and were left out.",
-            expired,
-        )
-    return count
-
-
-def archived_config(path: AnyPath) -> SessionConfig:
-    """The bounds of the store that an archive was exported from."""
-    with _archive.reading(_archive.path_of(path)) as archive:
+        progress(0, archive.header.sessions)
+        had_sessions = await list_stored(engine, io, None, scratch)
+        await vet(shared, io, archive, scratch, scope, overwrite)
+        await engine.prepare(io)
+        bounds = engine.namespace.bounds
         try:
-            return config_from(archive.header["bounds"])
-        except (KeyError, ValueError, TypeError, AttributeError) as error:
-            raise refusal(f"the bounds in {HEADER} are damaged") from error
-
-
-def _read_lines(archive: ArchiveReader, rules: Rules) -> Iterator[tuple[int, Line]]:
-    # JSON may spend 12 bytes on a character. The rest is for the lists of files, and for types.
-    characters = (rules.config.max_state_bytes or HUGE) + rules.max_chars + 8000 * rules.max_changes
-    longest = min(12 * characters + 100 * rules.max_turns + 64 * 2**20, HUGE)
-    for number, text in archive.lines(longest):
-        try:
-            line = _lines.decode(text)
-        except (ValueError, TypeError, OverflowError, RecursionError, SessionError) as error:
-            problem = str(error).rstrip(".")
-            raise refusal(f"line {number} of {SESSIONS} is damaged: {problem}") from error
-        yield number, line
-
-
-def _has_expired(shared: Shared, line: Line) -> bool:
-    engine = shared.engine
-    return engine.now() > engine.namespace.rules.deadline(line.copy.head(Head(), b""))
-
-
-def _too_much(problem: str, remedy: str) -> LimitExceeded:
-    return LimitExceeded(*refusal(problem, remedy).args)
-
-
-def _check_bound(what: str, amount: int, name: str, bound: int) -> None:
-    if 0 < bound < amount:
-        problem = f"{what.format(f'{amount:,}')}, and {name} is {bound:,}"
-        raise _too_much(problem, "Restore it into a store with larger bounds.")
-
-
-def _check_room(directory: Path, needed: int) -> None:
-    existing = next(each for each in (directory, *directory.parents) if each.exists())
-    if needed > (free := shutil.disk_usage(existing).free):
-        problem = f"it needs {needed:,} bytes in {directory}, and {free:,} are free"
-        raise _too_much(problem, "Make room on that disk.")
-
-
-class _ArchiveCheck:
-    """All that can be known before anything is written. It fills the table `archived`."""
-
-    def __init__(
-        self, shared: Shared, io: Driver, archive: ArchiveReader, scratch: sqlite3.Connection
-    ) -> None:
-        self._shared = shared
-        self._engine = shared.engine
-        self._io = io
-        self._archive = archive
-        self._scratch = scratch
-
-    async def run(self, scope: str | None, is_empty: bool) -> None:
-        backend, workspaces = self._engine.backend, self._shared.workspaces
-        if backend.directory is not None or not backend.durable:  # All of it stays on this machine.
-            _check_room(backend.directory or workspaces.root, self._archive.unpacked_size)
-        if workspace_size := await self._check_lines(scope):
-            _check_room(workspaces.root, workspace_size)
-        if not is_empty:
-            await self._note_existing()
-        await self._check_caps()
-        for _ in self._archive.verify_files():
-            await self._io.pause()
-
-    async def _check_lines(self, scope: str | None) -> int:
-        """Return the size of all workspaces."""
-        namespace = self._engine.namespace
-        self._scratch.execute("CREATE TABLE archived (key PRIMARY KEY, tag, shard, rank, is_new)")
-        workspace_size = 0
-        rank = -HUGE  # A time that never falls, so that it keeps the archive's order.
-        for number, line in _read_lines(self._archive, namespace.rules):
-            if scope is not None and line.copy.key[0] != scope:
-                problem = f"line {number} of {SESSIONS} is another owner's"
-                raise refusal(problem, "Restore it on the store itself, not on an owner's view.")
-            for file in line.files:
-                self._archive.claim(file.location)
-            self._check_session(f"the session on line {number} has", line)
-            workspace_size += sum(file.location.size for file in line.workspace)
-            key = record_key(line.copy.key)
-            rank = max(rank, line.copy.last_active)
-            is_new = not _has_expired(self._shared, line)
-            row = (key, key.partition("/")[0], namespace.shard_of(key), rank, is_new)
-            try:
-                self._scratch.execute("INSERT INTO archived VALUES (?, ?, ?, ?, ?)", row)
-            except sqlite3.IntegrityError:
-                raise refusal(f"line {number} of {SESSIONS} repeats a session") from None
-            await self._io.pause()
-        return workspace_size
-
-    def _check_session(self, it_has: str, line: Line) -> None:
-        copy, config = line.copy, self._shared.config
-        state_size = len(copy.state or b"")
-        if copy.state and 0 < config.max_state_bytes < state_size:  # Its envelope does not count.
-            state_size = len(to_bytes(dumps(unpack(copy.state)[1])))
-        characters = sum(len(question) + len(answer or "") for question, answer, _ in copy.turns)
-        blob_size = sum(file.location.size for file in line.blobs + line.documents)
-        for what, amount, name in (
-            ("{} bytes of state", state_size, "max_state_bytes"),
-            ("{} turns", len(copy.turns), "max_turns_per_session"),
-            ("{} characters of history", characters, "max_history_chars"),
-            ("{} changes", len(copy.changes), "max_changes"),
-            ("{} bytes of blobs", blob_size, "max_blob_bytes"),
-        ):
-            _check_bound(f"{it_has} {what}", amount, name, getattr(config, name))
-        own_tallies = dict.fromkeys(copy.tallies.keys() - _tallies.ADAPTERS_OWN, 0.0)
-        if len(line.blobs) > MOST_BLOBS or _tallies.without_room({}, own_tallies):
-            raise refusal(f"{it_has} more blobs or counters than any store keeps")
-
-    async def _note_existing(self) -> None:
-        def existing(reads: Reads, keys: list[str]) -> Step[list[tuple[str]]]:
-            found = yield from together(map(reads.contents, keys))
-            return [(key,) for key, contents in zip(keys, found, strict=True) if contents]
-
-        rows = self._scratch.execute("SELECT key FROM archived ORDER BY key")
-        while keys := [key for (key,) in rows.fetchmany(PAGE)]:
-            found = await self._engine.read(self._io, existing, keys)
-            self._scratch.executemany("UPDATE archived SET is_new = 0 WHERE key = ?", found)
-            await self._io.pause()
-
-    async def _check_caps(self) -> None:
-        """Nothing is evicted to make room for an archive."""
-        rules, io = self._engine.namespace.rules, self._io
-        queries = await self._engine.for_reading(io)
-        sharded = " for each shard" if len(queries.shards(None)) > 1 else ""
-        by_shard = "SELECT shard, count(*) FROM archived WHERE is_new GROUP BY shard"
-        for shard, new in self._scratch.execute(by_shard):
-            total = new + ((await queries.census(io, None, [shard])).live or 0)
-            what = "with it there would be {} sessions"
-            _check_bound(what, total, f"max_sessions{sharded}", rules.max_sessions)
-        everybody = (await queries.census(io, None)).stored
-        by_owner = "SELECT tag, count(*) FROM archived WHERE is_new AND tag != '' GROUP BY tag"
-        for tag, new in self._scratch.execute(by_owner):
-            if new + everybody > rules.max_owned:
-                total = new + ((await queries.census(io, tag)).live or 0)
-                what = "with it one owner would have {} sessions"
-                _check_bound(what, total, "max_sessions_per_owner", rules.max_owned)
+            for done, (_, line, copy) in enumerate(sessions_in(archive, bounds), 1):
+                if engine.now() > bounds.deadline(copy.head):
+                    counts.expired += 1
+                elif await _store(shared, io, archive, line, copy, overwrite):
+                    counts.stored += 1
+                else:
+                    counts.existing += 1
+                progress(done, archive.header.sessions)
                 await io.pause()
+        except BaseException:
+            with suppress(SessionError):  # Else a later sweep removes the unfinished workspace.
+                await shared.endings.tidy(BLOCKING)
+            raise
+        finally:
+            engine.trimming.forget_all()  # These may expire sooner than any that it knew of.
+        if counts.stored and had_sessions:
+            await _sort_in(engine, io, scratch)
+    if counts.expired:
+        log.warning(
+            "%d of the archive's sessions have expired under this store's ttl or max_age, and "
+            "were left out. A store with longer ones takes them.",
+            counts.expired,
+        )
+    return counts
 
 
-class _Restorer:
-    def __init__(self, shared: Shared, io: Driver, archive: ArchiveReader, overwrite: bool) -> None:
-        self._shared = shared
-        self._io = io
-        self._archive = archive
-        self._overwrite = overwrite
-
-    async def restore(self, line: Line) -> bool:
-        """Return False if the session exists, and was left as it is."""
-        shared, io, key = self._shared, self._io, line.copy.key
-        for _ in range(_ATTEMPTS):
-            with suppress(PlaceTaken):
-                await self._store(line, None)
+async def _store(
+    shared: Shared, io: Driver, archive: ArchiveReader, line: Line, copy: Copy, overwrite: bool
+) -> bool:
+    """Return False if the session exists, and was left as it is."""
+    has_files = line.files or line.directories
+    add_files = partial(_add_files, shared, io, archive, line) if has_files else None
+    for _ in range(_ATTEMPTS):
+        arrival = Arrival(shared, io, copy)
+        with suppress(Overtaken):
+            await arrival.store(add_files, may_evict=False)
+            return True
+        if overwrite:
+            with suppress(SessionNotFound, Overtaken):
+                async with held(shared, io, copy.head.key, WRITER) as (hold, old):
+                    await Arrival(shared, io, copy, hold).store(add_files, may_evict=False)
+                await shared.endings.drop_belongings(io, old.head.uid)
                 return True
-            found = await shared.engine.read(io, Reads.contents, record_key(key))
-            if found and not self._overwrite:
-                return False
-            # Asking for a session that has expired ends it, which frees its place.
-            with suppress(SessionNotFound, PlaceTaken):
-                async with held(shared, io, key, WRITER) as (hold, replaced):
-                    if not self._overwrite:
-                        return False
-                    await self._store(line, hold)
-                await shared.endings.drop_belongings(io, replaced.uid.decode())
-                return True
-        raise interrupted()
+        elif await (await shared.engine.reading(io)).contents(io, arrival.record_key):
+            return False
+    raise Overtaken
 
-    async def _store(self, line: Line, replacing: Hold | None) -> None:
-        add_files = partial(self._add_files, line) if line.files or line.directories else None
-        await store_copy(self._shared, self._io, line.copy, add_files, replacing)
 
-    async def _add_files(self, line: Line, new: NewFiles) -> None:
-        for file in line.blobs:
-            new.manifest.blobs[file.name] = await new.add(self._chunks(file))
-        for file in line.documents:
-            new.manifest.documents[file.name] = await new.add(self._chunks(file))
-        if line.workspace or line.directories:
-            workspace = new.workspace()
-            for name in line.directories:
-                make_private_directory(workspace / name)
-            for file in line.workspace:
-                await self._unpack(file, workspace / file.name)
-
-    async def _unpack(self, file: File, path: Path) -> None:
-        make_private_directory(path.parent)
-        mode = 0o700 if file.is_executable else 0o600
-        with open(path, "xb", opener=partial(os.open, mode=mode)) as target:
-            async for chunk in self._chunks(file):
-                target.write(chunk)
-
-    async def _chunks(self, file: File) -> AsyncIterator[bytes]:
-        for chunk in self._archive.chunks(file.location):
-            await self._io.pause()
+async def _add_files(
+    shared: Shared, io: Driver, archive: ArchiveReader, line: Line, new: Arrival
+) -> Manifest:
+    async def chunks(file: File) -> AsyncIterator[bytes]:
+        for chunk in archive.chunks(file):
             yield chunk
+
+    blobs = {file.name: await new.add(chunks(file)) for file in line.blobs}
+    documents = {file.name: await new.add(chunks(file)) for file in line.documents}
+    if line.workspace or line.directories:
+        workspace = shared.workspaces.make(shared.engine.namespace.origin, new.uid, new.record_key)
+        shared.sweep_soon()
+        for name in line.directories:
+            make_private_directory(workspace / name)
+        for file in line.workspace:
+            path = workspace / file.name
+            make_private_directory(path.parent)
+            opener = partial(os.open, mode=0o700 if file.executable else 0o600)
+            with open(path, "xb", opener=opener) as target:
+                for chunk in archive.chunks(file):
+                    target.write(chunk)
+                    await io.pause()
+    return Manifest(blobs, documents)
+
+
+async def _sort_in(engine: Engine, io: Driver, scratch: sqlite3.Connection) -> None:
+    """Order the sessions by their last activity again.
+
+    A backend can only make a record the newest. So restored sessions land ahead of all others, and
+    each session that belongs after one of them is moved to the front in turn.
+    """
+    await list_stored(engine, io, None, scratch)
+    for shard in range(len(engine.namespace.shards)):
+        in_order = scratch.execute(_BY_ACTIVITY, (shard,))
+        newest_in_place, keys = 0, []
+        for key, sequence in in_order:
+            if sequence < newest_in_place:  # Once one must move, all after it must.
+                keys = [key]
+                break
+            newest_in_place = sequence
+        while keys:
+            found = await (await engine.reading(io)).drafts(io, keys)
+            drafts = [draft for draft in found if not draft.head.ending]
+            for draft in drafts:
+                draft.is_newest, draft.flush = True, False
+            await engine.records.write_all(io, drafts)  # A write that comes first moves it too.
+            await io.pause()
+            keys = [key for key, _ in in_order.fetchmany(_MOVES_AT_ONCE)]
