@@ -1,8 +1,11 @@
 import asyncio
 import json
 import os
+import re
 import shutil
 import stat
+import subprocess
+import sys
 import threading
 import tracemalloc
 import zipfile
@@ -18,6 +21,7 @@ from support.spy import Spy
 from sessionkit import (
     BackendError,
     LimitExceeded,
+    Quota,
     SessionError,
     SessionStore,
     StateError,
@@ -36,7 +40,7 @@ def populate(store, clock):
         lambda: fill(store, "z", "tea", "ann", large=True),
         lambda: add_workspace(store, "z", "tea", "ann"),
         lambda: store.for_owner(ODD).record(ODD, ODD, "\udfff"),
-        lambda: store.create({"big": 2**70, "lone": "\ud800"}, ttl=0),
+        lambda: store.create({"big": 2**70, "lone": "\ud800"}, ttl=0, title=ODD),
         lambda: store.for_owner("bob").create(ttl=timedelta(days=9, microseconds=1)),
         lambda: add_workspace(store, "a", "coffee"),
     ):
@@ -379,12 +383,15 @@ BAD_ARCHIVES = {
     "while decoding a JSON array": with_content(".jsonl", lambda text: b"[" * 10**6),
     "repeats": with_last_session(session_id="long"),
     "must be text of 1 to": with_last_session(session_id=""),
-    "no time zone": with_last_session(created_at="2026-01-01T00:00"),
-    "out of range": with_last_session(last_active="9999-01-01T00:00Z"),
-    "ttl must be zero or more": with_last_session(ttl=-1),
-    "turns must be of type list": with_last_session(turns="none"),
-    "must be numbers": with_last_session(counters={"calls": "3"}),
-    "version is missing": with_last_session(state={"items": []}),
+    "timezone": with_last_session(created_at="2026-01-01T00:00:00"),
+    "out of range": with_last_session(last_active="9999-01-01T00:00:00Z"),
+    ">= 0.0 - at `$.ttl`": with_last_session(ttl=-1),
+    "got `str` - at `$.turns`": with_last_session(turns="none"),
+    "at `$.counters": with_last_session(counters={"calls": "many"}),
+    "Out of range float": with_last_session(counters={"calls": float("nan")}),
+    "field `version`": with_last_session(state={"items": []}),
+    "has a line break": with_last_session(title="two\nlines"),
+    "at `$.sessions`": with_content(".json", lambda text: text.replace(b'ns": 6', b'ns": 6.5')),
     "'../x' is not a name inside": with_a_file_named("../x"),
     "'/tmp/x' is not a name inside": with_a_file_named("/tmp/x"),
     "workspace has a name twice": with_a_file_named("in"),
@@ -461,3 +468,103 @@ def test_replacing_a_session_drops_only_the_pieces_that_it_still_has(make, place
     store.restore(tmp_path / "all.zip", overwrite=True)
     assert sorted(dropped) == ["p100", "p99"]
     assert stored_pieces(place) == 2
+
+
+@on("memory", "sqlite")
+@pytest.mark.parametrize("has_blobs", [False, True])
+def test_a_session_that_is_replaced_during_the_export_is_in_it_whole(
+    make, tmp_path, monkeypatch, clock, has_blobs
+):
+    def start(word):
+        store.delete("a")
+        if has_blobs:
+            fill(store, "a", word)
+        add_workspace(store, "a", word)
+
+    store = make()
+    start("tea")
+    store.export(tmp_path / "tea.zip")
+    expected = files_of(store, "a")
+    start("coffee")
+    add_file = _archive.ArchiveWriter.add_file
+
+    def replace_meanwhile(*arguments):
+        monkeypatch.setattr(_archive.ArchiveWriter, "add_file", add_file)
+        file = add_file(*arguments)
+        assert store.restore(tmp_path / "tea.zip", overwrite=True) == 1
+        return file
+
+    monkeypatch.setattr(_archive.ArchiveWriter, "add_file", replace_meanwhile)
+    assert store.export(tmp_path / "all.zip") == 1
+    with SessionStore(clock=clock) as other:
+        assert other.restore(tmp_path / "all.zip") == 1
+        assert files_of(other, "a") == expected
+
+
+@on("memory", "redis")
+def test_an_archive_has_only_the_current_revision_and_replaces_all(make, place, tmp_path):
+    store = make(undo_depth=5)
+    for word in ("tea", "jam", "coffee"):
+        with store.open("a") as session:
+            session.state["drink"] = word
+            session.blobs.put("note", word.encode())
+    store.export(tmp_path / "all.zip")
+    assert b"jam" not in b"".join(unpacked(tmp_path / "all.zip").values())
+    store.restore(tmp_path / "all.zip", overwrite=True)
+    with store.open("a", readonly=True) as session:
+        assert (len(session.revisions()), session.blobs.read("note")) == (1, b"coffee")
+    assert stored_pieces(place) == 2
+
+
+@on("memory")
+@pytest.mark.parametrize("bound", ["max_sessions", "max_bytes", "max_total_bytes"])
+def test_an_archive_beyond_a_quota_is_refused_whole(make, source, archive, bound):
+    def allowing(amount):
+        if bound == "max_total_bytes":
+            return make(max_total_bytes=amount)
+        return make(quota=lambda owner: Quota(**{bound: amount}), max_sessions_per_owner=1)
+
+    make().for_owner("ann").record("own", "q", "a")
+    fitting = {
+        "max_sessions": 2,
+        "max_bytes": source.for_owner("ann").usage().bytes + 2,
+        "max_total_bytes": source.usage().bytes + 2,
+    }[bound]
+    with pytest.raises(LimitExceeded, match="nothing was changed"):
+        allowing(fitting - 1).restore(archive)
+    store = allowing(fitting)
+    assert store.session_count() == 1
+    assert store.restore(archive) == store.restore(archive, overwrite=True) == 6
+    assert store.usage().bytes == source.usage().bytes + 2
+
+
+def test_whole_numbers_may_be_written_with_a_point(source, archive, clock):
+    with edited(archive) as entries:
+        for name in ("archive.json", "sessions.jsonl"):
+            number = rb'("(?:sessions|version|size|first_turn|max_\w+)": ?\d+)'
+            entries[name] = re.sub(number, rb"\1.0", entries[name])
+    with SessionStore(clock=clock) as store:
+        assert store.restore(archive) == 6
+        assert everything(store) == everything(source)
+
+
+UNDER_A_MEMORY_CAP = """
+import resource, sys, sessionkit
+resource.setrlimit(resource.RLIMIT_AS, (600 * 2**20,) * 2)
+try:
+    sessionkit.SessionStore().restore(sys.argv[1])
+except sessionkit.LimitExceeded as error:
+    print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not enforce the cap.")
+@pytest.mark.parametrize(
+    ("item", "count", "complaint"),
+    [(b"[],", 20_000_000, "bounds allow"), (b'"' + b"x" * 997 + b'",', 60_000, "max_state_bytes")],
+    ids=["many values", "long text"],
+)
+def test_a_small_archive_with_a_huge_line_is_refused(archive, item, count, complaint):
+    with_content(".jsonl", lambda text: text.replace(b'"tea-value",', item * count, 1))(archive)
+    command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, archive]
+    assert complaint in subprocess.check_output(command, text=True)

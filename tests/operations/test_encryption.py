@@ -1,5 +1,6 @@
 import asyncio
 import sys
+from zlib import crc32
 
 import pytest
 from support.contents import files_of, fill, snapshots
@@ -9,7 +10,7 @@ from support.processes import durable, on
 from support.spy import Spy
 
 from sessionkit import SessionError, SessionStore, StateError, generate_key
-from sessionkit._engine._head import head_of
+from sessionkit._engine._head import head_of, pack_head
 from sessionkit._store._session import transaction_of
 
 pytestmark = pytest.mark.no_wine
@@ -77,7 +78,7 @@ def test_a_whole_record_cannot_be_given_to_another(make, place, tmp_path):
     store.delete("b")
     head = head_of(record)
     head.session_id = b"b"
-    place.alter("/a", head=head.encode())
+    place.alter("/a", head=pack_head(head) + crc32(pack_head(head)).to_bytes(4, "little"))
     with pytest.raises(StateError, match="Nothing was exported"):
         store.export(tmp_path / "all.zip")
 
@@ -153,8 +154,8 @@ def rekey_and_die(store):
     import os
 
     backend, writes = store._shared.engine.backend, itertools.count()
-    send = backend.run_together
-    backend.run_together = lambda calls: os._exit(0) if next(writes) == 5 else send(calls)
+    put = backend.put
+    backend.put = lambda name, write: os._exit(0) if next(writes) == 5 else put(name, write)
     store.rekey()
     raise AssertionError("It has finished.")
 
@@ -169,9 +170,83 @@ def test_a_killed_rekey_can_be_run_again(make, place, children):
     children.with_store(place, rekey_and_die, options=f"encryption_keys={keys}", ttl=0).finish()
     store = make(encryption_keys=keys, ttl=0)
     assert snapshots(store) == before
-    assert store.rekey() == 20
+    assert 0 < store.rekey() < 20
     store = make(encryption_keys=[NEW], ttl=0)
     assert snapshots(store) == before and files_of(store, "s0")[1] == "tea-document"
+
+
+def upload_and_die(store, action, archive):
+    import os
+
+    backend = store._shared.engine.backend
+    put = backend.put
+
+    def die_before_the_commit(name, write):
+        return os._exit(0) if "state" in write.parts else put(name, write)
+
+    backend.put = die_before_the_commit
+    if action == "fork":
+        store.fork("a")
+    elif action == "restore":
+        store.restore(archive, overwrite=True)
+    with store.open("a") as session:
+        session.state["uploaded"] = True
+        session.blobs.put("upload", b"exposed-upload" * 100_000)
+
+
+@durable
+@pytest.mark.parametrize("action", ["upload", "fork", "restore"])
+def test_rekey_leaves_nothing_plain_of_a_killed_worker(make, place, children, tmp_path, action):
+    plain, archive = make(ttl=0), str(tmp_path / "all.zip")
+    fill(plain, "a", "exposed")
+    plain.export(archive)
+    children.with_store(place, upload_and_die, action, archive, ttl=0).finish()
+    assert place.claims()
+    assert make(ttl=0, encryption_keys=[NEW], allow_plain=True).rekey() == 1
+    assert b"exposed-" not in raw_database(place)
+    assert files_of(make(ttl=0, encryption_keys=[NEW]), "a")[1] == "exposed-document"
+
+
+@on("memory")
+def test_rekey_spoils_no_session_that_is_being_restored(make, place, tmp_path):
+    spy = Spy(place.backend())
+    store = make(backend=spy, encryption_keys=[OLD, NEW])
+    fill(store, "a", "tea")
+    store.export(tmp_path / "all.zip")
+    before = files_of(store, "a")
+
+    def rekey_before_the_last_write(put, namespace, write):
+        if "state" in write.parts:
+            spy.behave()
+            assert make(encryption_keys=[NEW, OLD]).rekey() == 1
+        return put(namespace, write)
+
+    spy.spoil = rekey_before_the_last_write
+    assert store.restore(tmp_path / "all.zip", overwrite=True) == 1
+    assert files_of(store, "a") == before
+
+
+@on("sqlite", "redis")
+def test_rekey_covers_revisions_and_the_title(make, place):
+    plain = make(undo_depth=3)
+    for number in range(3):
+        with plain.open("a") as session:
+            transaction_of(session).tool = f"exposed-tool{number}"
+            session.title = "exposed-title"
+            session.state["text"] = f"exposed-{number}"
+            session.blobs.put("note", b"exposed-%d" % number)
+    assert b"exposed-tool0" in raw_database(place)
+    assert make(undo_depth=3, encryption_keys=[OLD], allow_plain=True).rekey() == 1
+    assert b"exposed-" not in raw_database(place)
+    assert make(undo_depth=3, encryption_keys=[NEW, OLD]).rekey() == 1
+    with make(undo_depth=3, encryption_keys=[NEW]).open("a") as session:
+        assert [each.tool for each in session.revisions()][1:3] == [
+            "exposed-tool1",
+            "exposed-tool0",
+        ]
+        session.undo(2)
+        assert (session.state["text"], session.blobs.read("note")) == ("exposed-0", b"exposed-0")
+        assert session.title == "exposed-title"
 
 
 class Servers:

@@ -16,8 +16,8 @@ ANN = "ann@erased.example"
 
 def test_nothing_of_an_erased_owner_can_be_found(stores, place, clock, tmp_path, private_home):
     ended = []
-    store = stores(ttl=100, max_sessions_per_owner=4, on_end=ended.append)
-    other_worker = stores(ttl=100, max_sessions_per_owner=4)
+    store = stores(ttl=100, max_sessions_per_owner=4, undo_depth=2, on_end=ended.append)
+    other_worker = stores(ttl=100, max_sessions_per_owner=4, undo_depth=2)
     ann = store.for_owner(ANN)
     for name in ("evicted", "expired", "deleted", "live", "busy"):
         fill(store, f"erased-{name}", "erased", ANN, large=name == "live")
@@ -25,6 +25,9 @@ def test_nothing_of_an_erased_owner_can_be_found(stores, place, clock, tmp_path,
         fill(store, name, "kept", "bob")
         clock.advance(30)
     ann.delete("erased-deleted")
+    with ann.open("erased-busy") as session:
+        session.title = "erased-title"
+        session.clear()  # Now only a revision has its state and blobs.
     with other_worker.for_owner(ANN).open("erased-live") as session:
         assert session.blobs.path("../erased-name.txt").exists()
     add_workspace(store, "busy", "kept", "bob")

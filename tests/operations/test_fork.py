@@ -3,11 +3,19 @@ from datetime import timedelta
 import pytest
 from attrs import evolve
 from support.contents import add_workspace, files_of, fill
-from support.processes import durable
+from support.processes import durable, on
 from support.spy import Spy
 from support.waiting import until
 
-from sessionkit import BackendError, Reason, SessionNotFound, generate_key
+from sessionkit import (
+    BackendError,
+    LimitExceeded,
+    MissingState,
+    Quota,
+    Reason,
+    SessionNotFound,
+    generate_key,
+)
 
 
 @pytest.mark.parametrize(
@@ -21,6 +29,8 @@ def test_a_fork_has_the_last_commit_and_goes_its_own_way(stores, clock, keys):
     ann.record("a", "dropped", "turn")
     fill(store, "a", "tea", "ann", large=True)
     add_workspace(store, "a", "tea", "ann")
+    with ann.open("a") as session:
+        session.title = "Tea"
     clock.advance(5)
     with ann.open("a") as session:
         session.state["uncommitted"] = True
@@ -90,6 +100,15 @@ def test_a_fork_is_of_one_commit_while_a_writer_replaces_the_blobs(make, place):
     assert list(writer.snapshot(handle).state) == ["tea-field"]
 
 
+def records_with_pieces(place):
+    return [
+        record.key
+        for shard in place.shards()
+        for record in place.records(shard)
+        if place.raw.get(shard, record.key, ["p1"])[1]
+    ]
+
+
 def test_a_fork_that_fails_leaves_nothing(make, place):
     spy = Spy(place.backend())
     store = make(backend=spy)
@@ -103,7 +122,7 @@ def test_a_fork_that_fails_leaves_nothing(make, place):
     spy.spoil = refuse_the_second_piece
     with pytest.raises(BackendError, match="no room"):
         store.fork("a")
-    assert [record.key for record in place.records()] == ["/a"]
+    assert (records_with_pieces(place), place.claims()) == (["/a"], [])
 
 
 def fork_and_die(store):
@@ -120,7 +139,75 @@ def test_a_killed_fork_is_never_seen_and_is_removed_later(make, place, children)
     store = make(ttl=0)
     fill(store, "a", "tea", large=True)
     children.with_store(place, fork_and_die, ttl=0, lease=0.2).finish()
-    assert len(place.records()) == 2
+    assert len(records_with_pieces(place)) == 2
     assert [each.session_id for each in store.iter_sessions()] == ["a"]
     assert (store.session_count(), store.stats().created) == (1, 1)
-    until(lambda: store.prune() == 0 and len(place.records()) == 1)
+    until(lambda: store.prune() == 0 and records_with_pieces(place) == ["/a"])
+
+
+def write_version(store, word):
+    with store.open("a") as session:
+        session.state["drink"] = word
+        session.blobs.put("note", word.encode())
+        session.blobs.put("copy", word.encode())
+
+
+def version_in(store, session_id):
+    with store.open(session_id, readonly=True) as session:
+        blobs = {session.blobs.read(name) for name in session.blobs.sizes()}
+        return session.state, blobs, len(session.revisions())
+
+
+def test_a_fork_of_a_revision_has_only_that_one(stores):
+    store = stores(undo_depth=3)
+    for word in ("tea", "jam", "coffee"):
+        write_version(store, word)
+    with store.open("a"):  # As in a tool that was given the session.
+        forks = [store.fork("a", revision=number) for number in (0, 1, 3, None)]
+    assert [version_in(store, handle) for handle in forks] == [
+        ({}, set(), 1),
+        ({"drink": "tea"}, {b"tea"}, 1),
+        ({"drink": "coffee"}, {b"coffee"}, 1),
+        ({"drink": "coffee"}, {b"coffee"}, 1),
+    ]
+    with pytest.raises(MissingState, match="These are: 0, 1, 2, 3"):
+        store.fork("a", revision=4)
+    with pytest.raises(TypeError, match="revision"):
+        store.fork("a", revision="1")
+
+
+@on("memory")
+def test_a_revision_that_is_dropped_while_it_is_forked_is_copied_whole(make, place):
+    writer, spy = make(undo_depth=1), Spy(place.backend())
+    for word in ("tea", "jam"):
+        write_version(writer, word)
+
+    def write_meanwhile(put, namespace, write):
+        if write.parts:
+            spy.behave()
+            write_version(writer, "coffee")
+        return put(namespace, write)
+
+    spy.spoil = write_meanwhile
+    handle = make(backend=spy, undo_depth=1).fork("a", revision=1)
+    assert version_in(writer, handle) == ({"drink": "tea"}, {b"tea"}, 1)
+
+
+@on("memory", "redis")
+@pytest.mark.parametrize(
+    "bound",
+    [
+        {"max_sessions": 2, "when_full": "refuse"},
+        {"max_total_bytes": 2_500_000},
+        {"quota": lambda owner: Quota(max_sessions=2)},
+        {"quota": lambda owner: Quota(max_bytes=2_500_000)},
+    ],
+)
+def test_a_fork_obeys_the_bounds_that_refuse(make, place, bound):
+    store = make(**bound)
+    ann = store.for_owner("ann")
+    fill(store, "a", "tea", "ann", large=True)
+    ann.fork("a")
+    with pytest.raises(LimitExceeded, match="no more room"):
+        ann.fork("a")
+    assert (ann.session_count(), len(records_with_pieces(place))) == (2, 2)

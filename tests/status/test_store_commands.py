@@ -3,6 +3,7 @@ import os
 import sqlite3
 import subprocess
 import time
+import zipfile
 from contextlib import closing
 
 import pytest
@@ -10,7 +11,7 @@ from support.contents import add_workspace, files_of, fill, snapshots
 from support.processes import COMMAND, on, sessionkit
 from support.waiting import free_port
 
-from sessionkit import SessionStore, __version__, generate_key
+from sessionkit import Quota, SessionStore, __version__, generate_key
 from sessionkit._cli import main
 
 everywhere = on("sqlite", "redis", "cluster", "shards", "postgres")
@@ -40,6 +41,7 @@ def server(make, clock):
     store = make(ttl=3 * 86400, migrations=[dict])
     with store.open("old") as session:
         session.state["items"] = ["tea"]
+        session.title = "Tea\x1b]0;\u202e"
         session.record("Why?", "Because.\x1b[2J")
         session.record_change("add", "tea")
         session.count(tool_calls=2)
@@ -51,14 +53,17 @@ def server(make, clock):
 @everywhere
 def test_looking_at_a_store_that_is_in_use(server, run):
     assert run("list").splitlines() == [
-        "ID            OWNER  TURNS  CREATED  LAST ACTIVE",
-        "新\\x00\\ud800  ann    1      5m ago   5m ago",
-        "old           -      1      2d ago   2d ago",
+        "ID            OWNER  TURNS  BYTES  CREATED  LAST ACTIVE  TITLE",
+        "新\\x00\\ud800  ann    1      2      5m ago   5m ago       -",
+        "old           -      1      55     2d ago   2d ago       Tea\\x1b]0;\\u202e",
     ]
     with server.open("old") as session:
         session.state["uncommitted"] = True
-        assert run("show", "old", "--json") == server.snapshot("old").to_dict()
+        as_json = run("show", "old", "--json")
+        assert [each["number"] for each in as_json.pop("revisions")] == [1]
+        assert as_json == server.snapshot("old").to_dict()
         shown = run("show", "old")
+    assert "\x1b" not in shown and "Tea\\x1b]0;" in shown
     assert all(
         part in shown
         for part in ('"tea"', "tool_calls  2", "Q: Why?", "Because.\\x1b[2J", "2d ago  add  tea")
@@ -72,6 +77,7 @@ def test_looking_at_a_store_that_is_in_use(server, run):
         "expired": 0,
         "evicted": 0,
         "deleted": 0,
+        "bytes": 57,
     }
     assert run("stats").splitlines()[:2] == ["sessions  2", "created   2"]
 
@@ -109,7 +115,8 @@ def test_looking_changes_nothing(make, place, run):
 
     before = dump()
     assert (run("list"), run("stats", "--json")["expired"]) == ("No sessions.\n", 1)
-    assert "No such session" in run("show", "expired", code=1)
+    refusal = run("show", "expired", code=1)
+    assert "No such session" in refusal and "(2026-01-01 00:00:00 UTC), because of ttl" in refusal
     assert dump() == before
 
 
@@ -216,6 +223,77 @@ def test_the_backend_comes_from_the_environment_and_a_terminal_shows_progress(
             b"Exported 2 sessions.\n",
             b"\rexport: 2 of 2 sessions",
         )
+
+
+@on("sqlite")
+def test_a_command_that_does_nothing_says_why(server, run, tmp_path, capsys, place):
+    path, bob = str(tmp_path / "all.zip"), "https://id.test|bob"
+    server.for_owner(bob).record("a", "q", "a")
+    for command in (["erase"], ["list"], ["prune"], ["export", path]):
+        assert f"Did you mean {bob!r}?" in run(*command, "--owner", "Bob")
+    assert "`sessionkit list` shows the owners" in run("erase", "--owner", "eve")
+    assert "The archive has none" in run("restore", path)
+    run("export", path)
+    assert "Left out 3 that the store has: --overwrite" in run("restore", path)
+    assert main(["restore", path, "--json", "--backend", place.url]) == 0
+    output, errors = capsys.readouterr()
+    assert (json.loads(output), "--overwrite" in errors) == ({"restored": 0}, True)
+
+
+@on("sqlite")
+def test_show_lists_revisions_masks_secrets_and_tells_an_ending(make, run):
+    pydantic = pytest.importorskip("pydantic")
+
+    class Login(pydantic.BaseModel):
+        token: pydantic.SecretStr | None = None
+
+    store = make(state=Login, undo_depth=2, max_sessions=1, clock=time.time)
+    for token in ("hunter1", "hunter2"):
+        with store.open("a") as session:
+            session.state.token = pydantic.SecretStr(token)
+    before = store.list_sessions()
+    shown = run("show", "a")
+    assert "hunter" not in shown + str(run("show", "a", "--json"))
+    revisions = shown.partition("revisions\n")[2].splitlines()
+    assert [line[:11] for line in revisions] == ["  2  from 1", "  1  from 0", "  0        "]
+    assert store.list_sessions() == before
+    store.record("b", "q", "a")
+    assert "It was evicted" in (told := run("show", "a", code=1)) and "of max_sessions." in told
+
+
+@on("sqlite")
+def test_no_command_changes_the_recorded_settings(make, place, run, tmp_path):
+    options = {"max_sessions_per_owner": 1, "undo_depth": 3, "when_full": "refuse"}
+    store = make(quota=lambda owner: Quota(max_sessions=5), clock=time.time, **options)
+    for name in "abc":
+        store.for_owner("ann").record(name, "q", "a")
+    before, path = place.raw.get("default", "meta", ())[0], str(tmp_path / "all.zip")
+    run("export", path)
+    for command in (["delete", "a"], ["erase"], ["restore", path], ["prune"]):
+        run(*command, "--owner", "ann")
+    run("migrate")
+    assert place.raw.get("default", "meta", ())[0] == before
+    assert store.session_count() == 3
+    assert run("restore", path, "--namespace", "new", "--json") == {"restored": 3}
+
+
+@on("sqlite")
+def test_an_archives_bounds_may_be_written_with_a_point(server, run, tmp_path):
+    server.export(tmp_path / "all.zip")
+    with zipfile.ZipFile(tmp_path / "all.zip") as old:
+        header = json.loads(old.read("archive.json"), parse_int=float)
+        with zipfile.ZipFile(tmp_path / "edited.zip", "w") as new:
+            new.writestr("archive.json", json.dumps(header))
+            new.writestr("sessions.jsonl", old.read("sessions.jsonl"))
+    assert "Restored 2" in run("restore", str(tmp_path / "edited.zip"), "--namespace", "new")
+
+
+@on("shards")
+def test_more_shards_than_the_default_bounds_allow(make, place, run):
+    backend = place.backend(shards=64)
+    with make(backend=backend, namespace="many", max_sessions=0, clock=time.time) as store:
+        store.record("a", "q", "a")
+    assert len(run("list", "--namespace", "many", "--json")) == 1
 
 
 def test_the_version():

@@ -7,16 +7,18 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from .._config import SessionConfig
+from .._config import Quota
+from .._engine import _namespace
 from .._engine._drivers import BLOCKING, run
 from .._engine._encryption import checked_key
-from .._engine._namespace import OtherShards
 from .._state._codec import Codec, shown
-from .._store._operations._restore import archived_config
+from .._store._operations import _archive
 from .._store._store import SessionStore, shared_by
 from ..backends import Backend, MemoryBackend, PostgresBackend, RedisBackend, SQLiteBackend
 from ..backends._url import open_backend
 from ._text import CommandError
+
+_ONLY_LOOK = ("list", "show", "stats", "export")
 
 
 class _RawCodec(Codec):
@@ -27,42 +29,55 @@ class _RawCodec(Codec):
         return state, json.dumps(state)
 
 
-class _UnsweptStore(SessionStore[Any]):
-    """Looking changes nothing, so a command's store must never begin a sweep."""
-
+class _CommandStore(SessionStore[Any]):
     def _set_up_sweep(self) -> None:
+        """Looking changes nothing, so a command's store must never begin a sweep."""
         self._shared.endings.sweeper.stop()
 
 
 def open_store(options: Namespace) -> SessionStore[Any]:
-    """Open the namespace with the bounds that its server recorded, so that ours evict nothing."""
+    """The store has no config, so it follows the recorded bounds and never changes them."""
+    command = options.command
     # This comes first, so that a mistyped file name creates no database.
-    for_new_namespace = archived_config(options.file) if options.command == "restore" else None
+    archived = _archived_settings(options.file) if command == "restore" else {}
     backend = _backend(options)
-    recorded, is_encrypted = _recorded(backend, options.namespace)
-    if (config := recorded or for_new_namespace) is None:
+    recorded = _recorded(backend, options.namespace, may_migrate=command not in _ONLY_LOOK)
+    is_new = recorded.meta is None
+    if is_new and not archived:
         raise CommandError(
             f"{backend.location} has no namespace {options.namespace!r}. Check --namespace."
         )
     # Using keys marks a namespace as encrypted, which locks out servers that have none.
-    is_new = recorded is None
-    keys = _keys() if is_encrypted or is_new or options.command == "rekey" else []
-    needs_keys = is_encrypted and options.command in ("show", "export", "restore")
-    if not keys and (needs_keys or options.command == "rekey"):
+    keys = _keys() if recorded.is_encrypted or is_new or command == "rekey" else []
+    needs_keys = recorded.is_encrypted and command in ("show", "export", "restore")
+    if not keys and (needs_keys or command == "rekey"):
         raise CommandError(
-            f"{options.command} needs this namespace's keys. Put them in SESSIONKIT_KEYS, "
+            f"{command} needs this namespace's keys. Put them in SESSIONKIT_KEYS, "
             "separated by commas, the newest first."
         )
-    store = _UnsweptStore(
-        config,
+    store = _CommandStore(
         backend=backend,
         namespace=options.namespace,
         workspace_root=getattr(options, "workspace_root", None),
         encryption_keys=keys or None,
-        allow_plain=options.command == "rekey",
+        allow_plain=command == "rekey",
+        **(archived if is_new else {}),
     )
     shared_by(store).codec = _RawCodec(None, (), None, 0)
     return store
+
+
+def _archived_settings(path: str) -> dict[str, Any]:
+    """The arguments for a store like the one that an archive was exported from."""
+    with _archive.reading(_archive.path_of(path)) as archive:
+        header = archive.header
+    try:
+        config = _namespace.config_from(header.bounds)
+    except (ValueError, TypeError) as error:
+        problem = f"the bounds in {_archive.HEADER} are damaged ({error})"
+        raise _archive.refusal(problem, "Correct them, or export again.") from error
+    # Only the server knows its quotas, which may be above the cap for each owner.
+    return {"config": config, "quota": (lambda owner: Quota()) if header.has_quotas else None}
 
 
 def _backend(options: Namespace) -> Backend:
@@ -87,16 +102,17 @@ def _backend(options: Namespace) -> Backend:
     return backend
 
 
-def _recorded(backend: Backend, name: str) -> tuple[SessionConfig | None, bool]:
-    """The namespace's bounds, if it exists, and whether it is encrypted. This sets the shards."""
+def _recorded(backend: Backend, name: str, *, may_migrate: bool) -> _namespace.Namespace:
+    """Read what the namespace records about itself, and give the backend its number of shards."""
     try:
-        with _UnsweptStore(SessionConfig(max_sessions=0), backend=backend, namespace=name) as probe:
+        with _CommandStore(backend=backend, namespace=name) as probe:
             engine = shared_by(probe).engine
-            run(engine.for_reading(BLOCKING))
-    except OtherShards as error:
+            engine.may_migrate = may_migrate
+            run(engine.reading(BLOCKING))
+    except _namespace.OtherShards as error:
         backend.shards = error.recorded
-        return _recorded(backend, name)
-    return engine.namespace.recorded_config, engine.namespace.is_encrypted
+        return _recorded(backend, name, may_migrate=may_migrate)
+    return engine.namespace
 
 
 def _keys() -> list[str]:

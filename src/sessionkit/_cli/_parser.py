@@ -14,14 +14,15 @@ if TYPE_CHECKING:
 _COMMANDS = {
     "status": "print this window's status line",
     "list": "list the sessions, most recently active first",
-    "show": "print one session",
-    "stats": "count the sessions that have begun and ended",
+    "show": "print one session, or tell why it has ended",
+    "stats": "count the sessions that have begun and ended, and their bytes",
     "delete": "end one session",
     "prune": "remove the expired sessions",
     "export": "write the sessions to a zip file",
     "restore": "store the sessions of an export",
     "erase": "remove all that is one owner's",
     "rekey": "encrypt everything under the first key in SESSIONKIT_KEYS",
+    "migrate": "upgrade what an older sessionkit has stored",
 }
 
 
@@ -79,7 +80,7 @@ def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
         "--cluster", action="store_true", help="the Redis server is part of a cluster"
     )
     server.add_argument("--schema", help="the PostgreSQL schema; default: sessionkit")
-    if command != "stats":
+    if command not in ("stats", "migrate"):
         parser.add_argument("--owner", required=command == "erase", help="as `list` shows it")
     if command in ("export", "restore", "erase"):
         parser.add_argument(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from .._values import SessionInfo, Snapshot
+from .._values import Ended, Revision, SessionInfo, Snapshot
 from ._text import number, printable
 
 _EXCERPT = 100
@@ -41,22 +41,42 @@ def _excerpt(text: str | None) -> str:
     return text[: _EXCERPT - 3] + "..." if text and len(text) > _EXCERPT else text or ""
 
 
+def _when(moment: datetime) -> str:
+    return f"{_ago(moment)} ({moment:%Y-%m-%d %H:%M:%S} UTC)"
+
+
 def listing(sessions: Sequence[SessionInfo]) -> str:
     rows = [
-        [s.session_id, s.owner or "-", s.turn_count, _ago(s.created_at), _ago(s.last_active)]
-        for s in sessions
+        [
+            each.session_id,
+            each.owner or "-",
+            each.turn_count,
+            f"{each.size:,}",
+            _ago(each.created_at),
+            _ago(each.last_active),
+            _excerpt(each.title) or "-",
+        ]
+        for each in sessions
     ]
-    return (
-        table([["ID", "OWNER", "TURNS", "CREATED", "LAST ACTIVE"], *rows])
-        if rows
-        else "No sessions."
-    )
+    return table([["ID", "OWNER", "TURNS", "BYTES", "CREATED", "LAST ACTIVE", "TITLE"], *rows])
 
 
-def details(session: Snapshot[Any]) -> str:
-    times = (("created", session.created_at), ("last active", session.last_active))
-    facts = [["id", session.session_id], ["owner", session.owner or "-"]]
-    facts += [[name, f"{_ago(moment)} ({moment:%Y-%m-%d %H:%M:%S} UTC)"] for name, moment in times]
+def ending(ended: Ended[Any]) -> str:
+    fate = "expired" if ended.reason == "expired" else f"was {ended.reason}"
+    when = f" {_when(ended.at)}" if ended.at else ""
+    cause = f", because of {ended.bound}" if ended.bound else ""
+    return f"It {fate}{when}{cause}."
+
+
+def details(session: Snapshot[Any], revisions: Sequence[Revision]) -> str:
+    facts = [
+        ["id", session.session_id],
+        ["owner", session.owner or "-"],
+        ["title", session.title or "-"],
+        ["bytes", f"{session.size:,}"],
+        ["created", _when(session.created_at)],
+        ["last active", _when(session.last_active)],
+    ]
     turns: list[list[object]] = []
     for turn in session.turns:
         turns += [
@@ -72,6 +92,15 @@ def details(session: Snapshot[Any]) -> str:
         "turns": turns,
         "changes": [
             [_ago(change.at), change.tool, _excerpt(change.summary)] for change in session.changes
+        ],
+        "revisions": [
+            [
+                each.number,
+                "" if each.parent is None else f"from {each.parent}",
+                _ago(each.at),
+                _excerpt(each.tool),
+            ]
+            for each in revisions
         ],
     }
     return "\n\n".join(

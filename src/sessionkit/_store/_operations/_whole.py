@@ -186,7 +186,6 @@ class Arrival:
     ) -> None:
         """`add_files` calls `add` for each blob and document, and may fill the workspace."""
         engine, io, hold = self._engine, self._io, self._hold
-        failure = None
         try:
             engine.holds.join(io, hold)
             manifest = Manifest()
@@ -196,11 +195,8 @@ class Arrival:
             holder = None if may_evict else hold  # No trimming follows a hold's writes.
             await engine.update(io, self.record_key, self._appear, manifest, hold=holder)
             hold.is_stored = False
-        except BaseException as error:
-            failure = error if self._replacing is None else None
-            raise
         finally:
-            await engine.withdraw(io, hold, failure)
+            await engine.withdraw(io, hold)
 
     async def add(self, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
         return await add_blob(self._io, chunks, self._add_piece)
