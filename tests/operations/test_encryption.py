@@ -81,6 +81,7 @@ def test_a_whole_record_cannot_be_given_to_another(make, place, tmp_path):
     place.alter("/a", head=pack_head(head) + crc32(pack_head(head)).to_bytes(4, "little"))
     with pytest.raises(StateError, match="Nothing was exported"):
         store.export(tmp_path / "all.zip")
+    store.delete("a")
 
 
 def test_a_store_without_keys_can_only_list_and_remove(make, stores, clock, tmp_path):
@@ -231,7 +232,7 @@ def test_rekey_covers_revisions_and_the_title(make, place):
     plain = make(undo_depth=3)
     for number in range(3):
         with plain.open("a") as session:
-            transaction_of(session).tool = f"exposed-tool{number}"
+            transaction_of(session).opening.tool = f"exposed-tool{number}"
             session.title = "exposed-title"
             session.state["text"] = f"exposed-{number}"
             session.blobs.put("note", b"exposed-%d" % number)

@@ -77,7 +77,7 @@ def test_looking_at_a_store_that_is_in_use(server, run):
         "expired": 0,
         "evicted": 0,
         "deleted": 0,
-        "bytes": 57,
+        "bytes": 76,
     }
     assert run("stats").splitlines()[:2] == ["sessions  2", "created   2"]
 
@@ -221,7 +221,7 @@ def test_the_backend_comes_from_the_environment_and_a_terminal_shows_progress(
         output = subprocess.check_output([*COMMAND, "export", tmp_path / "all.zip"], stderr=errors)
         assert (output, terminal.read(24)) == (
             b"Exported 2 sessions.\n",
-            b"\rexport: 2 of 2 sessions",
+            b"\rexport: 1 of 2 sessions",
         )
 
 

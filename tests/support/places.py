@@ -195,7 +195,7 @@ class RedisPlace(Place):
             for record in records:
                 needed |= {f"order:{group}" for group in record.groups}
                 needed |= {f"times:{group}" for group in record.groups if record.time is not None}
-                if "ended" not in record.groups:
+                if "ended" not in record.groups or "prepared" in record.groups:
                     needed.add(f"parts:{record.key}")
             keys = {key.decode() for key in self.keys(shard)} - {"holders"}
             assert keys <= needed

@@ -11,6 +11,7 @@ from .._config import Quota
 from .._engine import _namespace
 from .._engine._drivers import BLOCKING, run
 from .._engine._encryption import checked_key
+from .._errors import WrongKeys
 from .._state._codec import Codec, shown
 from .._store._operations import _archive
 from .._store._store import SessionStore, shared_by
@@ -51,10 +52,7 @@ def open_store(options: Namespace) -> SessionStore[Any]:
     keys = _keys() if recorded.is_encrypted or is_new or command == "rekey" else []
     needs_keys = recorded.is_encrypted and command in ("show", "export", "restore")
     if not keys and (needs_keys or command == "rekey"):
-        raise CommandError(
-            f"{command} needs this namespace's keys. Put them in SESSIONKIT_KEYS, "
-            "separated by commas, the newest first."
-        )
+        raise _needs_keys(command)
     store = _CommandStore(
         backend=backend,
         namespace=options.namespace,
@@ -102,17 +100,32 @@ def _backend(options: Namespace) -> Backend:
     return backend
 
 
-def _recorded(backend: Backend, name: str, *, may_migrate: bool) -> _namespace.Namespace:
+def _recorded(
+    backend: Backend, name: str, may_migrate: bool, keys: list[str] | None = None
+) -> _namespace.Namespace:
     """Read what the namespace records about itself, and give the backend its number of shards."""
     try:
-        with _CommandStore(backend=backend, namespace=name) as probe:
+        with _CommandStore(
+            backend=backend, namespace=name, encryption_keys=keys, allow_plain=True
+        ) as probe:
             engine = shared_by(probe).engine
             engine.may_migrate = may_migrate
             run(engine.reading(BLOCKING))
     except _namespace.OtherShards as error:
         backend.shards = error.recorded
-        return _recorded(backend, name, may_migrate=may_migrate)
+        return _recorded(backend, name, may_migrate, keys)
+    except WrongKeys:  # Only now, since a migration with keys would encrypt a plain namespace.
+        if keys or not _keys():
+            raise _needs_keys("Migrating") from None
+        return _recorded(backend, name, may_migrate, _keys())
     return engine.namespace
+
+
+def _needs_keys(work: str) -> CommandError:
+    return CommandError(
+        f"{work} needs this namespace's keys. Put them in SESSIONKIT_KEYS, "
+        "separated by commas, the newest first."
+    )
 
 
 def _keys() -> list[str]:

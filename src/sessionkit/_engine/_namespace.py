@@ -73,7 +73,8 @@ class Namespace:
         self.shards = [self.stored_name]
         self.shards += [f"{self.stored_name}#{number}" for number in range(1, backend.shards)]
         self.only_shard = self.stored_name if backend.shards == 1 else None
-        self.bounds = Bounds(config or SessionConfig(), backend.shards, quota)
+        # The defaults need not fit the shards unless they come to be recorded.
+        self.bounds = Bounds(config or SessionConfig(), backend.shards if config else 1, quota)
         self.meta: Meta | None = None  # None until it has been found or written.
         self.has_config = config is not None  # If not, it follows the recorded bounds.
         self.is_named = name is not None
@@ -140,6 +141,8 @@ class Namespace:
 
         That creates the namespace if need be, and puts back a record that was wiped.
         """
+        if self.meta is None:
+            self.bounds = Bounds(self.bounds.config, len(self.shards), self._quota)
         while True:
             meta = self._with_own_settings(self.meta or self.new_meta()) | changes
             if found is not None and meta == self.meta:
