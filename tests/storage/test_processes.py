@@ -244,4 +244,4 @@ def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place,
         pass
     parent.die()
     with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
-        assert session.previous_ending is None
+        assert [turn.question for turn in session.history()] == ["child"]

@@ -16,7 +16,7 @@ import pytest
 from support.processes import on
 
 from sessionkit import BackendError, SessionBusy, SessionStore
-from sessionkit._engine import _runner
+from sessionkit._engine import _database
 from sessionkit.backends import Record, SQLiteBackend, Write
 from sessionkit.backends._sqlite import _connection
 from sessionkit.backends._sqlite._file import use_wal
@@ -170,7 +170,7 @@ async def test_the_loop_runs_and_reads_answer_while_another_process_has_the_data
 
 @on("sqlite")
 def test_a_release_that_fails_is_tried_again(make, place, children, monkeypatch):
-    monkeypatch.setattr(_runner, "BUSY_PATIENCE", 0.05)
+    monkeypatch.setattr(_database, "BUSY_PATIENCE", 0.05)
     store, other = make(), make()
     with pytest.raises(BackendError, match="busy"), store.open("s") as session:
         session.state["n"] = 1

@@ -65,8 +65,7 @@ class Draft(Struct, gc=False):
 
     def opened_parts(self) -> dict[str, bytes]:
         """The parts that were found, decrypted."""
-        unseal, key, uid = self.cipher.unseal, self.key, self.head.uid
-        return {name: unseal(part, key, uid, name) for name, part in (self.found or {}).items()}
+        return self.cipher.unseal_all(self.found or {}, self.key, self.head.uid)
 
     def remove_part(self, name: str) -> None:
         if self.parts.pop(name, None) is None:

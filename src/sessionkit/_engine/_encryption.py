@@ -4,7 +4,7 @@ import os
 import re
 import secrets
 from base64 import urlsafe_b64decode
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 
 from .._errors import StateError, WrongKeys
@@ -106,6 +106,17 @@ class Cipher:
         except (InvalidTag, ValueError):
             problem = "was altered, or is another's"
             raise _refusal(problem, "Delete the session.", StateError) from None
+
+    def unseal_all(self, parts: Mapping[str, bytes], key: str, uid: str) -> dict[str, bytes]:
+        return {name: self.unseal(stored, key, uid, name) for name, stored in parts.items()}
+
+    def seal_text(self, text: str, key: str, uid: str, name: str) -> bytes:
+        """For a field of a head, which stays empty if its text is."""
+        content = text.encode("utf-8", "surrogatepass")
+        return self.seal(content, key, uid, name) if self.is_on and content else content
+
+    def unseal_text(self, stored: bytes, key: str, uid: str, name: str) -> str:
+        return (stored and self.unseal(stored, key, uid, name)).decode("utf-8", "surrogatepass")
 
     def _place(self, key: str, uid: str, part: str) -> bytes:
         return f"{self._namespace} {uid} {part} {key}".encode()

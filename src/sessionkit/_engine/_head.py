@@ -145,6 +145,10 @@ class Head(Struct, array_like=True, gc=False):
         """The bytes of the current revision and the turns."""
         return self.state_size + self.turn_bytes + (self.files.size if self.files else 0)
 
+    def state_in(self, parts: dict[str, bytes]) -> bytes | None:
+        """State that should be there and is not reads as damaged, not as fresh."""
+        return parts.get(STATE, b"" if self.state_size else None)
+
     def reason_for(self, uid: str | None) -> Reason | None:
         """Why the session with this uid is gone, or `None`. Without a uid, any session will do."""
         if self.ending:

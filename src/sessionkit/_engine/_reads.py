@@ -44,11 +44,6 @@ class Contents:
     state: bytes | None
 
 
-def state_in(head: Head, parts: dict[str, bytes]) -> bytes | None:
-    """State that should be there and is not reads as damaged, not as fresh."""
-    return parts.get(STATE, b"" if head.state_size else None)
-
-
 class Reads:
     """`key` is a record's. `tag` is one owner's, or `None` for everybody's sessions."""
 
@@ -89,7 +84,7 @@ class Reads:
                         for name in change_names
                     ],
                     _tallies.read(head, key, draft.cipher) if state else {},
-                    state_in(head, parts) if state else None,
+                    head.state_in(parts) if state else None,
                 )
 
     async def _fetch_entries(

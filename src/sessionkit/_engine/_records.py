@@ -1,13 +1,14 @@
 """The one way in which a record changes: guess it, apply a rule, write if it is still the same.
 
-A version is the name of its writer, a dot and a number. Each head keeps the last version of the writers
-before its own. A writer has one write of a record under way at a time, so when its reply is lost,
-the head still shows whether that write arrived, however often others have written since.
+A version is the name of its writer, a dot and a number. Each head keeps the last version of the
+writers before its own. A writer has one write of a record under way at a time, so when its reply is
+lost, the head still shows whether that write arrived, however often others have written since.
 """
 
 import asyncio
 import os
 import threading
+from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from itertools import count, islice
 from time import monotonic
@@ -81,7 +82,7 @@ class Records:
         self._numbers = count()
         self._cache: dict[str, tuple[Record, Head]] = {}
         self._thread_turns: dict[str, threading.Lock] = {}
-        self._task_turns: dict[tuple[str, object], LoopSignal] = {}  # That of the last in line.
+        self._task_turns: dict[tuple[str, object], OrderedDict[LoopSignal, None]] = {}
 
     def forget_all(self) -> None:
         self._cache.clear()
@@ -132,8 +133,9 @@ class Records:
         """Apply a rule until its write goes through, and return the draft that did.
 
         `check` sees each draft before it is written, and may raise. Past the `deadline`, a record
-        or a database that others keep busy raises `Busy`.
+        or a database that others keep busy raises.
         """
+        deadline = min(deadline or NEVER, monotonic() + _database.BUSY_PATIENCE)
         work = self._update(io, key, rule, arguments, now, deadline, trust, check)
         return self.in_turn(io, key, work) if self.database.backend.blocks else work
 
@@ -154,19 +156,20 @@ class Records:
                                 return await work
                             finally:
                                 del self._thread_turns[name]
-            done = LoopSignal()
-            place = (name, done.loop)
-            ahead = self._task_turns.get(place)
-            self._task_turns[place] = done
+            turn = LoopSignal()
+            line = self._task_turns.setdefault((name, turn.loop), OrderedDict())
+            line[turn] = None
             try:
-                if ahead is not None:
-                    await io.outlast(ahead)
+                if len(line) > 1:
+                    await io.wait(turn)
                     self.database.check_outage(asked_at)
                 return await work
             finally:
-                done.fire()
-                if self._task_turns.get(place) is done:
-                    del self._task_turns[place]
+                del line[turn]
+                if line:
+                    next(iter(line)).fire()
+                else:
+                    del self._task_turns[name, turn.loop]
         finally:
             work.close()
 
@@ -177,7 +180,7 @@ class Records:
         rule: Rule,
         arguments: tuple[Any, ...],
         now: int | None,
-        deadline: float | None,
+        deadline: float,
         trust: float,
         check: Check | None,
     ) -> Draft:
@@ -215,7 +218,7 @@ class Records:
                     return draft
                 draft = self.draft_of(key, outcome.record)
                 if (answered_at := monotonic()) - asked_at > STARVING:
-                    _check_patience(io, min(deadline or NEVER, started + _database.BUSY_PATIENCE))
+                    _check_patience(io, deadline)
                     # Long enough to learn the version and then to write, and longer each time.
                     length = max(4 * (answered_at - sent_at), answered_at - started)
                     await ask_for_pause(io, database, draft, length)

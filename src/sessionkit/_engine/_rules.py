@@ -24,7 +24,6 @@ from ._head import (
     Revision,
     damaged,
     new_uid,
-    to_bytes,
 )
 from ._holds import Hold, lost
 from ._logs import Entry
@@ -248,7 +247,7 @@ def _apply(draft: Draft, commit: Commit) -> None:
     if commit.ttl is not None:
         head.ttl = commit.ttl
     if commit.title is not None:
-        head.title = _sealed(draft, "title", commit.title)
+        head.title = draft.cipher.seal_text(commit.title, draft.key, head.uid, "title")
     if commit.files is not None:
         _pieces.commit(draft, commit.files)
     if commit.revises or commit.rewound_to not in (None, head.revision.number):
@@ -263,14 +262,10 @@ def _revise(draft: Draft, commit: Commit) -> None:
     head = draft.head
     base = head.revision.number if commit.rewound_to is None else commit.rewound_to
     if commit.revises:
-        tool = _sealed(draft, "tool", commit.tool) if commit.tool else b""
+        tool = draft.cipher.seal_text(commit.tool or "", draft.key, head.uid, "tool")
         head.revision = Revision(head.next_revision, base, draft.now, tool)
         head.next_revision += 1
     else:
         _revisions.go_to(draft, base)
     if head.kept or draft.bounds.config.undo_depth:
         _revisions.keep_previous(draft, commit.previous_state)
-
-
-def _sealed(draft: Draft, name: str, text: str) -> bytes:
-    return draft.cipher.seal(to_bytes(text), draft.key, draft.head.uid, name) if text else b""

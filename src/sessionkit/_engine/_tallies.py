@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from .._errors import LimitExceeded
 from ._draft import Draft
 from ._encryption import Cipher
-from ._head import Head, damaged, to_bytes, to_text
+from ._head import Head, damaged
 
 Tallies = dict[str, float]
 
@@ -61,16 +61,15 @@ def too_many() -> LimitExceeded:
 def read(head: Head, key: str, cipher: Cipher) -> Tallies:
     if not head.tallies:
         return {}
-    content = cipher.unseal(head.tallies, key, head.uid, "tallies")
     try:
-        tallies: Tallies = _loads(to_text(content))[0]
+        tallies: Tallies = _loads(cipher.unseal_text(head.tallies, key, head.uid, "tallies"))[0]
     except ValueError as error:
         raise damaged("tallies") from error
     return tallies
 
 
 def write(head: Head, key: str, cipher: Cipher, tallies: Tallies) -> None:
-    head.tallies = cipher.seal(to_bytes(_dumps(tallies)), key, head.uid, "tallies")
+    head.tallies = cipher.seal_text(_dumps(tallies), key, head.uid, "tallies")
 
 
 def add(draft: Draft, amounts: Mapping[str, float], *, may_leave_out: bool) -> None:

@@ -172,10 +172,11 @@ class Trimming:
         if tag is None and excess > _is_new(written):
             for other, owned in (await self._owners_above_cap(io, written.shard)).items():
                 total += await self._evict(io, written, other, owned)
+        name = f"evict {written.shard} {tag}"
         while excess > 0:
             # A store's writers take turns, and one who reaches the cap does so for all who wait.
             work = self._evict_batch(io, written, tag, min(excess, BATCH), asked_at)
-            removed, excess = await self._records.in_turn(io, f"evict {written.shard} {tag}", work)
+            removed, excess = await self._records.in_turn(io.firm(), name, work)
             total += len(removed)
             await self._announce(io, removed)
             if excess > 0:

@@ -20,8 +20,7 @@ from ._endings import ended
 from ._ids import checked_id, checked_title, new_handle
 from ._session import Block, stored_ttl
 from ._shared import Shared
-from ._state_work import loading, saving
-from ._transaction import title_of
+from ._transaction import loading, saving, title_of
 
 
 class BlockingTwin(Protocol[S]):

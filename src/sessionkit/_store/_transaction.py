@@ -1,7 +1,7 @@
 """An open block: hold the session, gather the changes, then commit or roll back, and let go."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -9,21 +9,19 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from .._engine import _tallies
-from .._engine._drivers import BLOCKING, Driver, run
+from .._engine._drivers import BLOCKING, Driver, T, run
 from .._engine._encryption import Cipher
-from .._engine._head import READER, STATE, WRITER, Head, Key, to_text
+from .._engine._head import READER, STATE, WRITER, Head, Key
 from .._engine._holds import Hold
 from .._engine._logs import Entry
-from .._engine._reads import state_in
 from .._engine._rules import Commit
 from .._engine._tallies import Tallies
 from .._errors import LimitExceeded, SessionError, SessionNotFound, StateError
 from .._files._block_files import BlockFiles
 from .._files._manifest import Manifest
 from .._live._table import Usage
-from .._state._codec import NO_STATE, is_large
+from .._state._codec import NO_STATE, NotBrief, is_large
 from ._shared import Shared
-from ._state_work import loading, saving
 
 log = logging.getLogger("sessionkit")
 
@@ -33,8 +31,22 @@ _READ_ONLY = (
 )
 
 
+async def loading(io: Driver, load: Callable[[bytes | None], T], stored: bytes | None) -> T:
+    """Return `load(stored)`. The work on a large state stays off an async caller's event loop."""
+    return await io.call(load, stored) if is_large(stored) else load(stored)
+
+
+async def saving(io: Driver, save: Callable[[bool], T]) -> T:
+    """Return `save(brief)`. Only saving shows a state's size, so a brief try comes first."""
+    try:
+        return save(not io.blocks)
+    except NotBrief:
+        pass
+    return await io.call(save, False)
+
+
 def title_of(cipher: Cipher, key: str, head: Head) -> str | None:
-    return to_text(cipher.unseal(head.title, key, head.uid, "title")) if head.title else None
+    return cipher.unseal_text(head.title, key, head.uid, "title") or None
 
 
 class Opening(Struct):
@@ -157,8 +169,8 @@ class Transaction:
             self.hold = hold
             self.is_new = hold.has_created
             self._adopt(draft.head)
-            self.stored_parts = draft.opened_parts()
-            self.stored_state = state_in(draft.head, self.stored_parts)
+            self.stored_parts = engine.cipher.unseal_all(draft.found or {}, draft.key, self.uid)
+            self.stored_state = draft.head.state_in(self.stored_parts)
             self.is_stored = True
             if hold.removed:  # `on_end` may want this session, so only that waits for the block.
                 await self.shared.endings.close_live_objects(io, hold.removed)

@@ -4,7 +4,7 @@ from .. import _arguments
 from .._engine import _head
 from .._engine._drivers import Driver
 from .._engine._encryption import Cipher
-from .._engine._head import Head, damaged, to_text
+from .._engine._head import Head, damaged
 from .._engine._holds import Hold
 from .._engine._revisions import state_name
 from .._errors import MissingState
@@ -12,8 +12,7 @@ from .._files._manifest import Manifest
 from .._files._stored import StoredFiles
 from .._values import Revision, moment
 from ._shared import Shared
-from ._state_work import loading, saving
-from ._transaction import Rewound, Transaction
+from ._transaction import Rewound, Transaction, loading, saving
 
 
 def _by_number(head: Head) -> dict[int, _head.Revision]:
@@ -21,15 +20,12 @@ def _by_number(head: Head) -> dict[int, _head.Revision]:
 
 
 def revisions_in(cipher: Cipher, key: str, head: Head) -> list[Revision]:
-    def tool_of(sealed: bytes) -> str | None:
-        return to_text(cipher.unseal(sealed, key, head.uid, "tool")) if sealed else None
-
     return [
         Revision(
             number=number,
             parent=each.parent,
             at=moment(head.created_at if each.at is None else each.at),
-            tool=tool_of(each.tool),
+            tool=cipher.unseal_text(each.tool, key, head.uid, "tool") or None,
         )
         for number, each in sorted(_by_number(head).items(), key=lambda item: -item[0])
     ]
