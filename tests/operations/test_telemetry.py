@@ -66,8 +66,7 @@ def test_spans_metrics_and_logs_tell_what_happened_and_give_nothing_away(childre
     assert committed["attributes"] == {
         "session.id": key,
         "db.system.name": "sqlite",
-        "db.namespace": "default",
-        "db.operation.name": "commit",
+        "sessionkit.namespace": "default",
     }
     assert refused["status"] == {"status_code": "ERROR"}
     assert refused["attributes"]["error.type"] == "SessionNotFound"
@@ -84,6 +83,57 @@ def test_spans_metrics_and_logs_tell_what_happened_and_give_nothing_away(childre
     assert f"on_end failed for the session with the key {key}" in log
     assert f"Releasing session {key}" in log
     assert "secret-" not in output + log and "ses_" not in output + log
+
+
+def gauged_stores():
+    import json
+    import logging
+    import sys
+    import threading
+
+    from opentelemetry import metrics
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import InMemoryMetricReader
+
+    from sessionkit import SessionStore
+    from sessionkit.backends import MemoryBackend
+
+    class Failing(MemoryBackend):
+        before_counting = staticmethod(lambda: None)
+
+        def counters(self, *arguments):
+            self.before_counting()
+            return super().counters(*arguments)
+
+    def show():
+        (scope,) = reader.get_metrics_data().resource_metrics[0].scope_metrics
+        gauges = [each for each in scope.metrics if type(each.data).__name__ == "Gauge"]
+        points = [(each.name, point) for each in gauges for point in each.data.data_points]
+        print(
+            json.dumps({f"{p.attributes['sessionkit.namespace']} {n}": p.value for n, p in points})
+        )
+
+    logging.basicConfig(stream=sys.stdout)
+    metrics.set_meter_provider(MeterProvider(metric_readers=[reader := InMemoryMetricReader()]))
+    twins = [SessionStore(backend="sqlite:///s.db", namespace="shop") for _ in range(2)]
+    other = SessionStore(backend=(failing := Failing()), namespace="other")
+    unused = SessionStore(backend="sqlite:///s.db", namespace="unused")
+    for store in (*twins, other):
+        with store.open(store.create()) as session:
+            session.blobs.put("a", bytes(100))
+    show()
+    for failing.before_counting in (lambda: 1 / 0, threading.Event().wait):
+        show()
+    for store in (*twins, unused):
+        store.close()
+    show()
+
+
+def test_gauges_count_each_namespace_once_and_leave_out_what_fails_hangs_or_is_closed(children):
+    shop = {"shop sessionkit.sessions.stored": 2, "shop sessionkit.sessions.size": 200}
+    other = {"other sessionkit.sessions.stored": 1, "other sessionkit.sessions.size": 100}
+    lines = children.run(gauged_stores).finish().splitlines()
+    assert list(map(json.loads, lines)) == [shop | other, shop, shop, {}]
 
 
 def tool_call():

@@ -63,7 +63,9 @@ def test_imports_point_one_way():
             below.append("_migration")
         found = [each.split(".") for each in imports(path)]
         assert {each[1] for each in found if each[0] == "sessionkit"} <= set(below), name
-        is_a_frameworks = path.stem in FRAMEWORKS or path.parent.name == "_fastmcp"
+        is_a_frameworks = (
+            path.stem in {*FRAMEWORKS, "_link_routes"} or path.parent.name == "_fastmcp"
+        )
         assert is_a_frameworks or not FRAMEWORKS & {each[0] for each in found}, name
 
 

@@ -1,5 +1,6 @@
 """Authenticated encryption of what a session holds, with AES-256-GCM."""
 
+import hmac
 import os
 import re
 import secrets
@@ -76,6 +77,12 @@ class Cipher:
                 raise
         self._keys = {_MARK + sha256(key).digest()[:4]: AESGCM(key) for key in given}
         self._writing = next(iter(self._keys), b"")
+        self._given = given
+
+    def derive(self, secret: bytes, purpose: str) -> list[bytes]:
+        """A key for another purpose from each of ours, or with none from the secret alone."""
+        message = secret + purpose.encode()
+        return [hmac.digest(key, message, "sha256") for key in self._given or [secret]]
 
     def is_current(self, stored: bytes) -> bool:
         """Whether this is under the key that writes."""

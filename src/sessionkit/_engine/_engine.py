@@ -71,7 +71,7 @@ class Engine:
         self.backend = backend
         self.namespace = namespace
         self.cipher = cipher
-        self.telemetry = Telemetry(backend, namespace)
+        self.telemetry = Telemetry(backend, namespace, self._total)
         self._reads_ended_state = reads_ended_state
         self.open()
         forks.add(self._start_afresh)
@@ -112,6 +112,10 @@ class Engine:
     def check_open(self) -> None:
         if self.is_closed:
             raise store_closed()
+
+    def _total(self, counter: str) -> int:
+        self.check_open()
+        return run(self._reads.totals(BLOCKING, None, [counter]))[counter]
 
     async def reading(self, io: Driver) -> Reads:
         """Learn what the namespace records about itself, without creating it."""

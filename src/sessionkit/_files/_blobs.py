@@ -28,6 +28,15 @@ class _NameTooLong(LimitExceeded, ValueError):
     """A SessionError, because names come from the model, which must be told."""
 
 
+def checked_blob_name(name: str) -> str:
+    name = _arguments.text("name", name)
+    if len(name) > LONGEST_NAME:
+        raise _NameTooLong(
+            f"A blob's name has at most {LONGEST_NAME} characters, not {len(name):,}."
+        )
+    return name
+
+
 def _fingerprint(path: Path) -> object:
     """Differs once somebody has moved or changed the file."""
     with suppress(OSError):
@@ -82,11 +91,7 @@ class AsyncBlobs:
 
     async def put(self, name: str, content: Content) -> None:
         """Store `bytes`, the file at a `Path`, or the rest of a binary file under this name."""
-        name = _arguments.text("name", name)
-        if len(name) > LONGEST_NAME:
-            raise _NameTooLong(
-                f"A blob's name has at most {LONGEST_NAME} characters, not {len(name):,}."
-            )
+        name = checked_blob_name(name)
         self._block.check_writable()
         files = self._block.files()
         with self._driver() as io:

@@ -5,18 +5,20 @@ than the one that entered it. Functions that take a session also work after its 
 unless they change it.
 """
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .. import _arguments
 from .._config import SessionConfig
 from .._engine import _tallies
+from .._engine._bounds import HUGE
 from .._engine._drivers import BLOCKING, Awaiting, run
-from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, STATE, Key, record_key
+from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, STATE, Key, record_key, tag_of
 from .._engine._holds import working_for
-from .._errors import Reason, StateError
+from .._errors import LimitExceeded, NoRoom, Reason, SessionNotFound, StateError
+from .._files._blobs import checked_blob_name
 from ._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
 from ._projects import ID_PREFIX, records_directory
 from ._session import (
@@ -42,6 +44,7 @@ __all__ = [
     "Key",
     "Session",
     "SessionStore",
+    "checked_blob_name",
     "checked_id",
     "new_handle",
     "no_session_hooks",
@@ -192,6 +195,59 @@ class StoreAccess:
         ending = run(reads.ending(BLOCKING, record_key(key)))
         return ending is None or ending.reason in _LOSSES
 
+    async def has_secret(self) -> bool:
+        """Whether the namespace exists, so that `keys_for` has something to go on."""
+        with Awaiting() as io:
+            await self._shared.engine.reading(io)
+        return bool(self._shared.engine.namespace.secret)
+
+    def keys_for(self, purpose: str) -> list[bytes]:
+        """Keys of 32 bytes that all workers share. The first writes, and all read.
+
+        They rest on the namespace's secret, and on the encryption keys if there are any.
+        """
+        engine = self._shared.engine
+        return engine.cipher.derive(engine.namespace.secret, purpose)
+
+    def identity_of(self, session: Session[Any]) -> tuple[Key, str]:
+        """What `reopened` needs. A blank session that only its block has seen is stored now."""
+        if not isinstance(session, Session):
+            raise TypeError(f"session must be a Session, not {type(session).__name__}.")
+        block = transaction_of(session)
+        if block.shared is not self._shared:
+            raise ValueError("This session belongs to another store than the adapter's.")
+        if not block.is_stored:
+            block.check()
+            run(block.make_stored(BLOCKING))
+        return block.opening.key, block.uid
+
+    @asynccontextmanager
+    async def reopened(self, key: Key, uid: str, *, readonly: bool) -> AsyncIterator[Session[Any]]:
+        """A block on that very session. A successor raises `SessionNotFound`, and is left alone."""
+        ended = SessionNotFound("The session has ended.")
+        with Awaiting() as io:
+            found = await (await self._shared.engine.reading(io)).contents(io, record_key(key))
+        if found is None or found.head.uid != uid:
+            raise ended
+        timeout, is_blank = self._shared.lock_timeout, found.head.is_blank
+        block = self.block(key, timeout, create=False, readonly=readonly, stays_blank=is_blank)
+        async with block as session:
+            if transaction_of(session).uid != uid:  # It was replaced while this waited.
+                raise ended
+            yield session
+
+    @asynccontextmanager
+    async def scratch_file(self, key: Key) -> AsyncIterator[Path]:
+        """A private path beside the local copies. It goes afterwards, even after a kill."""
+        new_file, origin = self._shared.files.local.new_file, self._shared.engine.namespace.origin
+        with Awaiting() as io:
+            path, closer = await io.call(new_file, origin, record_key(key), "upload")
+            try:
+                await io.pause()
+                yield path
+            finally:
+                await closer.close(io)
+
     def claim_namespace(self, server_name: str) -> None:
         """Have the next call refuse a namespace that nobody named, if another server has it."""
         namespace = self._shared.engine.namespace
@@ -285,3 +341,44 @@ async def read_result(session: Session[Any], slot: str) -> bytes | None:
 def keep_results(session: Session[Any], parts: dict[str, bytes]) -> None:
     """Store the index and a slot with the block's commit."""
     transaction_of(session).new_parts.update(parts)
+
+
+async def blob_content(session: Session[Any], name: str) -> tuple[int, AsyncIterator[bytes]] | None:
+    """A blob's size, and its content in pieces, which can be had while the block is open."""
+    files = transaction_of(session).files()
+    with Awaiting() as io:
+        manifest = await files.manifest(io)
+    if (blob := manifest.blobs.get(files.stored_name(manifest, name))) is None:
+        return None
+
+    async def chunks() -> AsyncIterator[bytes]:
+        with Awaiting() as io:
+            async for chunk in files.chunks(io, blob):
+                yield bytes(chunk)
+
+    return blob.size, chunks()
+
+
+async def room_for_blob(session: Session[Any], name: str, size: int) -> int:
+    """Raise `LimitExceeded` if a blob of this size cannot fit. Else return the most that may."""
+    block = transaction_of(session)
+    files, engine, owner = block.files(), block.shared.engine, block.opening.key[0]
+    with Awaiting() as io:
+        manifest = await files.manifest(io)
+        earlier = manifest.blobs.get(files.stored_name(manifest, name))
+        replaced = earlier.size if earlier else 0
+        if size <= replaced:  # What does not grow always fits.
+            return replaced
+        limit, others = block.shared.config.max_blob_bytes or HUGE, manifest.size - replaced
+        if others + size > limit:
+            raise LimitExceeded(
+                f"The file is too large: this session's files may take {limit:,} bytes together "
+                f"(max_blob_bytes), and the others take {others:,}. It was not stored."
+            )
+        while True:
+            try:
+                free = await engine.room.check_bytes(io, owner, size - replaced)
+                return min(limit - others, replaced + free)
+            except NoRoom as refusal:  # Expired sessions make room.
+                if not await engine.prune(io, tag_of(block.record_key) if refusal.is_own else None):
+                    raise

@@ -8,13 +8,23 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
-from typing import Any, ClassVar, Generic, NamedTuple, ParamSpec, Protocol, TypeVar, overload
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    NamedTuple,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    overload,
+)
 
 from attrs import define, evolve
 
 from .. import _arguments
 from .._errors import SessionError
-from .._store._for_adapters import SessionStore, StoreAccess
+from .._store._for_adapters import Session, SessionStore, StoreAccess
 from .._values import S
 from ..status import StatusBoard
 from ._advice import Advice
@@ -30,6 +40,9 @@ from ._replay import Called, CallId, ResultFormat, call_id_reader
 from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature, signature_of
 from ._threads import in_thread
 from ._tools import SessionTools
+
+if TYPE_CHECKING:
+    from ._links import Links
 
 log = logging.getLogger("sessionkit")
 
@@ -130,6 +143,7 @@ class BaseAdapter(ABC, Generic[S]):
         self._advice = Advice(noun, self._registered)
         resolver = Resolver(access, noun, identify, owner, self._advice)
         self._setup = Setup(access, resolver, publisher, call_id_reader(replay))
+        self._links: Links | None = None
         self._prepare()
 
     def attach(
@@ -254,6 +268,40 @@ class BaseAdapter(ABC, Generic[S]):
         for function in functions:
             self.add_tool(server, function)
             self._advice.declared.append(signature_of(function))
+
+    def serve_files(self, server: Any, base_url: str) -> None:
+        """Add the HTTP routes behind `upload_url` and `download_url`, before the app is made.
+
+        Args:
+            server: The framework's server.
+            base_url: Where users reach the server's app, such as "https://shop.example.com".
+        """
+        from ._link_routes import add_routes  # Late, since they import Starlette and cryptography.
+        from ._links import Links
+
+        links = Links(self._setup.store, self._setup.resolver.noun, base_url)
+        if self._can_hook("serve_files", server):
+            self._meet(server)
+        add_routes(server, links)
+        self._links = links
+
+    def upload_url(self, session: Session[S], name: str, expires: _arguments.Duration = 600) -> str:
+        """Return a link to which anybody can PUT this blob. In a browser it shows a form."""
+        return self._served_links().url("upload", session, name, expires)
+
+    def download_url(
+        self, session: Session[S], name: str, expires: _arguments.Duration = 600
+    ) -> str:
+        """Return a link from which anybody can GET this blob, as it is at that time."""
+        return self._served_links().url("download", session, name, expires)
+
+    def _served_links(self) -> "Links":
+        if self._links is None:
+            raise SessionError(
+                "This server has no links for files. "
+                "Its author must call sessions.serve_files(server, base_url) at start-up."
+            )
+        return self._links
 
     # An adapter that can hook into its framework's servers also supplies the next eight.
 

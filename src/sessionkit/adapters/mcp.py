@@ -30,6 +30,7 @@ _INTERNAL_ERROR = -32603
 _TRACING = "OpenTelemetryMiddleware"
 _ON_LOW_LEVEL = {
     "attach": "use sessions.open(ctx) in your handlers",
+    "serve_files": "write routes of your own that use session.blobs",
     "install": "call store.create() from your own tool handler",
 }
 
