@@ -88,6 +88,7 @@ def test_spans_metrics_and_logs_tell_what_happened_and_give_nothing_away(childre
 def gauged_stores():
     import json
     import logging
+    import os
     import sys
     import threading
 
@@ -119,7 +120,7 @@ def gauged_stores():
     other = SessionStore(backend=(failing := Failing()), namespace="other")
     unused = SessionStore(backend="sqlite:///s.db", namespace="unused")
     for store in (*twins, other):
-        with store.open(store.create()) as session:
+        with store.open(os.urandom(8).hex()) as session:
             session.blobs.put("a", bytes(100))
     show()
     for failing.before_counting in (lambda: 1 / 0, threading.Event().wait):

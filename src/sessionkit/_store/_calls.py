@@ -89,6 +89,7 @@ class AsyncStore(Generic[S]):
             if stored := await saving(io, lambda brief: codec.encode(initial, brief=brief)):
                 commit.parts = {STATE: stored}
             await self._engine.update(io, record_key(key), _rules.create, key, commit)
+        self._engine.telemetry.stored(commit.parts)
         return key[1]
 
     def open(
