@@ -86,14 +86,13 @@ def test_a_store_of_format_1_opens_whole_and_takes_writes(make, place):
 
 
 @on("sqlite", "redis")
-def test_a_store_of_format_1_is_exported_as_it_is(make, place, clock, tmp_path):
+def test_a_store_of_format_1_is_exported(make, place, clock, tmp_path):
     load_sample(place)
     store = make(state=Everything, migrations=[dict])
     assert store.export(tmp_path / "all.zip") == 2
-    assert place.records() == []  # Nothing was migrated.
     with SessionStore(state=Everything, migrations=[dict], clock=clock) as other:
         other.restore(tmp_path / "all.zip")
-        assert store.restore(tmp_path / "all.zip") == 0  # This migrates, and finds them there.
+        assert store.restore(tmp_path / "all.zip") == 0
         assert snapshots(other) == snapshots(store)
 
 
@@ -143,7 +142,7 @@ def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(
         [],
     )
     callers = [
-        Caller(meta={"threadId": "x" * 600}),
+        signed_in("ann", meta={"threadId": "x" * 600}),
         Caller(transport_id="t"),
         signed_in("ann"),
         Caller(),
@@ -152,7 +151,7 @@ def test_callers_keep_the_ids_and_paths_under_which_their_sessions_were_stored(
         with sessions.open(caller) as session:
             keys.append((session.owner, session.id))
     assert keys == [
-        (None, "@conversation#5130b33e6b87fbf5316ed9049e98924e"),
+        ("https://id.example|ann", "@conversation#5130b33e6b87fbf5316ed9049e98924e"),
         (None, "@transport:t"),
         ("https://id.example|ann", "@user:me"),
         (None, "@tenant.1:acme"),

@@ -1,20 +1,23 @@
-"""Stores that the real version 1.0.0 wrote, and that it may still be using."""
+"""Stores that the real releases 1.0.0 and 1.1.0 wrote, and that they may still be using."""
 
 import ast
 import asyncio
 import json
-import subprocess
-import sys
+import runpy
 import textwrap
 import threading
-from functools import partial
+import uuid
+from contextlib import suppress
+from functools import cache, partial
 from inspect import getsource
 from itertools import count
 
 import pytest
 from support import released
-from support.places import SQLitePlace
-from support.processes import long, on, python_path, sessionkit
+from support.contents import LARGE
+from support.dumps import raw_database
+from support.places import Place, PostgresPlace, SQLitePlace
+from support.processes import ROOT, long, python_path, sessionkit
 
 from sessionkit import (
     BackendError,
@@ -22,41 +25,63 @@ from sessionkit import (
     SessionNotFound,
     SessionStore,
     StateError,
+    _migration,
     generate_key,
 )
-from sessionkit._engine import _migration, _old_view
-from sessionkit._store._store import shared_by
+from sessionkit._engine._head import head_of
+from sessionkit._errors import WrongKeys
 from sessionkit.backends import Backend
 
 NOW = 1_767_225_600  # Where the manual clock starts.
+V1, V2 = "1.0.0", "1.1.0"
+KEY, OTHER_KEY = generate_key(), generate_key()
+LMDB = ROOT / "examples" / "lmdb_backend.py"
 
-with_format_1 = on("sqlite", "redis")
+
+def written_by(*cases):
+    return pytest.mark.parametrize(("release", "place"), cases, indirect=["place"])
+
+
+by_1 = written_by((V1, "sqlite"), (V1, "redis"))
+by_2 = written_by((V2, "sqlite"))
+by_both = written_by((V1, "sqlite"), (V2, "sqlite"))
+everywhere = written_by(
+    (V1, "sqlite"), (V1, "redis"), (V2, "sqlite"), (V2, "redis"), (V2, "postgres")
+)
 
 
 @pytest.fixture(scope="session")
-def old_source(tmp_path_factory):
-    return released.extract(tmp_path_factory.mktemp("1.0.0")) or pytest.skip(released.MISSING)
+def source_of(tmp_path_factory):
+    extract = cache(lambda release: released.extract(tmp_path_factory.mktemp(release), release))
+    return lambda release: extract(release) or pytest.skip(released.MISSING)
 
 
 @pytest.fixture
-def old(old_source, place, children):
-    """Run a function in a process of version 1.0.0, with a store as its first argument."""
+def old(release, source_of, place, children, monkeypatch):
+    """Run a function in a process of an old release, with a store as its first argument."""
+    if isinstance(place, PostgresPlace):  # The old release must create its own tables.
+        place.url += f"{'&' if '?' in place.url else '?'}schema=old_{uuid.uuid4().hex}"
+        monkeypatch.setattr(PostgresPlace, "raw", Place.raw)
 
-    def start(function, *arguments, namespace=place.namespace, **bounds):
-        backend = repr(place.url)
-        if "redis:" in place.url:
-            backend = f"RedisBackend({place.url!r}, cluster={place.cluster})"
+    def start(function, *arguments, release=release, backend=None, keys=None, **bounds):
+        namespace = bounds.pop("namespace", place.namespace)
+        if "redis:" in place.url and not backend:
+            shards = f"shards={place.raw.shards}" if release == V2 else ""
+            backend = f"RedisBackend({place.url!r}, cluster={place.cluster}, {shards})"
+        options = f"encryption_keys={keys!r}" if keys else ""
         prelude = textwrap.dedent(f"""
-            import sessionkit.backends._rules  # Only 1.0.0 has this.
+            import runpy, sessionkit
+            assert sessionkit.__file__.startswith({str(source_of(release))!r})
             from sessionkit import *
             from sessionkit.backends import *
             from sessionkit.testing import ManualClock
             clock = ManualClock()
-            config = SessionConfig(**{bounds!r})
-            store = SessionStore(config, backend={backend}, namespace={namespace!r}, clock=clock)
+            where = dict(backend={backend or repr(place.url)}, namespace={namespace!r})
+            store = SessionStore(SessionConfig(**{bounds!r}), **where, clock=clock, {options})
         """)
         prelude += getsource(everything)
-        return children.run(function, *arguments, prelude=prelude, env=python_path(old_source))
+        path = python_path(source_of(release))
+        return children.run(function, *arguments, prelude=prelude, env=path)
 
     return start
 
@@ -64,11 +89,10 @@ def old(old_source, place, children):
 @pytest.fixture(autouse=True)
 def small_pages(monkeypatch):
     monkeypatch.setattr(_migration, "_PAGE", 7)
-    monkeypatch.setattr(_old_view, "_PAGE", 7)
 
 
 def everything(store):
-    """All that can be read, in a form that both versions print alike."""
+    """All that can be read without marking a session, in a form that all versions print alike."""
     found = []
     for info in store.list_sessions(limit=10**6):
         view = store.for_owner(info.owner) if info.owner else store
@@ -108,14 +132,12 @@ def fill(store, sessions):
     print(ascii(everything(store)))
 
 
-def filled(old, sessions=30, **bounds):
-    return ast.literal_eval(old(fill, sessions, **bounds).finish())
+def filled(old, sessions=20, **options):
+    return ast.literal_eval(old(fill, sessions, **options).finish())
 
 
-def marker(place):
-    if isinstance(place, SQLitePlace):
-        return place.sql("SELECT format FROM namespaces WHERE name = ?", b"default")[0][0]
-    return int(place.client.hget(place.prefix + b"meta", "format"))
+def in_any_order(found):
+    return sorted(found[0], key=ascii), found[1]
 
 
 def dump(place):
@@ -126,29 +148,30 @@ def dump(place):
 
 
 def leftovers(place):
-    if isinstance(place, SQLitePlace):
-        tables = ("sessions", "states", "turns", "changes", "endings", "owners")
-        return [name for name in tables if place.sql(f"SELECT * FROM {name}")]
-    new = (b"meta", b"records", b"parts", b"keys", b"order", b"times", b"counters", b"holders")
-    return [key for key in sorted(place.keys()) if key.partition(b":")[0] not in new]
+    """What is left in SQLite's tables of format 1. On Redis, each test's place checks the keys."""
+    tables = ("sessions", "states", "turns", "changes", "endings", "owners")
+    if not isinstance(place, SQLitePlace) or place.sql("PRAGMA user_version") != [(1,)]:
+        return []
+    return [name for name in tables if place.sql(f"SELECT * FROM {name}")]
 
 
-def migrate(store):
-    assert store.prune() == 0
+def sizes(store):
+    listed = store.list_sessions(limit=10**6)
+    assert store.usage().bytes == sum(each.size for each in listed)
+    return {(each.owner, each.session_id): each.size for each in listed}
 
 
-@on("sqlite", "redis", "cluster")
-def test_everything_reads_the_same_before_and_after_the_first_write(old, place, stores):
-    bounds = {"max_sessions": 25, "max_turns_per_session": 3}
+@written_by(
+    *((V1, place) for place in ("sqlite", "redis", "cluster")),
+    *((V2, place) for place in ("sqlite", "redis", "cluster", "postgres")),
+)
+def test_everything_comes_through_in_its_order(old, place, stores):
+    bounds = {"max_sessions": 18, "max_turns_per_session": 3}
     expected = filled(old, **bounds)
-    before = dump(place)
     store = stores(**bounds)
-    assert everything(store) == expected
-    assert dump(place) == before
-
-    migrate(store)
-    assert (marker(place), leftovers(place)) == (2, [])
     assert everything(store) == everything(stores(**bounds)) == expected
+    assert leftovers(place) == []
+    assert all(sizes(store).values())
     with pytest.raises(SessionNotFound) as caught, store.open("deleted", create=False):
         pass
     assert caught.value.reason == Reason.DELETED
@@ -157,33 +180,75 @@ def test_everything_reads_the_same_before_and_after_the_first_write(old, place, 
     assert [each.session_id for each in store.list_sessions()] == kept
 
 
-@on("cluster")
-def test_a_namespace_may_be_spread_over_shards_as_it_is_migrated(old, place, make):
-    sessions, totals = filled(old)
+@written_by((V1, "cluster"))
+def test_format_1_may_be_spread_over_shards_as_it_is_migrated(old, place, make):
+    expected = filled(old)
     store = make(backend=place.backend(shards=3))
-    for _ in range(2):
-        found = everything(store)
-        assert (sorted(found[0], key=ascii), found[1]) == (sorted(sessions, key=ascii), totals)
-        migrate(store)
+    assert in_any_order(everything(store)) == in_any_order(expected)
     place.namespaces.clear()  # The place knows of one shard only.
 
 
-@with_format_1
-def test_the_commands_that_only_look_migrate_nothing(old, place, make):
+@written_by((V2, "shards"))
+def test_shards_are_migrated_together_by_a_store_that_has_as_many(old, place, make):
+    expected = filled(old)
+    before = dump(place)
+    with pytest.raises(BackendError, match="shards=4"):
+        make(backend=place.backend(shards=2)).session_count()
+    assert dump(place) == before
+    assert in_any_order(everything(make())) == in_any_order(expected)
+
+
+@by_2
+def test_a_backend_of_ones_own_is_migrated_and_its_old_worker_changes_no_session(
+    old, clock, tmp_path
+):
+    def fill_and_go_on(store):
+        from sessionkit import SessionError
+
+        for name in ("a", "b", "c"):
+            store.record(name, "q", "a")
+        print(ascii(everything(store)))
+        block = store.open("c")
+        block.__enter__().state["by"] = "old"
+        print("holding")
+        input()
+        calls = [lambda: store.record("a", "q", "a"), store.open("b").__enter__]
+        for call in [*calls, lambda: block.__exit__(None, None, None), store.close]:
+            try:
+                call()
+            except SessionError:
+                print("refused")
+
+    pytest.importorskip("lmdb")
+    path = str(tmp_path / "lmdb")
+    worker = old(fill_and_go_on, backend=f"runpy.run_path({str(LMDB)!r})['LMDBBackend']({path!r})")
+    expected = ast.literal_eval(worker.hear())
+    worker.hear()
+    backend = runpy.run_path(LMDB)["LMDBBackend"](path)
+    with SessionStore(backend=backend, clock=clock) as store:
+        assert everything(store) == expected
+        worker.tell()
+        assert worker.finish().split() == ["refused"] * 3
+        assert everything(store) == expected
+        place = Place()
+        place.backend = lambda: backend
+        place.check()
+        place.remove()
+
+
+@by_both
+def test_the_commands_that_only_look_refuse_and_name_the_one_that_migrates(old, place):
     filled(old, 3, ttl=0)
     before = dump(place)
-    target = ("--backend", place.url, "--namespace", place.namespace, "--json")
-    outputs = [
-        sessionkit(*command, *target) for command in (["list"], ["show", "again"], ["stats"])
-    ]
-    assert [code for code, _, _ in outputs] == [0, 0, 0]
-    listed, shown, stats = (json.loads(output) for _, output, _ in outputs)
-    assert (len(listed), len(shown["turns"]), stats["sessions"]) == (8, 1, 8)
+    target = ("--backend", place.url, "--namespace", place.namespace)
+    code, _, errors = sessionkit("list", *target)
+    assert code != 0 and "sessionkit migrate" in errors
     assert dump(place) == before
-    migrate(make())
+    assert sessionkit("migrate", *target)[0] == 0
+    assert len(json.loads(sessionkit("list", "--json", *target)[1])) == 8
 
 
-@with_format_1
+@by_both
 def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, clock):
     filled(old, 3, max_sessions=5000, ttl=0)
     clock.advance(10**7)
@@ -193,46 +258,161 @@ def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, c
             assert (store.config.max_sessions, store.session_count()) == (5000, 9)
 
 
-@with_format_1
+@by_2
+def test_sessions_expire_when_they_would_have(old, make, clock):
+    def begin(store):
+        store.record("old", "q", "a")
+        clock.advance(80)
+        with store.open("own") as session:
+            session.ttl = 5
+        store.record("old", "q", "a")
+        store.open("held").__enter__()
+
+    bounds = {"ttl": 90, "max_age": 100}
+    old(begin, **bounds).finish()
+    store = make(**bounds)
+    for seconds, left in [(85, 3), (1, 2), (14, 2), (1, 1), (69, 1), (1, 0)]:
+        clock.advance(seconds)
+        store.prune()
+        assert store.usage().sessions == left
+
+
+@by_both
 def test_the_characters_of_a_history_are_still_counted(old, make):
     def record(store):
-        for number in range(5):
-            store.record("s", f"{number}😀", "abc")
+        for number in range(300):
+            store.record("s", f"{number % 10}😀", "abc")
 
-    old(record, max_turns_per_session=4).finish()
+    old(record, max_turns_per_session=290).finish()
     store = make(max_history_chars=15)
+    assert sizes(store) == {(None, "s"): 290 * 8}
     assert store.record("s", "5😀", "abc")[1] == 3
-    assert [turn.number for turn in store.history("s")] == [3, 4, 5]
+    assert [turn.number for turn in store.history("s")] == [298, 299, 300]
 
 
-@with_format_1
-def test_workspaces_stay_and_a_sweep_migrates_nothing(old, place, make):
+@by_both
+def test_workspaces_stay(old, make):
     def upload(store):
         with store.open("s") as session:
             session.file("a.txt").write_text("kept")
             print(session.workspace)
 
     path = old(upload).finish().strip()
-    store = make()
-    shared_by(store).endings._sweep()
-    assert marker(place) == 1
-    migrate(store)
-    with store.open("s") as session:
+    with make().open("s") as session:
         assert (str(session.workspace), session.file("a.txt").read_text()) == (path, "kept")
 
 
-@with_format_1
-def test_only_a_session_that_holds_nothing_is_blank(old, make):
+@by_both
+def test_only_a_session_that_holds_nothing_is_blank_and_no_loss(old, place, make):
     def begin(store):
         with store.open("read", readonly=True):
             pass
         with store.open("written") as session:
             session.state["n"] = 1
+        store.record("ended", "q", "a")
+        store.delete("ended")
 
     old(begin).finish()
+    store = make()
+    assert store.ending("ended").at is None
+    heads = {record.key: head_of(record) for record in place.records()}
+    assert heads["/ended"].ending.had_content
     for name in ("read", "written"):
-        with make().open(name) as session:
-            assert (session.is_blank, session.is_new) == (name == "read", False)
+        with store.open(name, readonly=True) as session:
+            assert session.is_blank == (name == "read") != heads[f"/{name}"].has_content
+
+
+def leave_pieces(store):
+    """Die with a blob that is replaced but still being read, and one that is not committed."""
+    import os
+    import threading
+
+    def in_a_thread(work):
+        thread = threading.Thread(target=work)
+        thread.start()
+        thread.join()
+
+    def put(name, content):
+        with store.open("s") as session:
+            session.state["n"] = 1
+            session.record("é😀", "answer")
+            session.blobs.put(name, content)
+
+    put("kept", bytes(range(256)) * 4200)
+    put("replaced", b"1" * 1000)
+    reading, writing = store.open("s", readonly=True), store.open("s")
+    in_a_thread(lambda: reading.__enter__().blobs.read("replaced"))
+    put("replaced", b"2" * 10)
+    with store.open("s", readonly=True) as session:
+        print(session.key)
+    writing.__enter__().blobs.put("uncommitted", b"3" * 2_000_000)
+    os._exit(0)
+
+
+SIZE_WITH_PIECES = len('{"version":0,"state":{"n":1}}') + 3 * 12 + len(LARGE) + 10
+
+
+@written_by((V2, "sqlite"), (V2, "redis"), (V2, "postgres"))
+@pytest.mark.parametrize("keys", [None, [KEY]], ids=["plain", "encrypted"])
+def test_blobs_are_measured_and_the_pieces_of_dead_claims_are_dropped(old, place, make, keys):
+    def pieces():
+        return len(place.raw.get(place.shards()[0], "/s", [f"p{n}" for n in range(30)])[1])
+
+    key = old(leave_pieces, keys=keys).finish().strip()
+    assert pieces() > 7
+    store = make(encryption_keys=keys)
+    assert sizes(store) == {(None, "s"): SIZE_WITH_PIECES}
+    assert (pieces(), place.claims()) == (5, [])
+    with store.open("s", timeout=0) as session:
+        blobs = {name: session.blobs.read(name) for name in session.blobs.sizes()}
+        assert (blobs, session.key) == ({"kept": LARGE, "replaced": b"2" * 10}, key)
+
+
+@by_2
+@pytest.mark.parametrize("keys", [None, [OTHER_KEY]], ids=["none", "others"])
+def test_a_store_that_lacks_the_keys_refuses_and_changes_nothing(old, place, make, keys):
+    expected = filled(old, 3, keys=[KEY])
+    before = dump(place)
+    with pytest.raises(WrongKeys, match="migrating it needs its keys"):
+        make(encryption_keys=keys).session_count()
+    assert dump(place) == before
+    assert everything(make(encryption_keys=[OTHER_KEY, KEY])) == expected
+
+
+@by_2
+def test_expired_sessions_under_a_retired_key_refuse_nobody(old, make, clock):
+    old(record_once, keys=[KEY], ttl=10).finish()
+    clock.advance(11)
+    assert make(encryption_keys=[OTHER_KEY], ttl=10).prune() == 1
+
+
+@by_2
+def test_a_session_under_a_missing_key_is_measured_and_kept(old, make):
+    old(leave_pieces, keys=[OTHER_KEY]).finish()
+    old(record_once, "t", keys=[KEY]).finish()
+    store = make(encryption_keys=[KEY])
+    assert sizes(store) == {(None, "s"): SIZE_WITH_PIECES, (None, "t"): 2}
+    with pytest.raises(WrongKeys):
+        store.history("s")
+    with make(encryption_keys=[KEY, OTHER_KEY], max_turns_per_session=1).open("s") as session:
+        assert (session.state, session.blobs.read("kept")) == ({"n": 1}, LARGE)
+        session.record("q", "a")
+    assert sizes(store)[None, "s"] == SIZE_WITH_PIECES - 3 * 12 + 2
+
+
+@pytest.mark.posix
+@by_1
+def test_with_keys_format_1_is_encrypted_as_it_is_copied(old, place, make):
+    expected = filled(old)
+    assert b"private" in raw_database(place)
+    assert everything(make(encryption_keys=[KEY])) == expected
+    assert b"private" not in raw_database(place)
+    with pytest.raises(WrongKeys):
+        make().record("new", "q", "a")
+
+
+def record_once(store, name="s"):
+    print(store.record(name, "q", "a")[1])
 
 
 def keep_writing(store):
@@ -242,58 +422,30 @@ def keep_writing(store):
 
     try:
         for number in count():
-            store.record(str(number % 20), str(number), "a")
+            store.record(str(number % 50), str(number), "a")
             print(number)
     except BackendError as error:
         print(error)
 
 
-@with_format_1
+@written_by(
+    *((V1, place) for place in ("sqlite", "redis")),
+    *((V2, place) for place in ("sqlite", "redis", "shards", "postgres")),
+)
 def test_a_running_old_worker_is_refused_and_loses_nothing(old, make):
     worker = old(keep_writing, max_turns_per_session=0)
-    assert worker.hear() == "0"
-    store = make(max_turns_per_session=0)
-    for number in range(1, 100):
+    for number in range(30):
         assert worker.hear() == str(number)
-        if number % 25 == 0:
-            assert str(number) in [turn.question for turn in store.history(str(number % 20))]
-    assert store.session_count() == 20
-    migrate(store)
+    store = make(max_turns_per_session=0)
+    assert store.session_count() >= 30
     *acknowledged, refusal = worker.stdout.read().splitlines()
-    assert "format 2" in refusal
-    stored = [int(turn.question) for name in range(20) for turn in store.history(str(name))]
-    assert sorted(stored) == list(range(100 + len(acknowledged)))
+    assert "format 3" in refusal
+    stored = [int(turn.question) for name in range(50) for turn in store.history(str(name))]
+    assert sorted(stored) == list(range(30 + len(acknowledged)))
 
 
-@with_format_1
-def test_reads_follow_what_an_old_worker_writes(old, make):
-    def obey(store):
-        import sys
-
-        print("ready")
-        for line in sys.stdin:
-            exec(line)
-            print(ascii(everything(store)))
-
-    worker = old(obey)
-    worker.hear()
-    store = make()
-    for line in (
-        "store.record('a', 'q', 'a')",
-        "store.record('a', 'q', 'a')",
-        "store.for_owner('ann').record('b', 'q', 'a')",
-        "store.record('a', 'q', 'a')",
-        "store.delete('a')",
-    ):
-        worker.tell(line)
-        expected = ast.literal_eval(worker.hear())
-        assert everything(store) == expected
-    migrate(store)
-    assert everything(store) == expected
-
-
-@with_format_1
-def test_a_block_that_an_old_worker_has_open_fails_and_holds_nobody_up(old, make):
+@everywhere
+def test_the_first_write_stops_an_old_workers_open_block_but_no_other_namespace(old, place, make):
     def hold(store):
         from sessionkit import BackendError
 
@@ -305,88 +457,128 @@ def test_a_block_that_an_old_worker_has_open_fails_and_holds_nobody_up(old, make
         except BackendError as error:
             print(error)
 
-    worker = old(hold)
-    worker.hear()
-    store = make()
-    with store.open("s", timeout=0) as session:
-        session.state["by"] = "new"
-    worker.tell()
-    assert "format 2" in worker.hear()
-    assert store.snapshot("s").state == {"by": "new"}
-
-
-@with_format_1
-def test_an_old_worker_cannot_begin_a_namespace_that_is_in_format_2(old, place, make):
-    old(record_once, namespace="other").finish()
-    make().record("s", "q", "a")
-    assert "format 2" in old(keep_writing).finish()
-
-
-def record_once(store):
-    print(store.record("s", "q", "a")[1])
-
-
-@on("sqlite")
-def test_old_servers_go_on_working_in_the_other_namespaces_of_a_file(old, place, make):
     def record_on_request(store):
         while True:
             print(store.record("s", "q", "a")[1])
             input()
 
-    expected = filled(old)
-    running = old(record_on_request, namespace="other")
-    assert running.hear() == "1"
-    store = make(encryption_keys=[generate_key()])  # Then the file is rebuilt too.
-    migrate(store)
-    running.tell()
-    assert running.hear() == "2"
-    assert old(record_once, namespace="other").finish() == "3\n"
-    assert old(record_once, namespace="new").finish() == "1\n"
-    assert everything(store) == expected
-    assert len(make(namespace="other").history("s")) == 3
+    worker = old(hold)
+    worker.hear()
+    other = f"{place.namespace} too"
+    neighbour = old(record_on_request, namespace=other)
+    assert neighbour.hear() == "1"
+    with pytest.raises(BackendError, match="Stopped"):
+        make(backend=stopping(place, after=1)).session_count()
+    worker.tell()
+    assert "format 3" in worker.hear()
+
+    # With keys, a SQLite file of format 1 is rebuilt too.
+    with make(encryption_keys=[KEY], allow_plain=True).open("s", timeout=0) as session:
+        assert session.state == {}
+    neighbour.tell()
+    assert neighbour.hear() == "2"
+    assert old(record_once, namespace=f"{other} new").finish() == "1\n"
+    assert len(make(namespace=other).history("s")) == 2
 
 
-@with_format_1
+@everywhere
+def test_an_old_worker_cannot_begin_a_namespace_that_is_in_format_3(old, place, make):
+    old(record_once, namespace=f"{place.namespace} too").finish()
+    make().record("s", "q", "a")
+    assert "format 3" in old(keep_writing).finish()
+
+
+def stopping(place, after):
+    """A backend that fails once it has made this many changes."""
+    backend, changes = place.backend(), count()
+
+    def failing(method):
+        def call(namespace, what, *more):
+            is_change = what == "remove_some" or not isinstance(what, str)
+            if is_change and next(changes) >= after:
+                raise BackendError("Stopped.")
+            return method(namespace, what, *more)
+
+        return call
+
+    for name in {"put", "_read_format_1"} & set(dir(backend)):
+        setattr(backend, name, failing(getattr(backend, name)))
+    backend.run_together = partial(Backend.run_together, backend)
+    return backend
+
+
+@everywhere
 def test_a_migration_goes_on_from_wherever_it_was_stopped(old, place, make):
-    """Each store fails at a later call than the one before it."""
-    expected = filled(old, 10)
+    """Each store fails at a later write than the one before it."""
+    expected = filled(old)
     for allowed in range(1, 100):
-        backend, calls = place.backend(), count()
-
-        def failing(method, calls=calls, allowed=allowed):
-            def call(*arguments):
-                if next(calls) >= allowed:
-                    raise BackendError("Stopped.")
-                return method(*arguments)
-
-            return call
-
-        backend.put = failing(backend.put)
-        backend._read_format_1 = failing(backend._read_format_1)
-        backend.run_together = partial(Backend.run_together, backend)
-        try:
-            migrate(make(backend=backend))
+        with suppress(BackendError), make(backend=stopping(place, after=allowed)) as store:
+            store.session_count()
             break
-        except BackendError:
-            assert everything(make()) == expected
-    assert 10 < allowed < 99
+        counted = place.raw.counters(place.shards()[0], ["bytes"])["bytes"]
+        assert counted == sum(head_of(record).size for record in place.records())
+    assert 5 < allowed < 99
     assert (everything(make()), leftovers(place)) == (expected, [])
+
+
+@pytest.mark.long
+@by_both
+def test_a_migration_may_be_stopped_at_each_of_its_writes(old, place, clock, tmp_path):
+    expected = filled(old, 6)
+    for allowed in range(60):
+        copy = SQLitePlace(tmp_path / f"{allowed}.db")
+        place.sql("VACUUM INTO ?", str(copy.path))
+        with suppress(BackendError), SessionStore(backend=stopping(copy, allowed)) as store:
+            store.session_count()
+            break
+        with SessionStore(backend=copy.backend(), clock=clock) as store:
+            assert (everything(store), leftovers(copy)) == (expected, [])
+        copy.check()
+        copy.remove()
+    assert 15 < allowed < 59
+    place.namespaces.clear()  # It is still in the old format.
+
+
+def migrate_in_part(store, steps):
+    import os
+    from itertools import count
+
+    from sessionkit._engine import _migration
+
+    taken, advance = count(), _migration.Migration.advance
+    _migration._PAGE = 7
+    _migration.Migration.advance = lambda self: (
+        os._exit(0) if next(taken) == steps else advance(self)
+    )
+    store.prune()
+
+
+@by_1
+@pytest.mark.parametrize(
+    ("steps", "notes"),
+    [long(1, {"copied"}), (3, {"copied", "has_format_1"}), (8, {"has_format_1"})],
+)
+def test_a_namespace_that_1_1_left_half_migrated_comes_through(old, place, make, steps, notes):
+    expected = filled(old)
+    old(migrate_in_part, steps, release=V2, keys=[KEY]).finish()
+    meta = json.loads(place.raw.get(place.shards()[0], "meta", ())[0].head)
+    assert notes <= meta.keys() and ("copied" in meta) == ("copied" in notes)
+    store = make(encryption_keys=[KEY])
+    assert (everything(store), leftovers(place)) == (expected, [])
+    assert all(sizes(store).values())
 
 
 def increment_or_die(store, die_after):
     import os
     from itertools import count
 
-    from sessionkit._engine import _migration
+    from sessionkit import _migration
 
-    steps, advance = count(), _migration.Migration.advance
-
-    def dying(self):
-        if next(steps) == die_after:
-            os._exit(9)
-        return advance(self)
-
-    _migration._PAGE, _migration.Migration.advance = 5, dying
+    steps, step = count(), _migration._Migration.step
+    _migration._PAGE = 5
+    _migration._Migration.step = lambda self: (
+        os._exit(9) if next(steps) == die_after else step(self)
+    )
     print("ready")
     input()
     with store.open("counter") as session:
@@ -394,7 +586,7 @@ def increment_or_die(store, die_after):
 
 
 @pytest.mark.long
-@with_format_1
+@everywhere
 def test_workers_that_start_together_and_are_killed_migrate_once(old, place, make, children):
     sessions, totals = filled(old, 50)
     options = f"clock=lambda: {NOW}"
@@ -406,50 +598,70 @@ def test_workers_that_start_together_and_are_killed_migrate_once(old, place, mak
         worker.hear()
     for worker in workers:
         worker.tell()
-    survivors = [worker.wait() for worker in workers].count(0)
+    codes = [worker.wait() for worker in workers]
+    assert codes[2:] == [0, 0]
     store = make()
-    assert survivors >= 2
-    assert store.snapshot("counter").state == {"n": survivors}
+    assert store.snapshot("counter").state == {"n": codes.count(0)}
     store.delete("counter")
     assert everything(store) == (sessions, (totals[0], totals[1] + 1, 0, 0, totals[4] + 1))
     assert leftovers(place) == []
 
 
-@with_format_1
-async def test_many_async_callers_share_a_migration_that_runs_off_the_loop(old, make, monkeypatch):
+@by_both
+async def test_tasks_and_threads_share_a_migration_that_runs_off_the_loop(old, make, monkeypatch):
     sessions, _ = filled(old)
-    threads, copy_of = [], _migration.copy_of
+    threads, step = set(), _migration._Migration.step
 
-    def copying(*arguments):
-        threads.append(threading.current_thread())
-        return copy_of(*arguments)
+    def stepping(self):
+        threads.add(threading.current_thread())
+        return step(self)
 
-    monkeypatch.setattr(_migration, "copy_of", copying)
+    monkeypatch.setattr(_migration._Migration, "step", stepping)
     store = make()
-    await asyncio.gather(*(store.aio.record("new", "q", "a") for _ in range(20)))
-    assert len(threads) == len(sessions)
-    assert threading.current_thread() not in threads
-    assert len(await store.aio.history("new")) == 20
+    counts = await asyncio.gather(
+        *(store.aio.session_count() for _ in range(10)),
+        *(asyncio.to_thread(each.session_count) for each in (store, store, make(), make())),
+    )
+    assert set(counts) == {len(sessions)}
+    assert threads and threading.current_thread() not in threads
 
 
-@with_format_1
-def test_with_keys_what_is_migrated_is_encrypted(old, place, make):
-    expected = filled(old)
-    store = make(encryption_keys=[generate_key()])
-    assert everything(store) == expected
-    migrate(store)
-    assert everything(store) == expected
-    if isinstance(place, SQLitePlace):
-        script = "import sys; print([b'private' in open(f, 'rb').read() for f in sys.argv[1:]])"
-        files = [place.path, f"{place.path}-wal"]  # Closing them here would drop SQLite's locks.
-        assert (
-            subprocess.check_output([sys.executable, "-c", script, *files]) == b"[False, False]\n"
-        )
+@by_2
+@pytest.mark.parametrize("damage", ["head", "state", "t0", "p2", "no state"])
+def test_damage_in_format_2_stays_with_its_session(old, place, make, damage):
+    def write(store):
+        for name in ("bad", "good"):
+            with store.open(name) as session:
+                session.state["n"] = 1
+                session.record("q", "a")
+                session.blobs.put("blob", b"content")
+
+    old(write).finish()
+    place.has_damage = True
+    bad = "(SELECT id FROM records WHERE key = '/bad')"
+    if damage == "head":
+        place.sql(f"UPDATE records SET head = substr(head, 2) WHERE id = {bad}")
+    elif damage == "no state":
+        place.sql(f"DELETE FROM parts WHERE record = {bad} AND name = 'state'")
     else:
-        parts = (place.prefix + key for key in sorted(place.keys()) if key.startswith(b"parts:"))
-        assert not any(b"private" in part for key in parts for part in place.client.hvals(key))
-    with pytest.raises(StateError, match="encrypted"):
-        make().snapshot("again")
+        place.sql(f"UPDATE parts SET content = 'junk' WHERE record = {bad} AND name = ?", damage)
+    store = make()
+    assert list(sizes(store)) == [(None, "good"), (None, "bad")]
+    with pytest.raises(StateError), store.open("bad") as session:
+        store.history("bad"), session.blobs.read("blob")
+    assert store.delete("bad")
+    assert list(sizes(store)) == [(None, "good")]
+
+
+@by_2
+def test_damaged_settings_are_refused_and_left(old, place, make):
+    old(record_once).finish()
+    place.sql("UPDATE records SET head = '{\"shards\": 1}' WHERE key = 'meta'")
+    before = dump(place)
+    with pytest.raises(BackendError, match="are damaged"):
+        make().session_count()
+    assert dump(place) == before
+    place.namespaces.clear()
 
 
 SQLITE_DAMAGE = [
@@ -468,9 +680,9 @@ REDIS_DAMAGE = [
 ]
 
 
-@with_format_1
+@by_1
 @pytest.mark.parametrize("kind", [0, *map(long, range(1, 5))])
-def test_a_damaged_session_stays_damaged_and_harms_no_other(old, place, make, kind):
+def test_damage_in_format_1_stays_with_its_session(old, place, make, kind):
     def write(store):
         for name in ("bad", "good"):
             with store.open(name) as session:
@@ -487,9 +699,7 @@ def test_a_damaged_session_stays_damaged_and_harms_no_other(old, place, make, ki
         command, key, *values = REDIS_DAMAGE[kind]
         place.client.execute_command(command, place.prefix + key.encode(), *values)
     store = make()
-    for _ in range(2):
-        with pytest.raises(StateError):
-            store.snapshot("bad")
-        assert len(store.snapshot("good").turns) == store.session_count() == 2
-        migrate(store)
+    with pytest.raises(StateError):
+        store.snapshot("bad")
+    assert len(store.snapshot("good").turns) == store.session_count() == 2
     assert store.delete("bad")

@@ -149,7 +149,7 @@ def test_reads_create_nothing(server, backend, schema):
     assert schema not in schemas(server)
     backend.put("other", write("key"))
     assert backend.get("n", "key", []) == (None, {})
-    assert server.sql(f"SELECT name, format FROM {schema}.namespaces") == [("other", 2)]
+    assert server.sql(f"SELECT name, format FROM {schema}.namespaces") == [("other", 3)]
 
 
 @pytest.mark.parametrize("is_prepared", [False, True])

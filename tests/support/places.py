@@ -198,7 +198,7 @@ class RedisPlace(Place):
                 if "ended" not in record.groups or "prepared" in record.groups:
                     needed.add(f"parts:{record.key}")
             keys = {key.decode() for key in self.keys(shard)} - {"holders"}
-            assert keys <= needed
+            assert all(key.startswith("alive:") for key in keys - needed)  # 1.1.0's leases expire.
             assert self.client.hlen(f"sessionkit:{{{shard}}}:records") == len(records)
 
     def size(self):

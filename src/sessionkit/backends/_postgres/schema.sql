@@ -15,7 +15,7 @@ SET LOCAL lock_timeout = '2s';
 CREATE TABLE IF NOT EXISTS sessionkit.namespaces (
     id integer GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     name text COLLATE "C" NOT NULL,
-    format integer NOT NULL DEFAULT 2,
+    format integer NOT NULL DEFAULT 2,  -- The default is for the functions of 1.1.0.
     EXCLUDE USING hash (name WITH =)  -- Unlike UNIQUE, this takes a name of any length.
 );
 
@@ -284,7 +284,7 @@ END $$;
 -- Requests. A request is a JSON object with some calls on one namespace. It lists the `keys` and
 -- the `counters` of its writes, whose `changes` are each a place in that list and an amount.
 
--- For a namespace that is missing, empty, of a newer format, or ahead of the next number.
+-- For a namespace that is missing, empty, of another format, or ahead of the next number.
 CREATE OR REPLACE FUNCTION sessionkit.prepare_namespace(wanted text, creates boolean)
 RETURNS sessionkit.namespaces LANGUAGE plpgsql AS $$
 DECLARE
@@ -293,11 +293,15 @@ BEGIN
     LOOP  -- An id that is taken, because its sequence was left behind, is passed over.
         SELECT * INTO space FROM sessionkit.namespaces WHERE name = wanted;
         EXIT WHEN FOUND OR NOT creates;
-        INSERT INTO sessionkit.namespaces (name) VALUES (wanted) ON CONFLICT DO NOTHING;
+        INSERT INTO sessionkit.namespaces (name, format) VALUES (wanted, 3) ON CONFLICT DO NOTHING;
     END LOOP;
     IF space.format > 3 THEN
         RAISE SQLSTATE 'SK001' USING MESSAGE = space.format;
     ELSIF creates THEN
+        IF space.format < 3 THEN  -- The lock waits for the calls of 1.1.0 that are under way.
+            LOCK TABLE sessionkit.namespaces;
+            UPDATE sessionkit.namespaces SET format = 3 WHERE id = space.id AND format < 3;
+        END IF;
         UPDATE sessionkit.namespaces SET shift = greatest(shift, newest) FROM (
             SELECT sequence FROM sessionkit.records WHERE namespace = space.id AND sequence > 0
             ORDER BY sequence DESC LIMIT 1
@@ -330,7 +334,7 @@ BEGIN
         RAISE read_only_sql_transaction USING MESSAGE = 'the server is a standby';
     END IF;
     SELECT id, n.shift INTO space, shift FROM sessionkit.namespaces n
-    WHERE name = request->>'namespace' AND format <= 3 AND (NOT creates OR (
+    WHERE name = request->>'namespace' AND format <= 3 AND (NOT creates OR format = 3 AND (
         SELECT sequence FROM sessionkit.records WHERE namespace = n.id AND sequence > 0
         ORDER BY sequence DESC LIMIT 1
     ) < sessionkit.next_number() + n.shift);
