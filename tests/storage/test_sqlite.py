@@ -34,6 +34,13 @@ def run_sql(path, statement):
         connection.execute(statement)
 
 
+def test_a_backup_that_is_not_in_wal_mode_opens(tmp_path):
+    populate(tmp_path / "a.db")
+    run_sql(tmp_path / "a.db", f"VACUUM INTO '{tmp_path / 'copy.db'}'")
+    with SessionStore(backend=tmp_path / "copy.db") as store:
+        assert store.session_count() == 50
+
+
 def overwrite(path, position):
     populate(path)
     with path.open("r+b") as file:

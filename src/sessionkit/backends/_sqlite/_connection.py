@@ -230,6 +230,8 @@ class Connection:
     def _connect(self) -> sqlite3.Cursor:
         cursor = self._open_another().cursor()
         try:
+            # A backup may not have been in WAL mode, and then only a read creates the WAL.
+            pragma(cursor.connection, "user_version")
             self._share_out_room(cursor.connection)
             self._inodes = {file: os.stat(file).st_ino for file in (self._file, self._wal)}
         except BaseException:
