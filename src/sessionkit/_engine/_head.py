@@ -86,6 +86,7 @@ class Revision(Struct, array_like=True, frozen=True, gc=False):
     # Filled in when it stops being the current one.
     state_size: int = 0
     manifest: int = NO_MANIFEST
+    lacks: tuple[int, ...] = ()  # The first pieces of runs that an undo brought back after it.
 
 
 UNKNOWN = Ending(Reason.UNKNOWN)

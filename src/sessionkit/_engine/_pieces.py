@@ -14,7 +14,7 @@ from attrs import Factory, define
 from msgspec.structs import replace
 
 from ._draft import Draft
-from ._head import ARRIVING, WRITER, Files, Run
+from ._head import ARRIVING, WRITER, Files, Revision, Run
 
 NO_FILES = Files()
 BATCH = (
@@ -94,6 +94,15 @@ def needed_by(manifests: Iterable[int], runs: Iterable[Run]) -> list[Run]:
     ]
 
 
+def kept_for(revisions: Sequence[Revision], runs: Sequence[Run]) -> set[Run]:
+    """Those of the replaced runs that one of these revisions names."""
+    needed = set(needed_by((each.manifest for each in revisions if not each.lacks), runs))
+    for each in revisions:
+        if lacks := set(each.lacks):
+            needed.update(run for run in needed_by([each.manifest], runs) if run.first not in lacks)
+    return needed
+
+
 def drop_unneeded(draft: Draft) -> int:
     """Drop what nobody can ask for. Return the bytes that are kept for revisions."""
     head = draft.head
@@ -101,7 +110,7 @@ def drop_unneeded(draft: Draft) -> int:
         drop_uncommitted(draft)
     if head.files is None or not (replaced := head.files.replaced):
         return 0
-    for_revisions = needed_by((revision.manifest for revision in head.kept), replaced)
+    for_revisions = kept_for(head.kept, replaced)
     needed = {*for_revisions, *needed_by((claim.manifest for claim in head.claims), replaced)}
     left, room = [], BATCH if draft.drops_in_batches else head.files.next_number
     for run in replaced:

@@ -120,12 +120,18 @@ class Reads:
 
     async def piece(self, io: Driver, hold: Hold, number: int, prefix: bytes = b"") -> bytes:
         """A piece that the hold's claim keeps. It must begin with `prefix`."""
-        draft = await self.parts(io, hold, (piece_name(number),))
-        content = draft.opened_parts().get(piece_name(number))
+        return await self.kept_part(io, hold, piece_name(number), "blob", prefix)
+
+    async def kept_part(
+        self, io: Driver, hold: Hold, name: str, what: str, prefix: bytes = b""
+    ) -> bytes:
+        """A part that can be missing only through damage, or if the hold was lost."""
+        draft = await self.parts(io, hold, (name,))
+        content = draft.opened_parts().get(name)
         if content is not None and content.startswith(prefix):
             return content
         is_held = any(claim in draft.head.claims for claim in hold.claims)
-        raise damaged("blob") if is_held else lost(hold)
+        raise damaged(what) if is_held else lost(hold)
 
     async def drafts(self, io: Driver, keys: Iterable[str]) -> list[Draft]:
         """The records under these keys, whether or not their sessions have expired."""

@@ -52,7 +52,7 @@ Check = Callable[[Driver, Draft], Awaitable[None]]
 
 TRUST = 0.05  # For how many seconds the answer that a holder is alive is used again.
 _CACHED_RECORDS = 4096
-_LARGEST_CACHED_HEAD = 4096
+_LARGEST_CACHED_HEAD = 4096  # Bytes, besides those for its revisions.
 _WRITERS_KEPT = 24
 
 
@@ -291,7 +291,7 @@ class Records:
     def _remember(self, key: str, record: Record | None, head: Head) -> None:
         if len(self._cache) > _CACHED_RECORDS:
             self._cache = dict(islice(self._cache.copy().items(), _CACHED_RECORDS // 2, None))
-        if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD:
+        if record is not None and len(record.head) <= _LARGEST_CACHED_HEAD + 256 * len(head.kept):
             self._cache[key] = record, head
         else:
             self._cache.pop(key, None)

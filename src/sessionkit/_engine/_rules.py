@@ -262,14 +262,17 @@ def _apply(draft: Draft, commit: Commit) -> None:
 def _revise(draft: Draft, commit: Commit) -> None:
     head = draft.head
     base = head.revision.number if commit.rewound_to is None else commit.rewound_to
-    if commit.revises:
-        tool = _sealed(draft, "tool", commit.tool) if commit.tool else b""
-        head.revision = Revision(head.next_revision, base, draft.now, tool)
-        head.next_revision += 1
-    else:
-        _revisions.go_to(draft, base)
     if head.kept or draft.bounds.config.undo_depth:
-        _revisions.keep_previous(draft, commit.previous_state)
+        _revisions.keep_current(draft, commit.previous_state)
+    if commit.files and commit.rewound_to is not None:
+        _revisions.note_returns(draft, commit.files.pieces)
+    if not commit.revises:
+        return _revisions.go_to(draft, base)
+    tool = _sealed(draft, "tool", commit.tool) if commit.tool else b""
+    head.revision = Revision(head.next_revision, base, draft.now, tool)
+    head.next_revision += 1
+    if head.kept:
+        _revisions.drop_oldest(draft)
 
 
 def _sealed(draft: Draft, name: str, text: str) -> bytes:

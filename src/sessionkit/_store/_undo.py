@@ -4,7 +4,7 @@ from .. import _arguments
 from .._engine import _head
 from .._engine._drivers import Driver
 from .._engine._encryption import Cipher
-from .._engine._head import Head, damaged, to_text
+from .._engine._head import Head, to_text
 from .._engine._holds import Hold
 from .._engine._revisions import state_name
 from .._errors import MissingState
@@ -65,15 +65,15 @@ async def read_revision(
 ) -> tuple[bytes | None, Manifest]:
     """The state and manifest of a revision other than the current one. `hold` is a writer's."""
     revisions = _by_number(head)
-    if (revision := revisions.get(_arguments.whole_number("revision", number))) is None:
+    if type(number) is not int:
+        _arguments.whole_number("revision", number)
+    if (revision := revisions.get(number)) is None:
         kept = ", ".join(map(str, sorted(revisions)[-50:]))
         raise _not_kept(shared, f"Revision {number} is not kept. These are: {kept}.")
     state = None
     if revision.state_size:
         reads = await shared.engine.reading(io)
-        draft = await reads.parts(io, hold, [state_name(number)])
-        if (state := draft.opened_parts().get(state_name(number))) is None:
-            raise damaged("revision")
+        state = await reads.kept_part(io, hold, state_name(number), "revision")
     return state, await StoredFiles(shared.engine, hold).manifest(io, revision.manifest)
 
 
