@@ -31,6 +31,7 @@ def save_card(card: Element, path: Path) -> None:
 config = SessionConfig(
     max_sessions=int(os.getenv("CART_MAX_SESSIONS", "1000")),
     ttl=float(os.getenv("CART_TTL", "86400")),
+    undo_depth=10,
 )
 store = SessionStore(config, state=Cart, backend=os.getenv("CART_BACKEND"))
 # An XML tree cannot be state, so the gift card is a document, which is stored as a file.
@@ -38,7 +39,7 @@ gift_card = store.document("gift card", load=load_card, save=save_card, suffix="
 
 server = MCPServer("shop", log_level="CRITICAL")
 sessions = SessionAdapter(store, noun="cart")
-sessions.install(server)
+sessions.install(server, tools=["create", "end", "undo"])
 
 
 @server.tool()

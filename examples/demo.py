@@ -68,6 +68,10 @@ async def main(directory: str) -> None:
         card = await call(shop, "read_card", cart_id=second)
         show("An edited document", f"survived too: the gift card reads {card}")
 
+        undone = await call(shop, "undo_cart", cart_id=second)
+        card = await call(shop, "read_card", cart_id=second)
+        show("An undo", f"takes back {undone}, and the gift card reads {card}")
+
         count = await call(shop, "add", **add_tea)
         cart = await view(shop, first)
         show("A call sent again", f"gets its first result, {count}, and the cart is still {cart}")

@@ -1,4 +1,4 @@
-"""A workbench for tables: a document, uploads, a live object and slow work.
+"""A workbench for tables: a document, uploads, undo, a live object and slow work.
 
 Run it with `python examples/workbench/server.py`.
 
@@ -19,7 +19,7 @@ from mcp.server.mcpserver import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from model import Model, resample
 
-from sessionkit import Session, SessionBusy, SessionStore, require
+from sessionkit import Session, SessionBusy, SessionConfig, SessionStore, require
 from sessionkit.adapters import by_handle, by_project
 from sessionkit.adapters.mcp import SessionAdapter
 from sessionkit.backends import SQLiteBackend
@@ -34,12 +34,12 @@ class Work:
 
 
 backend = os.getenv("WORKBENCH_BACKEND") or SQLiteBackend.for_app("sessionkit-workbench")
-store = SessionStore(state=Work, backend=backend)
+store = SessionStore(SessionConfig(undo_depth=20), state=Work, backend=backend)
 model = store.document("model", load=Model.load, save=Model.save, suffix=".json")
 server = MCPServer("workbench", log_level="WARNING")
 # One person runs it over stdio, so a call without a handle gets the project's session.
 sessions = SessionAdapter(store, identify=[by_handle, by_project])
-sessions.install(server)
+sessions.install(server, tools=["create", "end", "undo"])
 
 
 @store.live(max_live=8, idle=timedelta(minutes=10))

@@ -188,8 +188,8 @@ async def test_another_user_can_neither_use_nor_end_nor_list_a_session(shop):
             unknown = await refusal(shop, tool, other, session_id="ses_" + LONG * 2)
             assert await refusal(shop, tool, other, session_id=handle) == unknown
     await shop("add", signed_in("ann", transport_id="a"))
-    assert await shop("list_sessions", ANN) == {"session_ids": [handle]}
-    assert await shop("list_sessions", BOB) == {"session_ids": []}
+    assert (await shop("list_sessions", ANN))["session_ids"] == [handle]
+    assert await shop("list_sessions", BOB) == {"session_ids": [], "details": [], "more": 0}
     for anonymous in (STRANGER, LOCAL):
         assert "signed-in" in await refusal(shop, "list_sessions", anonymous)
 
@@ -420,18 +420,21 @@ async def test_the_list_tool_describes_each_session(clock, caplog):
         "details": [
             {
                 "session_id": full,
+                "title": None,
                 "description": "1 items",
                 "last_used": "2026-01-01T00:01:00+00:00",
             },
             {
                 "session_id": empty,
+                "title": None,
                 "description": "(It cannot be described.)",
                 "last_used": "2026-01-01T00:00:00+00:00",
             },
         ],
+        "more": 0,
     }
     assert "KeyError" in caplog.text
-    assert await shop("list_sessions", BOB) == {"session_ids": [], "details": []}
+    assert await shop("list_sessions", BOB) == {"session_ids": [], "details": [], "more": 0}
 
 
 async def test_the_fork_tool_copies_the_callers_own_session():

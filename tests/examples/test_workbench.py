@@ -78,6 +78,21 @@ async def test_workers_share_edits_and_uploads_which_survive_clear(workbench, da
         assert stored_pieces(database) == 0
 
 
+async def test_the_model_can_be_undone_and_redone_on_any_worker(workbench):
+    async def rows(worker):
+        return (await worker("describe", **mine))["rows"]
+
+    async with workbench() as call, workbench() as other_worker:
+        mine = {"session_id": await call.create()}
+        await call("load_model", name="a.csv", **mine)
+        await call("add_row", row={"name": "added"}, **mine)
+        await call("clear", **mine)
+        undone = await other_worker("undo_session", steps=2, **mine)
+        assert (undone["undone"], await rows(call)) == (["clear", "add_row"], 2)
+        await call("undo_session", revision=undone["revision"] + 1, **mine)
+        assert await rows(other_worker) == 3
+
+
 @pytest.mark.long
 async def test_polling_beside_edits_loses_no_row(workbench):
     async def poll():

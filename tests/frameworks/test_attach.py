@@ -131,7 +131,7 @@ async def test_skipped_injected_and_installed_tools_are_left_alone(bare):
 
     async with connect(server) as call:
         assert await arguments_of(call) == {
-            "create_session": [],
+            "create_session": ["title"],
             "end_session": ["session_id"],
             "slow_add": [],
             "other": [],
@@ -306,9 +306,9 @@ async def test_two_adapters_can_divide_a_server(framework):
     carts.server.tool(name="wish")(add_async)
     async with connect(carts.server) as call:
         assert await arguments_of(call) == {
-            "create_cart": [],
+            "create_cart": ["title"],
             "end_cart": ["cart_id"],
-            "create_list": [],
+            "create_list": ["title"],
             "end_list": ["list_id"],
             "add": ["item", "cart_id"],
             "wish": ["item", "list_id"],

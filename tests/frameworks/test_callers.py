@@ -94,6 +94,6 @@ async def test_two_workers_on_one_redis_lose_nothing_and_keep_users_apart(place,
                         await bob(tool, session_id=handle)
                 assert await bob("receipt", conversation) == {"items": [], "owner": "tests|bob"}
                 await bob("end_session", conversation)
-                assert await bob("list_sessions") == {"session_ids": []}
+                assert await bob("list_sessions") == {"session_ids": [], "details": [], "more": 0}
         assert await two("receipt", conversation) == {"items": ["private"], "owner": "tests|ann"}
-        assert await two("list_sessions") == {"session_ids": [handle]}
+        assert (await two("list_sessions"))["session_ids"] == [handle]

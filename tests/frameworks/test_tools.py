@@ -75,7 +75,7 @@ async def test_schemas_results_failures_resources_and_prompts(connection):
         expected = {
             "add": ["item", "session_id"],
             "add_slowly": ["item", "session_id"],
-            "create_session": [],
+            "create_session": ["title"],
         }
         assert {
             name: list(tools[name]["inputSchema"]["properties"]) for name in expected

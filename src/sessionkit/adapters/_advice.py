@@ -1,12 +1,23 @@
-"""What to tell the model when it has no session. It names only tools that exist."""
+"""What to tell the model when it has no session, or no room. It names only tools that exist."""
 
 import logging
 from collections.abc import Callable
 
-from .._errors import NewerState, StateError, WrongKeys
+from .. import _arguments
+from .._errors import LimitExceeded, NewerState, NoRoom, StateError, WrongKeys
 from ._signature import ToolSignature
 
 log = logging.getLogger("sessionkit")
+
+
+def _checked_word(name: str, value: object, example: str) -> str:
+    word = _arguments.text(name, value)
+    if not (word.isascii() and word.isidentifier() and word[0].isalpha()):
+        raise ValueError(
+            f"{name} must be a word such as {example!r}, not {word!r}: "
+            "it becomes part of tool names."
+        )
+    return word
 
 
 class Advice:
@@ -18,9 +29,13 @@ class Advice:
     """
 
     def __init__(
-        self, noun: str, registered: Callable[[], dict[str, ToolSignature | None]]
+        self,
+        noun: str,
+        plural: str | None,
+        registered: Callable[[], dict[str, ToolSignature | None]],
     ) -> None:
-        self._noun = noun
+        self.noun = _checked_word("noun", noun, "cart")
+        self.plural = f"{noun}s" if plural is None else _checked_word("plural", plural, "carts")
         self._registered = registered
         self._has_warned = False
         self.declared: list[ToolSignature | None] = []
@@ -28,7 +43,7 @@ class Advice:
 
     def tools(self, role: str) -> str:
         """Their names, as part of a sentence. It is empty if there is none."""
-        tools, usual = self._registered(), f"create_{self._noun}"
+        tools, usual = self._registered(), f"create_{self.noun}"
         tools |= {each.name: each for each in self.declared if each and each not in tools.values()}
         names = [name for name, each in tools.items() if each and each.role == role]
         if role == "create" and (self.has_own_creator or usual in tools):
@@ -36,7 +51,7 @@ class Advice:
         return " or ".join(dict.fromkeys(names))
 
     def how_to_get_a_handle(self, owner: str) -> str:
-        argument, creators = f"{self._noun}_id", self.tools("create")
+        argument, creators = f"{self.noun}_id", self.tools("create")
         advice = f"Call {creators}, and pass the {argument} that it returns with every call."
         if not creators:
             self._warn()
@@ -49,7 +64,7 @@ class Advice:
         if not self._has_warned:
             self._has_warned = True
             log.warning(
-                f"No tool gives a model a {self._noun}_id. Call sessions.install(server), write a "
+                f"No tool gives a model a {self.noun}_id. Call sessions.install(server), write a "
                 "tool with @sessions.inject(new=True), or name other sources in identify=."
             )
 
@@ -58,8 +73,26 @@ class Advice:
         if isinstance(error, NewerState):
             log.warning("%s", error)
             return NewerState(
-                f"This {self._noun} was saved by a newer version of the server. Try again shortly."
+                f"This {self.noun} was saved by a newer version of the server. Try again shortly."
             )
         if isinstance(error, WrongKeys) or not (ending := self.tools("end")):
             return error
         return StateError(f"{error} Try again shortly. If it never works, call {ending}.")
+
+    def for_no_room(self, error: NoRoom, *, is_signed_in: bool, has_ids: bool) -> LimitExceeded:
+        """Without `has_ids` a caller has one session, and can end no other."""
+        noun, plural = self.noun, self.plural
+        if error.unit == "bytes":
+            own = f"Your {plural} may hold {error.limit:,} bytes together, and this does not fit."
+            common = f"This server's storage for {plural} is full."
+        else:
+            own = f"You may have {error.limit:,} {noun if error.limit == 1 else plural} at most."
+            common = f"This server has no room for another {noun}."
+        remedy = "Tell the user."
+        if has_ids and (ending := self.tools("end")):
+            remedy = f"To make room, ask the user which {noun} can go, and call {ending}."
+            if is_signed_in and (listing := self.tools("list")):
+                remedy += f" To see them, call {listing}."
+        if not error.is_own:
+            remedy += " There may be room later."
+        return LimitExceeded(f"{own if error.is_own else common} Nothing was changed. {remedy}")

@@ -95,6 +95,7 @@ class BaseAdapter(ABC, Generic[S]):
     Args:
         store: Where the sessions are.
         noun: What the model should call a session, as in `create_cart` and `cart_id`.
+        plural: For `list_analyses`. By default it is the noun with an "s".
         identify: Sources of a session. The first that answers for a call picks it.
         owner: Says whose sessions a caller can reach.
         status: A board on which each call's counters are published.
@@ -126,6 +127,7 @@ class BaseAdapter(ABC, Generic[S]):
         store: SessionStore[S],
         *,
         noun: str = "session",
+        plural: str | None = None,
         identify: Iterable[Identifier] = (by_handle,),
         owner: Identifier = token_owner,
         status: StatusBoard | None = None,
@@ -140,8 +142,8 @@ class BaseAdapter(ABC, Generic[S]):
         if publisher is not None:
             access.on_erase.append(publisher.erase)
         self._servers: weakref.WeakKeyDictionary[Any, Served] = weakref.WeakKeyDictionary()
-        self._advice = Advice(noun, self._registered)
-        resolver = Resolver(access, noun, identify, owner, self._advice)
+        self._advice = Advice(noun, plural, self._registered)
+        resolver = Resolver(access, identify, owner, self._advice)
         self._setup = Setup(access, resolver, publisher, call_id_reader(replay))
         self._links: Links | None = None
         self._prepare()
@@ -251,14 +253,14 @@ class BaseAdapter(ABC, Generic[S]):
         tools: Iterable[str] = _USUAL_TOOLS,
         describe: Callable[[S], str] | None = None,
     ) -> None:
-        """Add tools with which the model manages sessions. Only `end` works without handles.
+        """Add tools with which the model manages sessions. All but `end` and `undo` need handles.
 
         Args:
             server: The framework's server.
-            tools: Any of "create", "end", "list" and "fork", for `create_<noun>`, `end_<noun>`,
-                `list_<noun>s` and `fork_<noun>`.
-            describe: Returns a line of text about a state. With it, the list tool is added and
-                also returns `details`: each id with that line and its last use.
+            tools: Any of "create", "end", "list", "fork" and "undo", for `create_<noun>`,
+                `list_<plural>` and so on. "undo" needs a store with an `undo_depth`.
+            describe: Returns a line of text about a state. With it, the list tool is added, and
+                its `details` have that line too.
         """
         served = self._meet(server) if self._can_hook("install", server) else Served()
         functions = self._session_tools(tools, describe)

@@ -22,6 +22,7 @@ from attrs import frozen
 from .._errors import (
     BackendError,
     InvalidSessionId,
+    NoRoom,
     SessionBusy,
     SessionError,
     SessionNotFound,
@@ -156,7 +157,7 @@ class Call:
 
     def __init__(self, setup: Setup, make_error: ErrorMaker, expected: Route = ()) -> None:
         self.setup = setup
-        self.make_error = make_error
+        self._make_error = make_error
         self.expected = expected
         self.found: dict[object, Any] = {}
         self.outer = _innermost.get()
@@ -164,6 +165,16 @@ class Call:
         self._borrowers: dict[Call, object] = {}  # How far the block had come when each began.
         for calls in _watchers.get():
             calls.append(self)
+
+    def make_error(self, error: SessionError) -> Exception:
+        """The error as the framework shows it to the model."""
+        if isinstance(error, NoRoom):
+            resolver = self.setup.resolver
+            is_signed_in = error.is_own or bool(self.target and self.target.key[0])
+            error = resolver.advice.for_no_room(
+                error, is_signed_in=is_signed_in, has_ids=bool(resolver.argument)
+            )
+        return self._make_error(error)
 
     async def run(self, body: Body) -> Any:
         """Run all the work of a request, and commit if its result is no error."""

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial, update_wrapper
 from typing import Any, NamedTuple
+from unicodedata import normalize
 
 from attrs import evolve
 
 from .. import _arguments
-from .._errors import InvalidSessionId, SessionNotFound, StateError
+from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
 from .._store._for_adapters import HANDLE, Session, SessionStore
-from .._values import SessionInfo
+from .._values import Revision, SessionInfo
 from ._call import Call, Mode, Setup, running_call
 from ._identity._sources import by_handle
 
@@ -20,6 +21,7 @@ log = logging.getLogger("sessionkit")
 
 _ADDS = {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": False}
 _REMOVES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True}
+_REVERTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False}
 _READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
 
 
@@ -52,6 +54,20 @@ def _idle_time(ttl: timedelta) -> str:
     return f"It expires after {amount:.10g} {unit}{'' if amount == 1 else 's'} without use."
 
 
+def _folded(text: str) -> str:
+    return normalize("NFKC", text).casefold()
+
+
+def _lineage(revisions: list[Revision], number: int | None) -> list[Revision]:
+    """A revision and its ancestors, as far as they are kept. Both lists are newest first."""
+    lineage = []
+    for each in revisions:
+        if each.number == number:
+            lineage.append(each)
+            number = each.parent
+    return lineage
+
+
 def _this_call() -> Call:
     call = running_call()
     assert call is not None
@@ -67,6 +83,7 @@ class SessionTools:
         self._store = store
         self._resolver = setup.resolver
         self._noun = setup.resolver.noun
+        self._plural = setup.resolver.advice.plural
         self._describe = describe
         self._mode = Mode(timeout=setup.store.timeout(None), creates=False)
 
@@ -77,8 +94,13 @@ class SessionTools:
             raise ValueError(f"tools must be a list of some of {list(tools)}, not {wanted!r}.")
         if self._describe is not None:
             kinds.append("list")
+        if "undo" in kinds and not self._store.config.undo_depth:
+            raise ValueError(
+                'The tool "undo" needs revisions, and this store keeps none. '
+                "Pass it a config such as SessionConfig(undo_depth=20)."
+            )
         if not self._resolver.has_handles:
-            kinds = [kind for kind in kinds if kind == "end"]
+            kinds = [kind for kind in kinds if kind in ("end", "undo")]
         return {kind: tools[kind] for kind in kinds}
 
     def _all(self) -> dict[str, SessionTool]:
@@ -88,7 +110,7 @@ class SessionTools:
             "create": SessionTool(
                 f"create_{noun}",
                 f"Start a new {noun} and return its {noun}_id. "
-                f"Pass that with every later call. {idle}",
+                f"Pass that with every later call. {idle} A short title helps to find it again.",
                 self._create,
                 evolve(self._mode, new=True),
                 _ADDS,
@@ -102,8 +124,9 @@ class SessionTools:
                 takes_id=True,
             ),
             "list": SessionTool(
-                f"list_{noun}s",
-                f"List your {noun}_ids, most recently used first.",
+                f"list_{self._plural}",
+                f"List your {self._plural}, most recently used first. With a query, only those "
+                "whose title has all of its words. `more` counts those beyond the limit.",
                 self._list,
                 without_block,
                 _READS,
@@ -117,9 +140,19 @@ class SessionTools:
                 _ADDS,
                 takes_id=True,
             ),
+            "undo": SessionTool(
+                f"undo_{noun}",
+                f"Take back the last change to the {noun}, or as many as `steps`. "
+                "To redo, pass the `was` of an earlier result as `revision` instead.",
+                self._undo,
+                evolve(self._mode, tool=f"undo_{noun}", creates=True),
+                _REVERTS,
+                takes_id=True,
+            ),
         }
 
-    async def _create(self, session: Session[Any]) -> dict[str, str]:
+    async def _create(self, session: Session[Any], title: str = "") -> dict[str, str]:
+        session.title = title
         return {f"{self._noun}_id": session.id}
 
     async def _end(self) -> dict[str, bool]:
@@ -150,24 +183,50 @@ class SessionTools:
             raise SessionNotFound(message, error.reason) from None
         return {f"{self._noun}_id": handle}
 
-    async def _list(self) -> dict[str, list[Any]]:
-        noun, owner = self._noun, self._resolver.owner_of(_this_call().caller)
+    async def _undo(
+        self, session: Session[Any], steps: int = 1, revision: int | None = None
+    ) -> dict[str, Any]:
+        if revision is not None and steps != 1:
+            raise SessionError("Pass either steps or revision, not both. Nothing was changed.")
+        if steps < 1:
+            raise SessionError(f"steps must be 1 or more, not {steps}. Nothing was changed.")
+        was, revisions = session.revision, session.revisions()
+        await (session.aio.undo(steps) if revision is None else session.aio.rewind(revision))
+        in_effect = _lineage(revisions, session.revision)
+        undone = [each.tool for each in _lineage(revisions, was) if each not in in_effect]
+        return {"undone": undone, "revision": session.revision, "was": was}
+
+    async def _list(self, query: str = "", limit: int = 20) -> dict[str, Any]:
+        owner = self._resolver.owner_of(_this_call().caller)
         if not owner:
             advice = self._resolver.advice.how_to_get_a_handle(owner)
-            raise InvalidSessionId(f"Only a signed-in caller can list {noun}s. {advice}")
-        listed = await self._store.aio.for_owner(owner).list_sessions(limit=sys.maxsize)
-        handles = [each for each in listed if HANDLE.fullmatch(each.session_id)]
-        result: dict[str, list[Any]] = {f"{noun}_ids": [each.session_id for each in handles]}
+            raise InvalidSessionId(f"Only a signed-in caller can list {self._plural}. {advice}")
+        if limit < 1:
+            raise SessionError(f"limit must be 1 or more, not {limit}.")
+        words = set(_folded(query).split())
+        found = [
+            each
+            for each in await self._store.aio.for_owner(owner).list_sessions(limit=sys.maxsize)
+            if HANDLE.fullmatch(each.session_id)
+            and all(word in _folded(each.title or "") for word in words)
+        ]
+        shown = found[:limit]
+        return {
+            f"{self._noun}_ids": [each.session_id for each in shown],
+            "details": [await self._details(each) for each in shown],
+            "more": len(found) - len(shown),
+        }
+
+    async def _details(self, info: SessionInfo) -> dict[str, str | None]:
+        details = {
+            f"{self._noun}_id": info.session_id,
+            # One lone surrogate would keep the whole list from being sent.
+            "title": info.title and info.title.encode(errors="replace").decode(),
+            "last_used": info.last_active.isoformat(timespec="seconds"),
+        }
         if self._describe is not None:
-            result["details"] = [
-                {
-                    f"{noun}_id": each.session_id,
-                    "description": await self._description(each, self._describe),
-                    "last_used": each.last_active.isoformat(timespec="seconds"),
-                }
-                for each in handles
-            ]
-        return result
+            details["description"] = await self._description(info, self._describe)
+        return details
 
     async def _description(self, info: SessionInfo, describe: Callable[[Any], str]) -> str:
         """One session that cannot be described must not hide the others."""

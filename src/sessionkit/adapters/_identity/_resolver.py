@@ -77,18 +77,12 @@ class Resolver:
     def __init__(
         self,
         store: StoreAccess,
-        noun: str,
         identify: Iterable[Identifier],
         owner: Identifier,
         advice: Advice,
     ) -> None:
-        noun = _arguments.text("noun", noun)
-        if not (noun.isascii() and noun.isidentifier() and noun[0].isalpha()):
-            raise ValueError(
-                f"noun must be a word such as 'cart', not {noun!r}: it becomes part of tool names."
-            )
         _arguments.plain_function("owner", owner)
-        self.noun = noun
+        self.noun = noun = advice.noun
         self.advice = advice
         self._store = store
         self._owner = owner
