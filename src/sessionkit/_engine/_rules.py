@@ -261,11 +261,14 @@ def _apply(draft: Draft, commit: Commit) -> None:
 def _revise(draft: Draft, commit: Commit) -> None:
     head = draft.head
     base = head.revision.number if commit.rewound_to is None else commit.rewound_to
-    if commit.revises:
-        tool = draft.cipher.seal_text(commit.tool or "", draft.key, head.uid, "tool")
-        head.revision = Revision(head.next_revision, base, draft.now, tool)
-        head.next_revision += 1
-    else:
-        _revisions.go_to(draft, base)
     if head.kept or draft.bounds.config.undo_depth:
-        _revisions.keep_previous(draft, commit.previous_state)
+        _revisions.keep_current(draft, commit.previous_state)
+    if commit.files and commit.rewound_to is not None:
+        _revisions.note_returns(draft, commit.files.pieces)
+    if not commit.revises:
+        return _revisions.go_to(draft, base)
+    tool = draft.cipher.seal_text(commit.tool or "", draft.key, head.uid, "tool")
+    head.revision = Revision(head.next_revision, base, draft.now, tool)
+    head.next_revision += 1
+    if head.kept:
+        _revisions.drop_oldest(draft)
