@@ -39,6 +39,8 @@ LMDB = ROOT / "examples" / "lmdb_backend.py"
 
 
 def written_by(*cases):
+    """Each test starts an old release. On database servers, the samples do for `make test`."""
+    cases = [case if case[1] == "sqlite" else long(*case) for case in cases]
     return pytest.mark.parametrize(("release", "place"), cases, indirect=["place"])
 
 
@@ -199,6 +201,7 @@ def test_shards_are_migrated_together_by_a_store_that_has_as_many(old, place, ma
 
 
 @by_2
+@pytest.mark.long
 def test_a_backend_of_ones_own_is_migrated_and_its_old_worker_changes_no_session(
     old, clock, tmp_path
 ):
@@ -237,6 +240,7 @@ def test_a_backend_of_ones_own_is_migrated_and_its_old_worker_changes_no_session
 
 
 @by_both
+@pytest.mark.long
 def test_the_commands_that_only_look_refuse_and_name_the_one_that_migrates(old, place):
     filled(old, 3, ttl=0)
     before = dump(place)
@@ -249,6 +253,7 @@ def test_the_commands_that_only_look_refuse_and_name_the_one_that_migrates(old, 
 
 
 @by_both
+@pytest.mark.long
 def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, clock):
     filled(old, 3, max_sessions=5000, ttl=0)
     clock.advance(10**7)
@@ -259,6 +264,7 @@ def test_the_recorded_bounds_are_kept_for_a_store_without_a_config(old, place, c
 
 
 @by_2
+@pytest.mark.long
 def test_sessions_expire_when_they_would_have(old, make, clock):
     def begin(store):
         store.record("old", "q", "a")
@@ -291,6 +297,7 @@ def test_the_characters_of_a_history_are_still_counted(old, make):
 
 
 @by_both
+@pytest.mark.long
 def test_workspaces_stay(old, make):
     def upload(store):
         with store.open("s") as session:
@@ -303,6 +310,7 @@ def test_workspaces_stay(old, make):
 
 
 @by_both
+@pytest.mark.long
 def test_only_a_session_that_holds_nothing_is_blank_and_no_loss(old, place, make):
     def begin(store):
         with store.open("read", readonly=True):
@@ -380,6 +388,7 @@ def test_a_store_that_lacks_the_keys_refuses_and_changes_nothing(old, place, mak
 
 
 @by_2
+@pytest.mark.long
 def test_expired_sessions_under_a_retired_key_refuse_nobody(old, make, clock):
     old(record_once, keys=[KEY], ttl=10).finish()
     clock.advance(11)
@@ -411,6 +420,17 @@ def test_with_keys_format_1_is_encrypted_as_it_is_copied(old, place, make):
         make().record("new", "q", "a")
 
 
+@pytest.mark.long
+@pytest.mark.posix
+@by_1
+def test_the_command_rekey_migrates_and_leaves_no_plain_copy(old, place, make, monkeypatch):
+    expected = filled(old, 3, ttl=0)
+    monkeypatch.setenv("SESSIONKIT_KEYS", KEY)
+    assert sessionkit("rekey", "--backend", place.url, "--namespace", place.namespace)[0] == 0
+    assert b"private" not in raw_database(place)
+    assert everything(make(encryption_keys=[KEY])) == expected
+
+
 def record_once(store, name="s"):
     print(store.record(name, "q", "a")[1])
 
@@ -432,6 +452,7 @@ def keep_writing(store):
     *((V1, place) for place in ("sqlite", "redis")),
     *((V2, place) for place in ("sqlite", "redis", "shards", "postgres")),
 )
+@pytest.mark.long
 def test_a_running_old_worker_is_refused_and_loses_nothing(old, make):
     worker = old(keep_writing, max_turns_per_session=0)
     for number in range(30):
@@ -482,6 +503,7 @@ def test_the_first_write_stops_an_old_workers_open_block_but_no_other_namespace(
 
 
 @everywhere
+@pytest.mark.long
 def test_an_old_worker_cannot_begin_a_namespace_that_is_in_format_3(old, place, make):
     old(record_once, namespace=f"{place.namespace} too").finish()
     make().record("s", "q", "a")
@@ -556,7 +578,7 @@ def migrate_in_part(store, steps):
 @by_1
 @pytest.mark.parametrize(
     ("steps", "notes"),
-    [long(1, {"copied"}), (3, {"copied", "has_format_1"}), (8, {"has_format_1"})],
+    [long(1, {"copied"}), (3, {"copied", "has_format_1"}), long(8, {"has_format_1"})],
 )
 def test_a_namespace_that_1_1_left_half_migrated_comes_through(old, place, make, steps, notes):
     expected = filled(old)
@@ -627,7 +649,7 @@ async def test_tasks_and_threads_share_a_migration_that_runs_off_the_loop(old, m
 
 
 @by_2
-@pytest.mark.parametrize("damage", ["head", "state", "t0", "p2", "no state"])
+@pytest.mark.parametrize("damage", ["head", *map(long, ["state", "t0", "p2", "no state"])])
 def test_damage_in_format_2_stays_with_its_session(old, place, make, damage):
     def write(store):
         for name in ("bad", "good"):
@@ -654,6 +676,7 @@ def test_damage_in_format_2_stays_with_its_session(old, place, make, damage):
 
 
 @by_2
+@pytest.mark.long
 def test_damaged_settings_are_refused_and_left(old, place, make):
     old(record_once).finish()
     place.sql("UPDATE records SET head = '{\"shards\": 1}' WHERE key = 'meta'")

@@ -97,7 +97,12 @@ class Server:
         try:
             with _taking_long(connection):
                 connection.execute(script)  # As one transaction.
-        except (errors.UniqueViolation, errors.DuplicateSchema, errors.DuplicateTable):
+        except (
+            errors.UniqueViolation,
+            errors.DuplicateSchema,
+            errors.DuplicateTable,
+            errors.DuplicateObject,
+        ):
             pass  # Of racing workers, the catalogue's unique indexes let just one commit.
         except errors.InsufficientPrivilege as error:
             raise _failures.cannot_install(location, _message(error)) from None
