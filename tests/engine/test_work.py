@@ -1,13 +1,16 @@
 """No call does more work for more expired sessions, held ones or readers. Work is counted."""
 
 import asyncio
+import itertools
 from contextlib import ExitStack
+from unittest.mock import patch
 
 import pytest
 from support.processes import on
 from support.spy import Spy
 
 from sessionkit import SessionStore
+from sessionkit._engine._holds import Hold
 
 pytestmark = on("memory")  # The engine asks every backend the same.
 
@@ -173,3 +176,19 @@ async def test_long_work_in_memory_lets_other_tasks_run(make, clock, long_call):
         turns += 1
     assert await task
     assert turns >= 3
+
+
+async def test_cancelled_waiters_cost_in_proportion_to_their_number(make):
+    async def calls_to_cancel(count):
+        store, calls = make(namespace=str(count)), itertools.count()
+        async with store.open("s"):
+            waiters = [asyncio.create_task(store.open("s").__aenter__()) for _ in range(count)]
+            await asyncio.sleep(0)
+            for waiter in reversed(waiters):
+                waiter.cancel()
+            # A search through the line would compare its holds.
+            with patch.object(Hold, "__eq__", lambda a, b: next(calls) < 0 or a is b):
+                await asyncio.wait(waiters)
+        return next(calls)
+
+    assert await calls_to_cancel(1000) <= 10 * await calls_to_cancel(100) + 10

@@ -9,7 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from itertools import count
 from operator import attrgetter
 
-from attrs import Factory, define
+from attrs import define
 
 from .._errors import Reason, SessionError
 from ..backends._interface import Call, Record
@@ -45,7 +45,6 @@ BATCH = 16
 _LOOK_AT_LEAST_EVERY = 60_000_000  # Microseconds.
 # After this many full batches in a row, writes remove expired sessions at a slower pace.
 _LONG_BACKLOG = 8
-_SEQUENCE = attrgetter("sequence")
 
 
 @define
@@ -66,7 +65,7 @@ class _Look:
     held: list[Draft]  # A page of them, with only the claims that count.
     old_endings: list[Record]
     counters: Mapping[str, int]
-    oldest: list[list[Record]] = Factory(list)  # A list for each of `groups_of`.
+    oldest: list[list[Record]]  # A list for each of `groups_of`.
 
     @property
     def abandoned(self) -> list[Draft]:
@@ -102,12 +101,7 @@ class Trimming:
     def passes_a_cap(self, written: Draft) -> bool:
         """Whether a session must be evicted after this write."""
         is_full = written.counters.get(SESSIONS, 0) > written.bounds.max_sessions
-        return (is_full and written.bounds.evicts) or self._is_above_own_cap(written.key, written)
-
-    def _is_above_own_cap(self, key: str, written: Draft) -> bool:
-        owned = written.counters.get(counter_of(SESSIONS, tag_of(key)), 0)
-        owner = written.head.key[0]
-        return bool(owner) and owned > written.bounds.max_owned and written.bounds.evicts_for(owner)
+        return (is_full and written.bounds.evicts) or _owners_excess(written) > 0
 
     async def after(self, io: Driver, written: Draft, *, may_evict: bool) -> None:
         """What follows a write. That has succeeded, so a failure here is left to the next one."""
@@ -116,14 +110,13 @@ class Trimming:
             if SESSIONS not in written.counters:  # They were lost with the reply.
                 names = [SESSIONS, counter_of(SESSIONS, tag), ENDED]
                 written.counters = await self._records.database.counters(io, shard, names)
-            sessions = written.counters[SESSIONS]
+            excess = written.counters[SESSIONS] - written.bounds.max_sessions
             if may_evict and self._is_expiry_due(written):
-                sessions -= await self._expire_in_passing(io, written)
-            if may_evict and self._is_above_own_cap(written.key, written):
-                owned = written.counters[counter_of(SESSIONS, tag)]
-                sessions -= await self._evict(io, written, tag, owned)
-            if may_evict and written.bounds.evicts and sessions > written.bounds.max_sessions:
-                await self._evict(io, written, None, sessions)
+                excess -= await self._expire_in_passing(io, written)
+            if may_evict:
+                excess -= await self._evict(io, written, tag, _owners_excess(written))
+            if may_evict and written.bounds.evicts and excess > 0:
+                await self._evict(io, written, None, excess)
             elif written.counters.get(ENDED, 0) > written.bounds.max_endings:
                 await self._end(io, shard, await self._look(io, shard, None, 1), [])
         except SessionError as error:
@@ -164,54 +157,61 @@ class Trimming:
         pace.next_look = min(pace.next_look, look.next_expiry)
         return await self._end(io, shard, look, look.expired)
 
-    async def _evict(self, io: Driver, written: Draft, tag: str | None, size: int) -> int:
+    async def _evict(self, io: Driver, written: Draft, tag: str | None, excess: int) -> int:
         """Bring one owner's sessions, or everybody's, down to their cap. Return how many went."""
         asked_at, total = next(self._moments), 0
-        excess = size - self._cap(tag)
-        # An owner who is passing their own cap just now must cost nobody else a session.
-        if tag is None and excess > _is_new(written):
-            for other, owned in (await self._owners_above_cap(io, written.shard)).items():
-                total += await self._evict(io, written, other, owned)
-        name = f"evict {written.shard} {tag}"
+        is_own = excess <= _is_new(written)  # Whether this write alone explains the excess.
         while excess > 0:
-            # A store's writers take turns, and one who reaches the cap does so for all who wait.
-            work = self._evict_batch(io, written, tag, min(excess, BATCH), asked_at)
+            work = self._evict_unless_settled(io, written, tag, excess, asked_at, is_own)
+            name = f"evict {written.shard} {tag}"
             removed, excess = await self._records.in_turn(io.firm(), name, work)
             total += len(removed)
+            is_own = False
             await self._announce(io, removed)
             if excess > 0:
                 await io.pause()
         return total
 
-    def _cap(self, tag: str | None) -> int:
-        bounds = self._namespace.bounds
-        return bounds.max_sessions if tag is None else bounds.max_owned
-
-    async def _evict_batch(
-        self, io: Driver, written: Draft, tag: str | None, limit: int, asked_at: int
+    async def _evict_unless_settled(
+        self, io: Driver, written: Draft, tag: str | None, excess: int, asked_at: int, is_own: bool
     ) -> tuple[list[Removed], int]:
-        """Return the sessions that it has ended, and how many more this writer should end."""
-        shard, pace = written.shard, self._paces[written.shard]
+        """A store's writers take turns, and one who reaches the cap does so for all who wait."""
+        pace = self._paces[written.shard]
         if pace.settled[0] == tag and pace.settled[1] > asked_at:
             return [], 0
+        if tag is None and not is_own:  # An owner who is passing their cap costs nobody else.
+            for other in await self._owners_above_cap(io, written.shard):
+                if removed := (await self._evict_batch(io, written, other, 1))[0]:
+                    return removed, excess
         began_at = next(self._moments)
-        look = await self._look(io, shard, tag, limit, with_oldest=True)
+        removed, excess = await self._evict_batch(io, written, tag, min(excess, BATCH))
+        if excess <= 0:
+            pace.settled = tag, began_at
+        return removed, excess
+
+    async def _evict_batch(
+        self, io: Driver, written: Draft, tag: str | None, limit: int
+    ) -> tuple[list[Removed], int]:
+        """Return the sessions that it has ended, and how many more can and should be."""
+        look = await self._look(io, written.shard, tag, limit, with_oldest=True)
         if await self._free(io, look.abandoned):  # They may be older than the candidates.
             return [], limit
+        bounds = self._namespace.bounds
+        cap = bounds.max_sessions if tag is None else bounds.max_owned
         # A session whose first block may yet roll back must not cost another its place.
         provisional = sum(draft.head.is_provisional for draft in look.held)
-        excess = look.counters[counter_of(SESSIONS, tag)] - provisional - self._cap(tag)
+        excess = look.counters[counter_of(SESSIONS, tag)] - provisional - cap
         victims = look.expired or self._victims(look, written, tag, excess)
-        removed = await self._end(io, shard, look, victims)
-        if excess <= len(removed):
-            pace.settled = tag, began_at
+        removed = await self._end(io, written.shard, look, victims)
         return removed, excess - len(removed) if victims else 0
 
     def _victims(self, look: _Look, written: Draft, tag: str | None, excess: int) -> list[Draft]:
         bounds = self._namespace.bounds
         if not bounds.evicts:  # It has just learnt so from the recorded bounds.
             return []
-        oldest = sorted((record for each in look.oldest for record in each), key=_SEQUENCE)
+        oldest = sorted(
+            (record for each in look.oldest for record in each), key=attrgetter("sequence")
+        )
         # Sessions without an owner may push out no more of the others than one owner could.
         too_many = look.counters[counter_of(SESSIONS, "")] - bounds.max_owned
         if tag is None and too_many > 0:
@@ -225,20 +225,16 @@ class Trimming:
                 _rules.end(draft, Ending(Reason.EVICTED, draft.now, bound))
         return victims
 
-    async def _owners_above_cap(self, io: Driver, shard: str) -> dict[str, int]:
-        """Those among the owners who have written last, by their tag, with their sessions."""
+    async def _owners_above_cap(self, io: Driver, shard: str) -> list[str]:
+        """The tags of those among the owners who have written last."""
         bounds, database = self._namespace.bounds, self._records.database
         if bounds.max_owned > bounds.max_sessions:
-            return {}
+            return []
         newest = await database.scan(io, shard, (IDLE, TIMED, HELD), "newest", None, BATCH)
-        owners = {tag_of(record.key): head_of(record).key[0] for record in newest}
-        names = [counter_of(SESSIONS, tag) for tag in owners]
-        counters = await database.counters(io, shard, names) if names else {}
-        return {
-            tag: counters[name]
-            for name, (tag, owner) in zip(names, owners.items(), strict=True)
-            if counters[name] > bounds.max_owned and owner and bounds.evicts_for(owner)
-        }
+        by_counter = {counter_of(SESSIONS, tag_of(record.key)): record for record in newest}
+        counters = await database.counters(io, shard, list(by_counter)) if newest else {}
+        above = [by_counter[name] for name, owned in counters.items() if owned > bounds.max_owned]
+        return [tag_of(each.key) for each in above if bounds.evicts_for(head_of(each).key[0])]
 
     async def _look(
         self, io: Driver, shard: str, tag: str | None, limit: int, *, with_oldest: bool = False
@@ -345,6 +341,13 @@ class Trimming:
 
 def _held_groups(tag: str | None) -> list[str]:
     return groups_of(HELD, tag) + ([PREPARED] if tag is None else [])
+
+
+def _owners_excess(written: Draft) -> int:
+    """How many sessions the owner of this one has beyond a cap that evicts."""
+    bounds, owner = written.bounds, written.head.key[0]
+    excess = written.counters.get(counter_of(SESSIONS, tag_of(written.key)), 0) - bounds.max_owned
+    return excess if owner and excess > 0 and bounds.evicts_for(owner) else 0
 
 
 def _is_new(written: Draft) -> bool:
