@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support import postgres_servers, redis_servers
 
-from . import files, load, operations, scaling, state, workload
+from . import files, links, load, operations, scaling, state, workload
 
 PACKAGES = (
     *("cattrs", "redis", "psycopg", "mcp"),
@@ -87,7 +87,7 @@ def kept(bench):
 TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
-    *(files.large_blob, files.unused_blobs, files.documents, files.tenfold),
+    *(files.large_blob, links.large_file, files.unused_blobs, files.documents, files.tenfold),
     *(operations.overheads, state.large_state, state.state_ratios),
 ]
 
