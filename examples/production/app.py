@@ -1,4 +1,4 @@
-"""Notebooks for signed-in users, served by several workers. docs/production.md walks through it.
+"""Notebooks for signed-in users, served by several workers. docs/hosting.md walks through it.
 
     uvicorn app:app --app-dir examples/production --workers 4 --timeout-graceful-shutdown 40
 
@@ -9,6 +9,7 @@ The environment says the rest:
     NOTES_URL           where clients reach this server, such as https://notes.example.com/mcp
     NOTES_ISSUER        the OAuth provider, as its tokens name it
     NOTES_JWKS_URL      where that provider publishes its signing keys
+    NOTES_PAYING        the subjects on the larger plan, separated by commas
 """
 
 import logging
@@ -27,7 +28,7 @@ from sign_in import JwtVerifier
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, Response
 
-from sessionkit import BackendError, Session, SessionConfig, SessionStore
+from sessionkit import BackendError, Quota, Session, SessionConfig, SessionError, SessionStore
 from sessionkit.adapters import by_handle, by_user
 from sessionkit.adapters.mcp import SessionAdapter
 
@@ -35,6 +36,10 @@ log = logging.getLogger("notes")
 
 URL = os.environ["NOTES_URL"]
 ISSUER = os.environ["NOTES_ISSUER"]
+PAYING = {f"{ISSUER}|{each.strip()}" for each in os.environ.get("NOTES_PAYING", "").split(",")}
+
+FREE_PLAN = Quota(max_sessions=3, max_bytes=1_000_000)
+PAID_PLAN = Quota(max_sessions=100, max_bytes=1_000_000_000)
 
 
 @define
@@ -42,10 +47,17 @@ class Notebook:
     notes: list[str] = Factory(list)
 
 
+def plan_of(owner: str) -> Quota:
+    """This runs on the event loop. Keep plans in memory, and refresh them in the background."""
+    return PAID_PLAN if owner in PAYING else FREE_PLAN
+
+
 store = SessionStore(
     SessionConfig(
         max_sessions=50_000,
-        max_sessions_per_owner=20,
+        when_full="refuse",
+        max_total_bytes=100 * 10**9,
+        max_blob_bytes=20 * 10**6,
         max_state_bytes=256 * 1024,
         ttl=timedelta(days=7),
         max_age=timedelta(days=90),
@@ -53,6 +65,7 @@ store = SessionStore(
     state=Notebook,
     backend=os.environ["SESSIONKIT_BACKEND"],
     namespace="notes",
+    quota=plan_of,
     encryption_keys=os.environ["SESSIONKIT_KEYS"].split(","),
 )
 
@@ -75,6 +88,7 @@ server = MCPServer(
 )
 sessions = SessionAdapter(store, noun="notebook", identify=(by_handle, by_user))
 sessions.install(server, tools=["create", "list", "fork", "end"])
+sessions.serve_files(server, URL.removesuffix("/mcp"))
 
 
 @store.live(max_live=200, idle=600)
@@ -105,6 +119,35 @@ def search(phrase: str, session: Session[Notebook]) -> list[str]:
     query = "SELECT text FROM notes WHERE notes MATCH ? ORDER BY rank LIMIT 10"
     rows = search_index(session, session.state.notes).execute(query, (quoted,))
     return [text for (text,) in rows]
+
+
+@server.tool()
+@sessions.inject(readonly=True)
+def upload_link(name: str, session: Session[Notebook]) -> str:
+    """Return a link at which the user can upload a text file, for import_notes."""
+    return sessions.upload_url(session, name)
+
+
+@server.tool()
+@sessions.inject
+async def import_notes(name: str, session: Session[Notebook]) -> int:
+    """Make a note of each line of an uploaded file, and return how many the notebook has."""
+    try:
+        text = (await session.aio.blobs.read(name)).decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise SessionError(f"{name!r} is not text in UTF-8.") from None
+    session.state.notes += filter(str.strip, text.splitlines())
+    await session.aio.blobs.delete(name)
+    return len(session.state.notes)
+
+
+@server.tool()
+@sessions.inject
+async def export_notes(session: Session[Notebook]) -> str:
+    """Return a link at which the user can download all notes."""
+    text = "".join(f"{note}\n" for note in session.state.notes)
+    await session.aio.blobs.put("exported notes.txt", text.encode())
+    return sessions.download_url(session, "exported notes.txt")
 
 
 async def health(_: Request) -> Response:

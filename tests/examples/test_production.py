@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import json
+import os
 import signal
 import sys
 import time
@@ -11,7 +12,8 @@ import urllib.request
 from types import SimpleNamespace
 
 import pytest
-from support.processes import ROOT
+from support.clients import MODERN, ToolFailed, connect
+from support.processes import ROOT, sessionkit
 from support.proxy import Proxy
 from support.waiting import free_port, until
 
@@ -33,7 +35,7 @@ def site(children, postgres_server, tmp_path):
     (tmp_path / "jwks.json").write_text(json.dumps({"keys": [public | {"kid": "1"}]}))
     port, provider_port, key = free_port(), free_port(), generate_key()
     url, log = f"http://127.0.0.1:{port}", tmp_path / "log"
-    database = f"{postgres_server.url}?schema=production"
+    database = f"{postgres_server.url}?schema=production{port}"
 
     def token(user, **claims):
         claims = {
@@ -52,11 +54,14 @@ def site(children, postgres_server, tmp_path):
             *("--app-dir", ROOT / "examples" / "production", "--no-access-log"),
             *("--timeout-worker-healthcheck", "120"),
             env={
-                "SESSIONKIT_BACKEND": database.replace(str(postgres_server.port), str(proxy.port)),
+                "SESSIONKIT_BACKEND": database.replace(
+                    f":{postgres_server.port}", f":{proxy.port}"
+                ),
                 "SESSIONKIT_KEYS": key,
                 "NOTES_URL": f"{url}/mcp",
                 "NOTES_ISSUER": ISSUER,
                 "NOTES_JWKS_URL": f"http://127.0.0.1:{provider_port}/jwks.json",
+                "NOTES_PAYING": "bob",
                 "COLUMNS": "200",
             },
             stderr=output,
@@ -71,6 +76,8 @@ def site(children, postgres_server, tmp_path):
                     server=server,
                     log=log,
                     store=own,
+                    database=database,
+                    key=key,
                     backend=backend,
                     proxy=proxy,
                     database_port=postgres_server.port,
@@ -80,11 +87,12 @@ def site(children, postgres_server, tmp_path):
                 server.wait()
 
 
-def request(url, body=None, **headers):
+def request(url, body=None, method=None, **headers):
     """Return the status and the text. Each request has a connection of its own."""
     opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     try:
-        with opener.open(urllib.request.Request(url, body, headers), timeout=60) as reply:
+        sent = urllib.request.Request(url, body, headers, method=method)
+        with opener.open(sent, timeout=60) as reply:
             return reply.status, reply.read().decode()
     except urllib.error.HTTPError as error:
         with error:
@@ -121,6 +129,50 @@ async def logged(site, text, times):
         while site.log.read_text().count(text) < times:
             assert site.server.poll() is None, site.log.read_text()
             await asyncio.sleep(0.05)
+
+
+async def test_a_user_uploads_finds_downloads_and_meets_their_quota(site):
+    def signed_in(user):
+        headers = {"Authorization": f"Bearer {site.token(user)}"}
+        return connect(f"{site.url}/mcp", mode=MODERN, headers=headers)
+
+    await logged(site, "Application startup complete", 2)
+    async with signed_in("ann") as ann:
+        made = await ann("create_notebook", title="Trip to Zürich")
+        await ann("create_notebook", title="Recipes")
+        upload = await ann("upload_link", name="trip.txt", **made)
+    assert request(upload, "train\r\n\r\nhôtel\r\n".encode(), "PUT")[0] == 200
+
+    async with signed_in("ann") as ann, signed_in("bob") as bob:
+        assert (await bob("list_notebooks", query="zürich"))["details"] == []
+        (found,) = (await ann("list_notebooks", query="ZÜRICH"))["details"]
+        assert (found["title"], found["notebook_id"]) == ("Trip to Zürich", made["notebook_id"])
+        assert await ann("import_notes", name="trip.txt", **made) == 2
+        download = await ann("export_notes", **made)
+        for _ in range(10):  # Each on a new connection, which either worker may take.
+            assert request(download) == (200, "train\nhôtel\n")
+
+        status, text = request(upload, bytes(1_000_000), "PUT")
+        assert status == 413 and "quota" in text
+        await ann("create_notebook")
+        with pytest.raises(ToolFailed, match="end_notebook"):
+            await ann("create_notebook")
+        assert len((await ann("list_notebooks"))["details"]) == 3
+        for _ in range(4):
+            paid = await bob("create_notebook")
+        link = await bob("upload_link", name="large", **paid)
+        assert request(link, bytes(1_000_000), "PUT")[0] == 200
+
+        await ann("end_notebook", **made)
+        await ann("create_notebook")
+    assert request(download)[0] == 410
+
+    where = ("--backend", site.database, "--namespace", "notes", "--owner", f"{ISSUER}|ann")
+    keys = os.environ | {"SESSIONKIT_KEYS": site.key}
+    _, output, errors = sessionkit("show", made["notebook_id"], *where, env=keys)
+    ended = site.store.for_owner(f"{ISSUER}|ann").ending(made["notebook_id"])
+    assert "deleted" in output + errors and f"{ended.at:%Y-%m-%d}" in output + errors
+    assert "Traceback" not in site.log.read_text()
 
 
 @pytest.mark.long
