@@ -9,17 +9,17 @@ IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2097152 
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-long test-older test-lowest test-windows lint bench chaos
+.PHONY: demo test test-long test-older test-lowest test-windows lint bench chaos release-check
 
 demo: $(VENV)-demo/ready
 	@$(VENV)-demo/bin/python examples/demo.py
 
 test: $(VENV)/ready
-	$(IN_MEMORY) $(VENV)/bin/python $(PYTEST) -m 'not long' --ignore tests/frameworks/test_other_clients.py
+	$(IN_MEMORY) $(VENV)/bin/python $(PYTEST) -m 'not long'
 
-# What `make test` leaves out: growth, load, and further combinations of backend and mode.
+# What `make test` leaves out: growth, load, and the rules on every backend in both modes.
 test-long: $(VENV)/ready
-	$(VENV)/bin/python $(PYTEST) -m long --ignore tests/frameworks/test_other_clients.py
+	SESSIONKIT_TEST_EVERYWHERE=1 $(VENV)/bin/python $(PYTEST) -m long
 
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
 # The agent libraries of test_other_clients.py are here too.
@@ -49,6 +49,10 @@ bench: $(VENV)-bench/ready
 # A seeded fault run on each durable backend. For instance: ARGS='--backend redis --faults 500 --seed 7'
 chaos: $(VENV)/ready
 	PYTHONPATH=tests $(VENV)/bin/python -m chaos $(ARGS)
+
+# What .ci/run leaves out. It too installs what it needs, on Debian as root.
+release-check:
+	.ci/release-check
 
 EXTRAS = redis,postgres,encryption
 # The requirements in [project], but for the frameworks, with == in place of >=.

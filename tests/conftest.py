@@ -1,6 +1,6 @@
-"""`make` builds stores on each backend, and `stores` in each mode too.
+"""`make` builds stores in memory and on SQLite, and `stores` in each mode too.
 
-Afterwards the invariants are checked.
+`support.processes.on` chooses other backends. Afterwards the invariants are checked.
 """
 
 import asyncio
@@ -10,7 +10,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 from contextvars import copy_context
 from functools import partial, update_wrapper
@@ -21,7 +21,7 @@ from hypothesis import HealthCheck, settings
 from support import postgres_servers, redis_servers
 from support.modes import Awaited, run_on_a_loop
 from support.places import MemoryPlace, PostgresPlace, RedisPlace, SQLitePlace
-from support.processes import Children
+from support.processes import Children, long
 
 from sessionkit import SessionConfig, SessionStore
 from sessionkit.testing import ManualClock
@@ -32,8 +32,19 @@ SYSTEMS = {
     "windows": os.name == "nt",
 }
 NO_SKIPS = bool(os.environ.get("SESSIONKIT_NO_SKIPS"))
-# `make test` runs a test in one mode on each database server, and leaves these to `make test-long`.
-SECOND_MODES = [("redis", "sync"), ("cluster", "async"), ("postgres", "sync")]
+# The rules are the engine's, and the same on any backend. Only `make test-long` repeats them.
+PLACES = ["memory", "sqlite"]
+if os.environ.get("SESSIONKIT_TEST_EVERYWHERE"):
+    PLACES += [long("redis"), long("cluster"), long("postgres")]
+# A backend gets its other mode in `make test` only if none of the test's backends has it here.
+FIRST_MODES = {
+    "memory": "sync",
+    "sqlite": "async",
+    "redis": "async",
+    "cluster": "async",
+    "shards": "async",
+    "postgres": "sync",
+}
 
 settings.register_profile(
     "seeded",
@@ -74,15 +85,28 @@ def applies_here(item):
     return all(is_here for system, is_here in SYSTEMS.items() if system in needs)
 
 
+def mark_second_modes_as_long(items):
+    cases = [
+        item
+        for item in items
+        if {"place", "mode_of_stores"} <= parameters_of(item).keys()
+        and not item.get_closest_marker("long")
+    ]
+    modes = defaultdict(set)
+    for item in cases:
+        modes[item.function].add(FIRST_MODES[parameters_of(item)["place"]])
+    for item in cases:
+        place, mode = parameters_of(item)["place"], parameters_of(item)["mode_of_stores"]
+        if mode != FIRST_MODES[place] and mode in modes[item.function]:
+            item.add_marker("long")
+
+
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config, items):
     """Leave out what this system cannot run. A skip then always means something to install."""
-    for item in items:
-        parameters = parameters_of(item)
-        if (parameters.get("place"), parameters.get("mode_of_stores")) in SECOND_MODES:
-            item.add_marker("long")
     config.hook.pytest_deselected(items=[item for item in items if not applies_here(item)])
     items[:] = filter(applies_here, items)
+    mark_second_modes_as_long(items)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -168,7 +192,7 @@ def pgbouncer(postgres_server):
         yield bouncer
 
 
-@pytest.fixture(params=["memory", "sqlite", "redis", "cluster", "postgres"])
+@pytest.fixture(params=PLACES)
 def place(request, tmp_path, monkeypatch):
     if request.param == "memory":
         place = MemoryPlace()

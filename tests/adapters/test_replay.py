@@ -3,6 +3,7 @@
 import asyncio
 
 import pytest
+from support.processes import every_backend
 from support.toy import Refused, Shop
 
 from sessionkit import Session, SessionStore
@@ -19,6 +20,7 @@ def shop(clock):
     return Shop(SessionStore(clock=clock), replay=True)
 
 
+@every_backend
 async def test_the_last_32_results_are_kept_for_ten_minutes_on_any_worker(make, clock):
     first, second = (Shop(make(), replay=True, identify=[by_name]) for _ in range(2))
     assert [await first("add", sent(number)) for number in range(1, 34)] == list(range(1, 34))

@@ -15,7 +15,7 @@ from datetime import timedelta
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
 from support.files import stored_pieces
-from support.processes import durable, long, on
+from support.processes import durable, every_backend, long, on
 from support.spy import Spy
 
 from sessionkit import (
@@ -123,6 +123,7 @@ def test_sessions_that_exist_are_kept_unless_overwritten(stores, source, archive
     assert (ended, mine.exists(), store.stats().created) == ([], False, 6)
 
 
+@every_backend
 def test_a_deleted_session_returns_to_its_place_in_the_order(store, source, archive):
     store.restore(archive)
     store.for_owner("ann").delete("z")

@@ -6,7 +6,7 @@ import pytest
 from support.contents import files_of, fill, snapshots
 from support.dumps import raw_database
 from support.load import Load
-from support.processes import durable, on
+from support.processes import durable, every_backend, on
 from support.spy import Spy
 
 from sessionkit import SessionError, SessionStore, StateError, generate_key
@@ -29,6 +29,7 @@ def parts_of(place, key):
     return dict(place.raw.get(place.shards()[0], key, names)[1])
 
 
+@every_backend
 def test_the_raw_database_shows_nothing_that_a_session_holds(stores, place, tmp_path):
     store = stores(encryption_keys=[NEW])
     fill_with_a_result(store, "readable-id", "hidden", large=True)
@@ -112,6 +113,7 @@ def test_a_store_without_keys_can_only_list_and_remove(make, stores, clock, tmp_
     assert (store.prune(), store.delete("a"), store.for_owner("ann").erase()) == (1, True, 1)
 
 
+@every_backend
 def test_rekey_encrypts_what_was_plain_and_changes_nothing_else(make, stores, place, clock):
     plain = make()
     for name in "abc":

@@ -4,7 +4,7 @@ import json
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
 from support.dumps import raw_database, raw_files
-from support.processes import on
+from support.processes import every_backend, on
 from support.waiting import until
 
 from sessionkit import Reason, Session, SessionBusy, SessionError, SessionNotFound
@@ -14,6 +14,7 @@ from sessionkit._store._projects import records_directory
 ANN = "ann@erased.example"
 
 
+@every_backend
 def test_nothing_of_an_erased_owner_can_be_found(stores, place, clock, tmp_path, private_home):
     ended = []
     store = stores(ttl=100, max_sessions_per_owner=4, undo_depth=2, on_end=ended.append)

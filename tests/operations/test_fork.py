@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 from attrs import evolve
 from support.contents import add_workspace, files_of, fill
-from support.processes import durable, on
+from support.processes import durable, every_backend, on
 from support.spy import Spy
 from support.waiting import until
 
@@ -23,6 +23,7 @@ from sessionkit import (
     [None, pytest.param([generate_key()], marks=pytest.mark.no_wine)],
     ids=["plain", "encrypted"],
 )
+@every_backend
 def test_a_fork_has_the_last_commit_and_goes_its_own_way(stores, clock, keys):
     store = stores(max_turns_per_session=1, encryption_keys=keys)
     ann = store.for_owner("ann")

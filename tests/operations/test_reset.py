@@ -1,4 +1,5 @@
 import pytest
+from support.processes import every_backend
 
 from sessionkit import Reason, SessionNotFound, Stats
 from sessionkit.testing import reset, restart
@@ -13,6 +14,7 @@ def connection_of(store, closed):
     return connection
 
 
+@every_backend
 def test_reset_leaves_a_store_as_good_as_new(make, place, clock):
     ended, closed = [], []
     store = make(max_sessions=150, ttl=60, on_end=ended.append)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from support.contents import files_of, snapshots
+from support.processes import every_backend
 
 from sessionkit import Change, Snapshot, Turn
 
@@ -14,6 +15,7 @@ ODD = "é\0\ud83d\ude00😀"
 
 
 @pytest.mark.posix
+@every_backend
 def test_the_sample_archive_restores(make):
     store = make()
     assert store.restore(Path(__file__).with_name("archive1.zip")) == 2

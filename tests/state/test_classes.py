@@ -18,6 +18,7 @@ from cattrs import Converter, override
 from cattrs.strategies import configure_tagged_union
 from hypothesis import given
 from hypothesis import strategies as st
+from support.processes import every_backend
 
 from sessionkit import SessionStore, StateError
 
@@ -278,6 +279,7 @@ def test_a_converter_adds_a_type_and_is_left_unchanged():
     assert converter.structure(None, str) == "None"
 
 
+@every_backend
 def test_a_new_field_needs_nothing_and_migrations_run_from_the_stored_version(stores):
     @define
     class Latest:

@@ -17,7 +17,7 @@ from unicodedata import normalize
 import pytest
 from support.files import LARGE, content, local_files, stored_pieces
 from support.modes import AwaitedCalls
-from support.processes import durable, on
+from support.processes import durable, every_backend, on
 
 from sessionkit import (
     LimitExceeded,
@@ -72,6 +72,7 @@ class Pipe:
         return self.file.read(min(size, 100_000))
 
 
+@every_backend
 def test_every_kind_of_content_reaches_another_worker(stores, blobs, tmp_path):
     data = b"\xff" + content(LARGE)
     (tmp_path / "source").write_bytes(data)
@@ -90,6 +91,7 @@ def test_every_kind_of_content_reaches_another_worker(stores, blobs, tmp_path):
         assert blobs(session).read("empty") == blobs(session).path("empty").read_bytes() == b""
 
 
+@every_backend
 def test_blobs_commit_and_roll_back_with_the_block_and_leave_no_pieces(place, store, blobs):
     put(store, a=b"first", b=b"kept")
     with pytest.raises(ZeroDivisionError), store.open("s") as session:
@@ -516,6 +518,7 @@ def test_a_forked_child_leaves_its_parents_copies_alone(place, children):
     assert children.with_store(place, server).finish().split() == ["True", "content", "3"]
 
 
+@every_backend
 def test_storage_and_copies_are_flat_however_sessions_go(place, make):
     store, numbers = make(max_sessions=4), itertools.count()
 

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from datetime import UTC, datetime
 
 import pytest
-from support.processes import on
+from support.processes import every_backend, on
 from support.spy import Spy
 from support.waiting import until
 
@@ -39,6 +39,7 @@ def contents(store, session_id="s"):
     )
 
 
+@every_backend
 def test_a_clean_exit_commits_everything_together(store):
     with store.open("s") as session:
         assert (session.id, session.owner, session.is_blank) == ("s", None, True)
@@ -205,6 +206,7 @@ def test_sessions_and_snapshots_share_nothing(store):
     assert (contents(store, first)[0], contents(store, second)[0]) == (["tea"], ["tea", "jam"])
 
 
+@every_backend
 def test_a_closed_store_neither_writes_nor_keeps_its_locks(stores):
     store, other = stores(), stores()
     view = store.for_owner("ann")
@@ -240,6 +242,7 @@ def test_waiting_for_oneself_is_refused_at_once(make):
             session.edit()
 
 
+@every_backend
 def test_on_end_hears_each_ending_once_and_may_use_the_store(stores, clock):
     heard = []
     store = stores(

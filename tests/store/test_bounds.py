@@ -2,7 +2,7 @@ import math
 from datetime import timedelta
 
 import pytest
-from support.processes import long, on
+from support.processes import every_backend, long, on
 
 from sessionkit import SessionNotFound, Stats
 
@@ -22,6 +22,7 @@ def reason(store, session_id):
     return caught.value.reason
 
 
+@every_backend
 def test_the_least_recently_written_is_evicted_under_a_frozen_clock(stores):
     store = stores(max_sessions=2)
     write(store, "abac")
@@ -76,6 +77,7 @@ def test_bounds_of_zero_keep_everything(stores, clock):
     )
 
 
+@every_backend
 def test_enormous_bounds_work(stores, clock):
     store = stores(
         max_sessions=10**30, max_turns_per_session=10**30, max_changes=10**30, ttl=math.inf
@@ -184,12 +186,14 @@ def test_an_owner_at_their_cap_loses_only_their_own(stores):
     assert ids(store) == list("cbrqpx")
 
 
+@every_backend
 def test_listings_come_in_pages(store):
     write(store, "abcde")
     assert [each.session_id for each in store.list_sessions(limit=2, offset=1)] == ["d", "c"]
     assert store.list_sessions(limit=0) == store.list_sessions(offset=5) == []
 
 
+@every_backend
 def test_stats_and_reasons_tell_each_ending(stores, clock):
     store = stores(max_sessions=2, ttl=10)
     write(store, "abc")
@@ -207,6 +211,7 @@ def test_the_last_thousand_endings_are_remembered(make):
     assert (reason(store, "0"), reason(store, "1")) == ("unknown", "evicted")
 
 
+@every_backend
 def test_namespaces_are_independent(stores, place):
     small, large = stores(max_sessions=1), stores(namespace=f"{place.namespace}:2")
     write(large, "ab")

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from support.processes import durable, long, single_server
+from support.processes import durable, every_backend, long, on, single_server
 from support.waiting import until
 
 from sessionkit import SessionBusy, SessionError, current_session
@@ -38,6 +38,7 @@ async def test_tasks_and_threads_lose_no_update(make):
     assert store.snapshot("s").state == {"n": 300}
 
 
+@every_backend
 def test_several_loops_and_stores_share_a_session(make):
     stores = [make(), make()]
 
@@ -132,6 +133,7 @@ async def test_closing_the_store_turns_waiters_away(make):
         await waiter
 
 
+@on("memory", "sqlite", "redis", long("cluster"), "postgres")
 @pytest.mark.parametrize("repeated", [long(False), True])
 @pytest.mark.parametrize("contended", [False, True])
 async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
@@ -164,6 +166,7 @@ async def test_a_cancellation_at_any_moment_leaves_the_session_free_and_whole(
     assert 0 < len(finished) < 60 * (1 + 2 * contended)
 
 
+@every_backend
 async def test_a_block_whose_body_has_finished_commits_though_cancelled(make):
     store = make()
 

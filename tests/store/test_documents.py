@@ -14,7 +14,7 @@ from unittest.mock import ANY
 import pytest
 from support.files import local_files, stored_pieces
 from support.modes import AwaitedCalls
-from support.processes import long, on
+from support.processes import every_backend, long, on
 
 from sessionkit import (
     LimitExceeded,
@@ -64,6 +64,7 @@ class Worker:
             return self.model.get(session)
 
 
+@every_backend
 def test_edits_follow_the_session_from_worker_to_worker(place, stores, mode_of_stores):
     first, second = Worker(stores()), Worker(stores())
     assert first.get() is None

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
-from support.processes import on
+from support.processes import every_backend, on
 from support.spy import Spy
 
 from sessionkit import (
@@ -63,6 +63,7 @@ def test_a_lowered_cap_that_refuses_costs_nobody_a_session(make):
 
 
 @pytest.mark.parametrize("by_quota", [False, True])
+@every_backend
 def test_racing_workers_fill_a_cap_exactly(make, by_quota):
     quota = {"quota": lambda _: Quota(max_sessions=7)}
     options = quota if by_quota else {"max_sessions": 7, "when_full": "refuse"}
@@ -153,6 +154,7 @@ def test_a_bound_on_bytes_refuses_growth_and_never_shrinking(stores, clock, by_q
     assert store.usage() == Usage(sessions=1, bytes=1000)
 
 
+@every_backend
 def test_usage_is_the_sum_of_the_sizes_and_marks_nothing_active(stores, clock):
     store = stores(max_turns_per_session=2)
     ann, nobody = store.for_owner("ann"), store.for_owner(None)

@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
-from support.processes import on
+from support.processes import every_backend, on
 
 from sessionkit import SessionConfig, SessionNotFound, SessionStore, StateError
 
@@ -17,6 +17,7 @@ def ids(store):
     return listed
 
 
+@every_backend
 def test_a_session_has_its_own_idle_time_or_the_stores(stores, clock):
     store = stores(ttl=10)
     short, usual, long, endless = (store.create(ttl=ttl) for ttl in (5, None, 20, 0))
@@ -99,6 +100,7 @@ def test_changed_lifetimes_apply_to_what_is_stored(stores, clock, before, after,
     assert ids(store) == live
 
 
+@every_backend
 def test_a_store_without_a_config_follows_the_recorded_bounds(make, place, clock):
     def open_store(*config):
         return SessionStore(

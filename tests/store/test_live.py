@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import psutil
 import pytest
-from support.processes import on
+from support.processes import in_one_process
 from support.waiting import until
 
 from sessionkit import LimitExceeded, SessionError, SessionStore
 
-pytestmark = on("memory", "sqlite")
+pytestmark = in_one_process
 
 
 class Factory:

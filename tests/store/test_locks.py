@@ -1,11 +1,13 @@
 import asyncio
 
 import pytest
+from support.processes import every_backend
 
 from sessionkit import SessionBusy
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
+@every_backend
 async def test_a_named_lock_excludes_only_its_own_name_and_session(make, elsewhere):
     store = make()
     other = make() if elsewhere else store

@@ -16,7 +16,7 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
-from support.processes import long, on
+from support.processes import every_backend
 
 from sessionkit import SessionNotFound, Stats
 from sessionkit.testing import ManualClock
@@ -106,7 +106,7 @@ class Model:
             self.end(free[0], "evicted")
 
 
-@on("memory", *map(long, ["sqlite", "redis", "cluster", "postgres"]))
+@every_backend
 def test_the_store_behaves_like_the_model(stores, place):
     runs = itertools.count()
 

@@ -1,6 +1,7 @@
 import re
 
 import pytest
+from support.processes import every_backend
 
 from sessionkit import InvalidSessionId, SessionNotFound
 
@@ -34,6 +35,7 @@ def test_another_owner_is_told_the_same_as_for_an_unknown_id(store, stranger):
     assert attempt() == unknown
 
 
+@every_backend
 def test_owner_and_id_never_run_together(store):
     pairs = [
         ("a", "b:c"),

@@ -1,6 +1,7 @@
 from datetime import UTC, datetime
 
 import pytest
+from support.processes import every_backend
 
 from sessionkit import Change, LimitExceeded, SessionInfo, Turn
 
@@ -11,6 +12,7 @@ def questions(turns):
     return [turn.question for turn in turns]
 
 
+@every_backend
 def test_the_third_record_at_a_cap_of_two(stores):
     store = stores(max_turns_per_session=2)
     assert [store.record("a", str(n), "") for n in range(3)] == [(0, 1), (1, 2), (1, 2)]
@@ -58,6 +60,7 @@ def test_an_oversized_turn_changes_nothing(stores):
 @pytest.mark.parametrize(
     "text", ["\0", "a\0b", "\ud800", "\ud83d\ude00", "\udc00\ud800", '{x}"\\\n%s', "😀", " 1:a "]
 )
+@every_backend
 def test_all_text_comes_back_as_it_went_in(store, text):
     view = store.for_owner(text)
     view.record(text, text, text)

@@ -13,7 +13,7 @@ from support.dumps import raw_database
 from support.files import LARGE, content, stored_pieces
 from support.modes import AwaitedCalls
 from support.parts import misfits
-from support.processes import on
+from support.processes import every_backend, on
 from support.spy import Spy
 
 from sessionkit import (
@@ -90,6 +90,7 @@ def tree(store, session_id="s"):
         return session.revision, {each.number: each.parent for each in session.revisions()}
 
 
+@every_backend
 def test_all_goes_back_and_forth_together_for_every_worker(stores, undo):
     first, second = stores(undo_depth=2), stores(undo_depth=2)
     write(first, "a", "b", "c", "d" * LARGE)

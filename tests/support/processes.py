@@ -30,6 +30,10 @@ def long(*values):
 
 durable = on("sqlite", "redis", "postgres")
 single_server = on("memory", "sqlite", "redis", "postgres")
+# For the one test that takes a feature from end to end on the servers too.
+every_backend = on("memory", "sqlite", "redis", "cluster", "postgres")
+# For what lives in one process, where the backend plays no part.
+in_one_process = on("memory", long("sqlite"))
 
 
 class Child(subprocess.Popen):
