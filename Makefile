@@ -4,7 +4,7 @@ VENV ?= .venv
 PYTEST = -m pytest -q -n $(WORKERS) --maxprocesses 4 --dist worksteal $(ARGS)
 # One more than there are cores, because some tests wait for a lease to run out.
 WORKERS ?= $(shell expr $$(getconf _NPROCESSORS_ONLN) + 1)
-# `make test` keeps its files in memory if 2 GiB are free there. The other targets use the disk.
+# The quick targets keep their files in memory if 2 GiB are free there. The others use the disk.
 IN_MEMORY = $(shell df -Pk /dev/shm 2>/dev/null | awk 'NR == 2 && $$4 > 2097152 {print "TMPDIR=/dev/shm"}')
 # The tests start hundreds of processes, and each would compile the library again.
 unexport PYTHONDONTWRITEBYTECODE
@@ -24,19 +24,20 @@ test-long: $(VENV)/ready
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
 # The agent libraries of test_other_clients.py are here too.
 test-older: $(VENV)-older/ready
-	$(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
+	$(IN_MEMORY) $(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
 
-# The lowest versions that pyproject.toml declares. `test-older` has those of the frameworks.
+# The lowest versions that pyproject.toml declares.
 test-lowest: $(VENV)-lowest/ready
-	$(VENV)-lowest/bin/python $(PYTEST) -m 'not long' --ignore tests/frameworks --ignore tests/examples \
+	$(IN_MEMORY) $(VENV)-lowest/bin/python $(PYTEST) -m 'not long' -k 'not fastmcp' \
+		--ignore-glob 'tests/frameworks/test_[!l]*' --ignore tests/examples \
 		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py \
-		--ignore tests/project/test_reference.py --ignore tests/storage/test_growth.py
+		--ignore tests/project/test_reference.py
 
 # Python for Windows, under Wine. It needs x86-64 Linux, `wine` and `micromamba`.
 # Its tests run in workers even on one core: Wine's first process has no parent, and some need one.
 test-windows: WORKERS = auto
 test-windows: $(VENV)-windows/ready
-	.ci/under-wine $(VENV)-windows $(PYTEST) -m 'not no_wine' @.ci/windows-tests.txt
+	.ci/under-wine $(VENV)-windows $(PYTEST) -m 'not no_wine and not long' @.ci/windows-tests.txt
 
 lint: $(VENV)/ready
 	$(VENV)/bin/ruff check .
@@ -55,8 +56,8 @@ release-check:
 	.ci/release-check
 
 EXTRAS = redis,postgres,encryption
-# The requirements in [project], but for the frameworks, with == in place of >=.
-LOWEST = $(shell sed -nE '/^\[dependency-groups/q; s/.*"([a-z]+)(\[[a-z]+\])?>=([0-9.]+)[";].*/\1==\3/p' pyproject.toml)
+# FastMCP needs later versions of the others, so `test-older` has its lowest.
+LOWEST = $(filter-out fastmcp==%,$(shell $(PYTHON) .ci/lowest.py))
 
 $(VENV)-demo/ready: PACKAGES = -e '.[mcp]' 'mcp>=2' psutil
 $(VENV)/ready: PACKAGES = -e '.[$(EXTRAS),mcp,fastmcp]' --group test --group newer --group neighbours --group lint

@@ -3,7 +3,9 @@ name: Tests
 on:
   push:
     branches: [main]
+    tags: ["*"]
   pull_request:
+  workflow_dispatch:
 
 permissions:
   contents: read
@@ -32,7 +34,7 @@ jobs:
         run: git config --global core.autocrlf false
       - uses: actions/checkout@v5
         with:
-          fetch-depth: 0 # The tests of the migration run version 1.0.0 from the history.
+          fetch-depth: 0 # The tests of the migration run earlier releases from the history.
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -51,12 +53,15 @@ jobs:
 
       - run: make test demo
         if: runner.os != 'Windows'
-      - run: make lint test-long test-older test-lowest chaos
+      - run: make lint test-older chaos
         if: runner.os == 'Linux' && matrix.python == '3.11'
+      - name: Check a release
+        run: make test-long test-lowest
+        if: runner.os == 'Linux' && matrix.python == '3.11' && (github.ref_type == 'tag' || github.event_name == 'workflow_dispatch')
 
       - name: Test the store, SQLite, files and status
         if: runner.os == 'Windows'
         run: |
           python -m pip install 'pip>=25.1'
           python -m pip install -e '.[redis,postgres,encryption,mcp]' --group test --group neighbours
-          python -m pytest -q -n auto @.ci/windows-tests.txt
+          python -m pytest -q -n auto -m 'not long' @.ci/windows-tests.txt
