@@ -88,7 +88,7 @@ TABLES = [
     *(peers, kept, load.workers, load.flushes, load.slow_replies),
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
     *(files.large_blob, links.large_file, files.unused_blobs, files.documents, files.tenfold),
-    *(operations.overheads, state.large_state, state.state_ratios),
+    *(operations.overheads, operations.archives, state.large_state, state.state_ratios),
 ]
 
 

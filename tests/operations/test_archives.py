@@ -142,7 +142,7 @@ def test_expired_sessions_are_left_out_or_replaced(stores, archive, clock, caplo
 
 
 def test_each_write_of_an_overwrite_may_fail_and_the_old_session_stays(
-    make, place, archive, source
+    make, place, archive, source, clock
 ):
     spy = Spy(place.backend())
     store = make(backend=spy)
@@ -152,6 +152,8 @@ def test_each_write_of_an_overwrite_may_fail_and_the_old_session_stays(
     source.for_owner("ann").export(archive)
     for survivors in range(20):
         left = iter(range(survivors))
+        clock.advance(1)
+        listed = store.list_sessions()
 
         def fail_late(put, namespace, write, left=left):
             if write.parts and next(left, None) is None:
@@ -165,6 +167,7 @@ def test_each_write_of_an_overwrite_may_fail_and_the_old_session_stays(
             break
         except BackendError:
             spy.behave()
+            assert store.list_sessions() == listed
             assert files_of(store, "z", "ann") == before
     spy.behave()
     assert survivors > 4 and files_of(store, "z", "ann") == files_of(source, "z", "ann")

@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import sqlite3
 import subprocess
 import time
 import zipfile
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
@@ -294,6 +296,25 @@ def test_more_shards_than_the_default_bounds_allow(make, place, run):
     with make(backend=backend, namespace="many", max_sessions=0, clock=time.time) as store:
         store.record("a", "q", "a")
     assert len(run("list", "--namespace", "many", "--json")) == 1
+
+
+@on("sqlite")
+@pytest.mark.no_wine
+@pytest.mark.parametrize("kind", ["plain", "encrypted"])
+def test_commands_that_only_look_leave_an_old_format_to_migrate(
+    place, run, tmp_path, monkeypatch, kind
+):
+    shutil.copy(Path(__file__).parents[1] / "project/format2/sessions.db", place.path)
+    namespace = ["--namespace", f"sample {kind}"]
+    for command in (["list"], ["show", "a"], ["stats"], ["export", str(tmp_path / "all.zip")]):
+        assert "`sessionkit migrate`" in run(*command, *namespace, code=1)
+    if kind == "encrypted":
+        assert "SESSIONKIT_KEYS" in run("migrate", *namespace, code=1)
+    monkeypatch.setenv("SESSIONKIT_KEYS", "sample-key-" + "0" * 32)
+    assert run("migrate", *namespace, "--json") == {"format": 3}
+    assert run("stats", *namespace, "--json")["deleted"] == 1
+    meta = place.raw.get(f"sample%20{kind}", "meta", ())[0]
+    assert json.loads(meta.head)["encrypted"] == (kind == "encrypted")
 
 
 def test_the_version():

@@ -206,7 +206,7 @@ class ArchiveReader:
             header = json.loads(entry.read(_LARGEST_HEADER))
         if not isinstance(header, dict) or header.get("format") != FORMAT:
             raise refusal(f"its {HEADER} is not sessionkit's", "Give a file that export wrote.")
-        if (version := header.get("version")) != VERSION:
+        if (version := header.get("version")) not in (VERSION, str(VERSION)):
             problem = f"it has version {version!r:.20}, and this sessionkit reads {VERSION}"
             raise refusal(problem, "Upgrade mcp-sessionkit to restore it.")
         try:

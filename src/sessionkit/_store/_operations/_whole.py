@@ -196,6 +196,7 @@ class Arrival:
             await engine.update(io, self.record_key, self._appear, manifest, hold=holder)
             hold.is_stored = False
         finally:
+            hold.give_up()  # So that only `is_stored` decides whether another write is needed.
             await engine.withdraw(io, hold)
 
     async def add(self, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
