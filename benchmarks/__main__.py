@@ -46,8 +46,8 @@ class Bench(ExitStack):
         }
 
     @cached_property
-    def first_release(self):
-        return workload.first_release(self.new_directory())
+    def previous_release(self):
+        return workload.previous_release(self.new_directory())
 
     def describe(self):
         ((postgres,),) = self.postgres.sql("SHOW server_version")
@@ -63,7 +63,7 @@ class Bench(ExitStack):
 async def peers(bench):
     from . import chart, peers
 
-    yield "sessionkit", "peer", "ours, µs", "theirs, µs", "ratio", "target", "over 1.0.0"
+    yield "sessionkit", "peer", "ours, µs", "theirs, µs", "ratio", "target", "over 1.1.0"
     drawn = []
     for title, peer, target, measure, *arguments in peers.comparisons(bench):
         if bench.options.title in title:

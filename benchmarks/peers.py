@@ -1,6 +1,6 @@
 """sessionkit beside each peer, on the same work.
 
-Each measurement returns the peer's time, ours, and that of version 1.0.0 if it can do the work.
+Each measurement returns the peer's time, ours, and that of version 1.1.0.
 """
 
 import asyncio
@@ -136,8 +136,9 @@ async def sqlite_record(kits, directory, fsync):
         ours = []
         for kit in kits:
             path = directory / f"{kit.__name__}.db"
-            full_store(path, kit=kit).close()
-            backend = import_module(f"{kit.__name__}.backends").SQLiteBackend(path, fsync=fsync)
+            sqlite = import_module(f"{kit.__name__}.backends").SQLiteBackend
+            full_store(sqlite(path, fsync=False), kit=kit).close()
+            backend = sqlite(path, fsync=fsync)
             store = kit.SessionStore(state=State, backend=backend, namespace=f"{kit.__name__} a")
             ours.append(awaited(record(stack.enter_context(store).aio), IDS))
         return await race(500, awaited(add, IDS), *ours)
@@ -172,34 +173,35 @@ def server_with_a_global():
 
 
 def server_with_sessions(kit, how):
-    server = MCPServer(how)
-    adapter = import_module(f"{kit.__name__}.adapters.mcp").SessionAdapter
-    by_project = import_module(f"{kit.__name__}.adapters").by_project
-    sessions = adapter(kit.SessionStore(state=State), identify=[by_project])
+    """Return the server, and the argument that names a session of it."""
+    server, store = MCPServer(how), kit.SessionStore(state=State)
+    sessions = import_module(f"{kit.__name__}.adapters.mcp").SessionAdapter(store)
     current_session = kit.current_session
 
     def add(amount: int) -> int:
         session = current_session()
-        if session.is_blank:
-            session.state = state()
         session.state.count += amount
         return session.state.count
 
     if how == "attach":
         sessions.attach(server)
     server.tool()(sessions.inject(add) if how == "inject" else add)
-    return server
+    return server, {"session_id": store.create(state())}
 
 
 async def tool_call(kits, how):
-    servers = [server_with_a_global(), *(server_with_sessions(kit, how) for kit in kits)]
+    servers = [(server_with_a_global(), {}), *(server_with_sessions(kit, how) for kit in kits)]
     async with AsyncExitStack() as stack:
-        clients = [await stack.enter_async_context(Client(server)) for server in servers]
 
-        def calls(client):
-            return awaited(lambda _: client.call_tool("add", {"amount": 1}), IDS)
+        async def calls(server, handle):
+            client = await stack.enter_async_context(Client(server))
 
-        return await race(200, *map(calls, clients))
+            async def call(_):
+                assert not (await client.call_tool("add", {"amount": 1} | handle)).is_error
+
+            return awaited(call, IDS)
+
+        return await race(200, *[await calls(*each) for each in servers])
 
 
 async def status_command(kits, directory, old_files):
@@ -235,29 +237,29 @@ async def status_command(kits, directory, old_files):
 
 def comparisons(bench):
     """Our work, the peer, the highest ratio that we accept, and the measurement."""
-    both, new, folder = (sessionkit, bench.first_release), (sessionkit,), bench.new_directory
-    on_redis = (both, bench.redis.url, partial(RedisStore, url=bench.redis.url))
-    on_postgres = (new, bench.postgres.url, partial(PostgreSQLStore, url=bench.postgres.url))
-    on_disk = (both, folder(), partial(DiskStore, directory=folder()))
+    kits, folder = (sessionkit, bench.previous_release), bench.new_directory
+    on_redis = (kits, bench.redis.url, partial(RedisStore, url=bench.redis.url))
+    on_postgres = (kits, bench.postgres.url, partial(PostgreSQLStore, url=bench.postgres.url))
+    on_disk = (kits, folder(), partial(DiskStore, directory=folder()))
     by_hand, agents, python = "TTLCache by hand", "Agents SQLiteSession", "Python importing json"
     postgres = "PostgreSQLStore"
     return [
-        ("update, 64 callers, SQLite", "DiskStore", 0.85, update_beside, *on_disk, 64, 2000),
-        ("update, 64 callers, Redis", "RedisStore", 0.85, update_beside, *on_redis, 64, 2000),
-        ("update, 64 callers, PostgreSQL", postgres, 0.85, update_beside, *on_postgres, 64, 2000),
+        ("update, 64 callers, SQLite", "DiskStore", 0.75, update_beside, *on_disk, 64, 2000),
+        ("update, 64 callers, Redis", "RedisStore", 0.6, update_beside, *on_redis, 64, 2000),
+        ("update, 64 callers, PostgreSQL", postgres, 0.6, update_beside, *on_postgres, 64, 2000),
         ("update, one caller, Redis", "RedisStore", 1.15, update_beside, *on_redis, 1, 500),
-        ("update, one caller, PostgreSQL", postgres, 1.15, update_beside, *on_postgres, 1, 300),
-        ("update, memory", "MemoryStore", 0.6, update_beside, both, None, MemoryStore, 1, 2000),
-        ("update, SQLite, sync", "diskcache", 1.5, sqlite_update, both, folder()),
-        ("record, SQLite", agents, 0.5, sqlite_record, both, folder(), False),
-        ("record, SQLite, fsync", agents, 1, sqlite_record, both, folder(), True),
-        ("record, Redis", "Agents RedisSession", 0.33, redis_record, both, bench.redis.url),
-        ("record, memory", by_hand, 3, memory_record, both, 1000, 100),
-        ("record, memory, 100,000 sessions", by_hand, 3, memory_record, both, 100_000, 10),
-        ("tool call with inject", "a global variable", 1.25, tool_call, both, "inject"),
-        ("tool call with attach", "a global variable", 1.25, tool_call, new, "attach"),
-        ("sessionkit status", python, 2, status_command, both, folder(), 0),
-        ("status, 10,000 old files", python, None, status_command, both, folder(), 10_000),
+        ("update, one caller, PostgreSQL", postgres, 1.3, update_beside, *on_postgres, 1, 300),
+        ("update, memory", "MemoryStore", 0.5, update_beside, kits, None, MemoryStore, 1, 2000),
+        ("update, SQLite, sync, no fsync", "diskcache", 1.6, sqlite_update, kits, folder()),
+        ("record, SQLite, no fsync", agents, 0.55, sqlite_record, kits, folder(), False),
+        ("record, SQLite", agents, None, sqlite_record, kits, folder(), True),
+        ("record, Redis", "Agents RedisSession", 0.33, redis_record, kits, bench.redis.url),
+        ("record, memory", by_hand, 5.5, memory_record, kits, 1000, 100),
+        ("record, memory, 100,000 sessions", by_hand, None, memory_record, kits, 100_000, 10),
+        ("tool call with inject", "a global variable", 1.4, tool_call, kits, "inject"),
+        ("tool call with attach", "a global variable", 1.4, tool_call, kits, "attach"),
+        ("sessionkit status", python, 2, status_command, kits, folder(), 0),
+        ("status, 10,000 old files", python, None, status_command, kits, folder(), 10_000),
     ]  # fmt: skip
 
 

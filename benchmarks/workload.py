@@ -45,12 +45,12 @@ def session_ids(count: int) -> list[str]:
     return ids
 
 
-def first_release(directory):
-    """Version 1.0.0 under another name, so that both run in one process."""
-    source = released.extract(directory / "1.0.0") or sys.exit(f"The benchmark {released.MISSING}")
-    (source / "sessionkit").rename(source / "sessionkit_1_0")
+def previous_release(directory):
+    """Version 1.1.0 under another name, so that both run in one process."""
+    source = released.extract(directory, "1.1.0") or sys.exit(f"The benchmark {released.MISSING}")
+    (source / "sessionkit").rename(source / "sessionkit_1_1")
     sys.path.append(str(source))
-    return import_module("sessionkit_1_0")
+    return import_module("sessionkit_1_1")
 
 
 def full_store(
