@@ -372,6 +372,12 @@ async def test_the_first_call_after_a_loss_fails_once_to_say_so(shop, clock, end
     assert await shop("add", user) == 1
 
 
+async def test_nobody_is_told_of_the_loss_of_an_empty_session(shop, clock):
+    await shop(shop.sessions.inject(lambda: None), LOCAL)
+    clock.advance(61)
+    assert await shop("add", LOCAL) == 1
+
+
 @pytest.mark.parametrize(
     "caller", [LOCAL, ANN, Caller(transport_id="a"), Caller(meta={"threadId": LONG})]
 )

@@ -18,7 +18,7 @@ from pydantic import Field
 from support.clients import MODERN, NEWEST, ToolFailed, connect
 from support.shop import IS_NEWER, Cart, plain_server
 
-from sessionkit import BackendError, SessionError, SessionStore, current_session
+from sessionkit import BackendError, SessionConfig, SessionError, SessionStore, current_session
 from sessionkit.adapters import by_handle, by_project
 from sessionkit.backends import MemoryBackend
 
@@ -446,3 +446,45 @@ async def test_a_namespace_that_nobody_named_belongs_to_its_first_server(framewo
     await add_in_a_server("notes", namespace="notes")
     await add_in_a_server("renamed", namespace="default")
     assert SessionStore(backend=backend).session_count() == 3
+
+
+async def test_a_tool_that_fails_to_start_a_session_evicts_none(framework):
+    store = SessionStore(SessionConfig(max_sessions_per_owner=2), state=Cart)
+    shop = Shop(framework, store=store, owner=lambda caller: "ann")
+    shop.server.tool(name="start")(shop.sessions.inject(new=True)(lambda: 1 / 0))
+    async with connect(shop.server) as call:
+        handles = {await call.create() for _ in range(2)}
+        with pytest.raises(ToolFailed):
+            await call("start")
+    assert {each.session_id for each in store.for_owner("ann").list_sessions()} == handles
+
+
+@pytest.mark.parametrize("way", ["inject", "attach", "inject alone"])
+async def test_a_namespace_that_nobody_named_is_the_first_servers(framework, way, tmp_path):
+    async def add_on(name):
+        server, adapter = plain_server(framework)
+        server = type(server)(name)
+        with SessionStore(state=Cart, backend=tmp_path / "carts.db") as store:
+            sessions = adapter(store, identify=[by_project])
+            tool = add if way == "attach" else sessions.inject(lambda: add())
+            server.tool(name="add")(tool)
+            if way != "inject alone":
+                (sessions.attach if way == "attach" else sessions.install)(server)
+            await server.call_tool("add", {})
+
+    for _ in range(2):
+        await add_on(None)
+    with pytest.raises(Exception, match="namespace="):
+        await add_on("another")
+
+
+async def test_it_does_not_matter_which_mounted_server_is_called_first(tmp_path):
+    for first in ("carts", "lists"):
+        front, adapter = plain_server("fastmcp")
+        with SessionStore(state=Cart, backend=tmp_path / "carts.db") as store:
+            sessions = adapter(store, identify=[by_project])
+            for name in ("carts", "lists"):
+                front.mount(inner := FastMCP(name))
+                inner.tool(name=name)(sessions.inject(lambda: add()))
+            result = await front.call_tool(first, {})
+    assert result.content[0].text == "2"

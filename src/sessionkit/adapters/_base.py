@@ -49,8 +49,9 @@ log = logging.getLogger("sessionkit")
 P = ParamSpec("P")
 R = TypeVar("R")
 
-_NUMBERED_NAME = re.compile(r"(?<=^FastMCP)-[0-9a-f]{4}$")  # An unnamed one's, new at each start.
 _USUAL_TOOLS = ("create", "end")
+# FastMCP gives a server without a name another one at each start.
+_RANDOM_ENDING = re.compile("-[0-9a-f]{4}$")
 
 
 class InjectedTool(Protocol[P, R]):
@@ -137,11 +138,11 @@ class BaseAdapter(ABC, Generic[S]):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
         self.store = store
         access = StoreAccess(store)
-        self._claim_namespace = access.claim_namespace
         publisher = None if status is None else Publisher(status)
         if publisher is not None:
             access.on_erase.append(publisher.erase)
         self._servers: weakref.WeakKeyDictionary[Any, Served] = weakref.WeakKeyDictionary()
+        self._injected_tools: set[ToolSignature] = set()
         self._advice = Advice(noun, plural, self._registered)
         resolver = Resolver(access, identify, owner, self._advice)
         self._setup = Setup(access, resolver, publisher, call_id_reader(replay))
@@ -178,6 +179,7 @@ class BaseAdapter(ABC, Generic[S]):
         served = self._meet(server)
         if served.attachment is not None:
             raise ValueError("This server is attached already. Call attach() once.")
+        self._claim_namespace(server)
         served.attachment = attachment
         if self._setup.resolver.has_handles and not served.is_installed:
             self._set_stand_ins(server, served, self._session_tools(_USUAL_TOOLS, None))
@@ -262,7 +264,10 @@ class BaseAdapter(ABC, Generic[S]):
             describe: Returns a line of text about a state. With it, the list tool is added, and
                 its `details` have that line too.
         """
-        served = self._meet(server) if self._can_hook("install", server) else Served()
+        served = Served()
+        if self._can_hook("install", server):
+            served = self._meet(server)
+            self._claim_namespace(server)
         functions = self._session_tools(tools, describe)
         if served.stand_ins is not None:
             self._set_stand_ins(server, served, [])
@@ -339,10 +344,15 @@ class BaseAdapter(ABC, Generic[S]):
 
     def _meet(self, server: Any) -> Served:
         if server not in self._servers:
-            self._claim_namespace(_NUMBERED_NAME.sub("", str(server.name)))
             self._servers[server] = Served()
             self._hook(server, self._servers[server])
         return self._servers[server]
+
+    def _claim_namespace(self, server: Any) -> None:
+        kind = type(server).__name__
+        self._setup.store.claim_namespace(
+            kind if _RANDOM_ENDING.sub("", server.name) == kind else server.name
+        )
 
     def _registered(self) -> dict[str, ToolSignature | None]:
         tools = (tool for server in list(self._servers) for tool in self._tools_of(server))
@@ -353,10 +363,11 @@ class BaseAdapter(ABC, Generic[S]):
         if isinstance(ctx, Caller) or (server := self._server_of(ctx)) is None:
             return None
         self._meet(server)
-        found = (
-            each for each in self._tools_of(server) if signature_of(each.function) is signature
-        )
-        return next(found, Registration(signature.name, None))
+        tools = {signature_of(each.function): each for each in self._tools_of(server)}
+        # Otherwise it may be one of several mounted servers, of which any can be called first.
+        if tools.keys() >= self._injected_tools:
+            self._claim_namespace(server)
+        return tools.get(signature, Registration(signature.name, None))
 
     def _session_tools(
         self, kinds: Iterable[str], describe: Callable[[S], str] | None
@@ -378,6 +389,7 @@ class BaseAdapter(ABC, Generic[S]):
         uses_threads = not inspect.iscoroutinefunction(tool)
         mode = evolve(mode, tool=signature.name, uses_threads=uses_threads)
         function = self._expose(signature, tool, mode, takes_id=not mode.new)
+        self._injected_tools.add(signature)
         if mode.new:
             signature.role = "create"
             self._advice.declared.append(signature)
