@@ -42,7 +42,11 @@ async def test_mounted_tools_are_covered_unless_they_have_a_session_already():
     server.mount(attached, namespace="own")
     async with connect(server) as call:
         tools = await call.tools()
-        assert {name for name, each in tools.items() if not each["inputSchema"]["properties"]} == {
+        assert {
+            name
+            for name, each in tools.items()
+            if "session_id" not in each["inputSchema"]["properties"]
+        } == {
             "create_session",
             "own_create_session",
             "plain_deep_create_session",
@@ -90,7 +94,8 @@ async def test_a_response_cache_keeps_nothing_that_came_from_a_session(place_of_
             assert [await call("count"), await call("injected")] == [number - 1, number]
             assert await call.read("count://now") == await call.prompt("now") == str(number)
             assert await call("expensive") == 1
-            assert not (await call.tools())["create_session"]["inputSchema"]["properties"]
+            create = (await call.tools())["create_session"]
+            assert "session_id" not in create["inputSchema"]["properties"]
         assert await call.create() != await call.create()
 
 
