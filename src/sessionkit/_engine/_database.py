@@ -25,11 +25,16 @@ Answer = Coroutine[Any, Any, T]
 
 BUSY_PATIENCE = 10.0  # Seconds for which others may keep the database, or a record, busy.
 OUTAGE_PATIENCE = 2.0  # Seconds for which a call that got no answer is sent again.
+_LONG_SILENCE = 0.5  # Seconds.
 _LARGEST_BATCH = 256
 
 
 class Resent(Outcome):
     """The outcome of a `put` that was sent again, because its first reply was lost."""
+
+
+class Unanswered(BackendError):
+    """A call got no answer however often it was sent, so it may have run."""
 
 
 class _Job(Struct):
@@ -107,6 +112,7 @@ class Database:
         self.stop = weakref.finalize(self, self._senders.stop)
         self.stop.atexit = False
         self.outage: tuple[float, str] | None = None  # Its time and message, until an answer comes.
+        self._silent_since: float | None = None  # When the first call since the last answer began.
 
     def get(
         self, io: Driver, namespace: str, key: str, parts: Sequence[str] = ()
@@ -148,11 +154,12 @@ class Database:
         if self.backend.blocks and not io.blocks:
             return (await self.together(io, ((name, arguments),), deadline))[0]
         asked_at = monotonic()
+        self._silent_since = self._silent_since or asked_at
         try:
             answer = getattr(self.backend, name)(*arguments)
         except Exception as error:
             return (await self._mend(io, [(name, arguments)], [error], asked_at, deadline))[0]
-        self.outage = None
+        self.outage = self._silent_since = None
         return answer
 
     async def together(
@@ -171,7 +178,16 @@ class Database:
         if (outage := self.outage) is not None and outage[0] > since:
             raise BackendError(outage[1])
 
+    def check_silence(self) -> None:
+        """For a caller whose time has run out: raise if the database is the likely cause."""
+        if (since := self._silent_since) and (silence := monotonic() - since) > _LONG_SILENCE:
+            raise BackendError(
+                f"No answer has come from {self.backend.location} for {silence:.1f} seconds. "
+                "Nothing was changed. Try again."
+            )
+
     async def _exchange(self, io: Driver, calls: Sequence[Call], asked_at: float) -> list[Any]:
+        self._silent_since = self._silent_since or asked_at
         if self.backend.blocks and not io.blocks:
             job = _Job(self._send, calls, asked_at, LoopSignal())
             try:
@@ -194,7 +210,7 @@ class Database:
         except Exception as error:
             return [error] * len(calls)
         if not isinstance(answers[0], Exception):
-            self.outage = None
+            self.outage = self._silent_since = None
         return answers
 
     async def _mend(
@@ -225,22 +241,21 @@ class Database:
             later = await self._exchange(io, [calls[at] for at in again], asked_at)
             for at, answer in zip(again, later, strict=True):
                 answers[at] = answer
+        if not self.outage:  # A refusal is an answer too.
+            self._silent_since = None
         for at, answer in enumerate(answers):
             if isinstance(answer, Exception):
-                self._raise(answer, calls[at] if at in in_doubt else None)
+                self._raise(answer, at in in_doubt)
             if at in in_doubt and isinstance(answer, Outcome):
                 answers[at] = Resent(answer.applied, answer.record, answer.parts, answer.counters)
         return answers
 
-    def _raise(self, error: Exception, in_doubt: Call | None) -> None:
-        if not isinstance(error, SessionError):
-            raise BackendError(f"A call to {self.backend.location} failed: {error!r}.") from error
-        if in_doubt is None:
+    def _raise(self, error: Exception, is_in_doubt: bool) -> None:
+        if is_in_doubt:
+            raise Unanswered(str(error)) from error.__cause__
+        if isinstance(error, SessionError):
             raise error
-        name, arguments = in_doubt
-        warning = " The answer to a write was lost, so check whether the call took effect."
-        has_data = name == "put" and bool(arguments[1].parts or arguments[1].drop_all)
-        raise BackendError(f"{error}{warning if has_data else ''}") from error.__cause__
+        raise BackendError(f"A call to {self.backend.location} failed: {error!r}.") from error
 
 
 class _Connected:

@@ -243,11 +243,14 @@ class Engine:
         started = monotonic()
         if first.is_orphaned:
             await self.withdraw(io, first)
+        elif first.task and first.thread != hold.thread:  # Its loop may yet be closed.
+            self._loose_ends.start()
         if timeout:
             await io.wait(hold.signal, timeout)
         self.check_open()
         self.database.check_outage(started)
         if not self.holds.has_turn(hold):
+            self.database.check_silence()
             raise busy(hold)
 
     async def _claim(self, io: Driver, hold: Hold, deadline: float) -> Draft:
@@ -308,6 +311,8 @@ class Engine:
         try:
             if hold.name == READER:
                 hold.give_up()
+            if commit.is_rollback:  # A block that an outage has failed must not wait for it again.
+                self.database.check_outage(monotonic() - _LEAST_PATIENCE)
             draft = await self.update(
                 io.firm(), hold.record_key, _rules.release, hold, commit, hold=hold
             )
@@ -329,7 +334,7 @@ class Engine:
         return draft
 
     async def _drop_pieces(self, io: Driver, draft: Draft) -> None:
-        with suppress(BackendError):  # The commit has succeeded, and the next write goes on here.
+        with suppress(SessionError):  # The commit has succeeded, and the next write goes on here.
             while draft.head.files and _pieces.has_more_to_drop(draft.head.files):
                 draft = await self.records.update(io, draft.key, _pieces.drop_batch)
 

@@ -22,7 +22,7 @@ from .._system._forking import forks
 from ..backends._interface import Outcome, Record, Write
 from . import _database
 from ._bounds import NEVER
-from ._database import Database, Resent
+from ._database import Database, Resent, Unanswered
 from ._draft import Draft, NeedsParts
 from ._drivers import Driver, LoopSignal
 from ._encryption import Cipher
@@ -211,10 +211,13 @@ class Records:
                     continue
                 write = self._write(draft, writer)
                 sent_at = monotonic()
-                outcome = await database.call(io, "put", (draft.shard, write), deadline)
+                try:
+                    outcome = await database.call(io, "put", (draft.shard, write), deadline)
+                except Unanswered as error:
+                    raise _with_warning(draft, error) from error.__cause__
                 if self._settle(draft, write, outcome):
                     if asked_at == started and draft.counters.get(PAUSE + key):
-                        await grant_pause(io, database, draft)
+                        await grant_pause(io.firm(), database, draft)
                     return draft
                 draft = self.draft_of(key, outcome.record)
                 if (answered_at := monotonic()) - asked_at > STARVING:
@@ -225,7 +228,7 @@ class Records:
                     asked_at = monotonic()
         finally:
             if asked_at > started:
-                await end_pause(io, database, draft.shard, PAUSE + key)
+                await end_pause(io.firm(), database, draft.shard, PAUSE + key)
 
     async def write_all(
         self, io: Driver, drafts: Sequence[Draft], forget: Sequence[Draft] = ()
@@ -260,17 +263,18 @@ class Records:
                 versions = (old.version, *draft.before.earlier_versions)
                 others = [each for each in versions if not each.startswith(writer)]
                 head.earlier_versions = tuple(others[:_WRITERS_KEPT])
-        number = next(self._numbers)
+        version = f"{writer}{next(self._numbers)}"
         packed = pack_head(head)
         packed += crc32(packed, HEAD_SEED).to_bytes(4, "little")
         groups, time = index_entry(draft)
-        new = Record(key, f"{writer}{number}", packed, groups, time, sequence)
+        new = Record(key, version, packed, groups, time, sequence)
         if self.cipher.is_on:
             seal, uid = self.cipher.seal, draft.parts_uid or head.uid
             parts = {name: seal(content, key, uid, name) for name, content in parts.items()}
         read = (STATE,) if draft.ended and self._reads_ended_state else draft.read
         counters = _counted(draft, head)
-        if not number % 8:  # Often enough to notice in a stream of writes, which is what starves.
+        # Often enough to notice in a stream of writes, and in no rhythm that one could fall into.
+        if not hash(version) % 8:
             counters[PAUSE + key] = 0
         return Write(key, old, new, parts, draft.drop, draft.drop_all, read, counters, draft.flush)
 
@@ -305,6 +309,12 @@ def _check_patience(io: Driver, deadline: float) -> None:
         raise io.cancelled
     if monotonic() > deadline:
         raise SessionBusy("Other workers keep this session busy. Nothing was changed. Try again.")
+
+
+def _with_warning(draft: Draft, error: Unanswered) -> BackendError:
+    warning = " The answer to a write was lost, so check whether the call took effect."
+    has_data = draft.parts or draft.drop_all or draft.head.commits > draft.before.commits
+    return BackendError(f"{error}{warning if has_data and draft.flush else ''}")
 
 
 def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:

@@ -53,8 +53,12 @@ def drop_oldest(draft: Draft) -> None:
     """Bring the kept revisions within their bounds."""
     head, depth = draft.head, draft.bounds.config.undo_depth
     while len(head.kept) > depth or (head.files and _has_too_many_bytes(draft)):
-        _drop_state(draft, head.kept[0])
-        head.kept = head.kept[1:]
+        drop_one(draft)
+
+
+def drop_one(draft: Draft) -> None:
+    _drop_state(draft, draft.head.kept[0])
+    draft.head.kept = draft.head.kept[1:]
 
 
 def _drop_state(draft: Draft, revision: Revision) -> None:

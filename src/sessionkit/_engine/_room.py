@@ -10,13 +10,15 @@ import random
 from collections.abc import Awaitable, Callable
 from itertools import count
 
-from .._errors import NoRoom
+from .._errors import BackendError, NoRoom, SessionError
 from ._bounds import HUGE
 from ._draft import Draft
 from ._drivers import Driver
 from ._head import BYTES, RESERVED, SESSIONS, counter_of, owner_tag, tag_of
 from ._reads import Reads
 from ._records import Records
+from ._revisions import drop_one
+from ._rules import finish
 from ._trimming import Announce, Trimming
 
 _TRIES_BEFORE_FREEING = 8  # Then the reservations in the way may be those of killed writers.
@@ -73,12 +75,27 @@ class Room:
         raise AssertionError
 
     async def check(self, io: Driver, draft: Draft) -> None:
-        """Raise unless this write fits. One that neither starts a session nor grows always does."""
+        """Raise unless this write fits. One that shrinks or deletes always does."""
         before, head = draft.before, draft.head
         if before.ending and not head.ending:
             await self._check_sessions(io, draft)
-        if not head.ending and head.content_size > before.content_size and head.size > before.size:
+        if head.ending or head.size <= before.size:
+            return
+        if head.content_size >= before.content_size:
             await self.check_bytes(io, head.key[0], head.size - before.size)
+        elif await self._is_overdrawn(io, head.key[0]):  # Only its revisions grow, so they yield.
+            while head.kept and head.size > before.size:
+                drop_one(draft)
+                finish(draft)
+
+    async def _is_overdrawn(self, io: Driver, owner: str) -> bool:
+        try:
+            await self.check_bytes(io, owner, 0)
+        except BackendError:
+            raise
+        except SessionError as error:  # Not even a quota function that fails stops a deletion.
+            return isinstance(error, NoRoom)
+        return False
 
     async def _check_sessions(self, io: Driver, draft: Draft) -> None:
         bounds, owner, tag = draft.bounds, draft.head.key[0], tag_of(draft.key)

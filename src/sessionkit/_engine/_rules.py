@@ -122,7 +122,7 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
         place = head.claims.index(hold.claims[0])
         head.claims = head.claims[:place] + head.claims[place + 1 :]
     if commit.is_rollback and hold.passed_a_cap and head.is_provisional and not head.claims:
-        return end(draft, UNKNOWN)  # It would cost another session its place.
+        return _take_back(draft)  # It would cost another session its place.
     head.is_provisional = False
     if commit.tallies:
         _tallies.add(draft, commit.tallies, may_leave_out=commit.is_rollback)
@@ -178,6 +178,13 @@ def end(draft: Draft, ending: Ending) -> None:
     draft.drop = []
     draft.drop_all = True
     draft.is_newest = True
+
+
+def _take_back(draft: Draft) -> None:
+    """End a session as if it had never started. Only the ending before it is remembered."""
+    previous = draft.head.previous_ending or UNKNOWN
+    end(draft, UNKNOWN)
+    draft.head.ending = replace(previous, had_content=False)  # Its block has been told.
 
 
 def finish(draft: Draft) -> None:

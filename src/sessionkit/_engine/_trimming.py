@@ -32,7 +32,7 @@ from ._head import (
     tag_of,
 )
 from ._namespace import META
-from ._reads import Reads
+from ._reads import PAGE, Reads
 from ._records import Records, index_entry
 
 log = logging.getLogger("sessionkit")
@@ -63,6 +63,7 @@ class _Look:
     expired: list[Draft]
     next_expiry: int
     held: list[Draft]  # A page of them, with only the claims that count.
+    is_complete: bool  # Whether those are all.
     old_endings: list[Record]
     counters: Mapping[str, int]
     oldest: list[list[Record]]  # A list for each of `groups_of`.
@@ -193,15 +194,18 @@ class Trimming:
         self, io: Driver, written: Draft, tag: str | None, limit: int
     ) -> tuple[list[Removed], int]:
         """Return the sessions that it has ended, and how many more can and should be."""
-        look = await self._look(io, written.shard, tag, limit, with_oldest=True)
-        if await self._free(io, look.abandoned):  # They may be older than the candidates.
-            return [], limit
-        bounds = self._namespace.bounds
-        cap = bounds.max_sessions if tag is None else bounds.max_owned
-        # A session whose first block may yet roll back must not cost another its place.
-        provisional = sum(draft.head.is_provisional for draft in look.held)
-        excess = look.counters[counter_of(SESSIONS, tag)] - provisional - cap
-        victims = look.expired or self._victims(look, written, tag, excess)
+        for held in (BATCH, PAGE):
+            look = await self._look(io, written.shard, tag, limit, held=held, with_oldest=True)
+            if await self._free(io, look.abandoned):  # They may be older than the candidates.
+                return [], limit
+            bounds = self._namespace.bounds
+            cap = bounds.max_sessions if tag is None else bounds.max_owned
+            # A session whose first block may yet roll back must not cost another its place.
+            provisional = sum(draft.head.is_provisional for draft in look.held)
+            excess = look.counters[counter_of(SESSIONS, tag)] - provisional - cap
+            victims = look.expired or self._victims(look, written, tag, excess)
+            if look.is_complete or not victims or excess <= _is_new(written):
+                break  # Else further such sessions may explain the excess.
         removed = await self._end(io, written.shard, look, victims)
         return removed, excess - len(removed) if victims else 0
 
@@ -237,17 +241,24 @@ class Trimming:
         return [tag_of(each.key) for each in above if bounds.evicts_for(head_of(each).key[0])]
 
     async def _look(
-        self, io: Driver, shard: str, tag: str | None, limit: int, *, with_oldest: bool = False
+        self,
+        io: Driver,
+        shard: str,
+        tag: str | None,
+        limit: int,
+        *,
+        held: int = BATCH,
+        with_oldest: bool = False,
     ) -> _Look:
         """All that trimming needs to know, in one round trip."""
         namespace, pace = self._namespace, self._paces[shard]
         idle, timed = groups_of(IDLE, tag), groups_of(TIMED, tag)
-        held_after = pace.held_after if tag is None else None
+        held_after = pace.held_after if tag is None and held == BATCH else None
         counters = list({counter_of(SESSIONS, tag), counter_of(SESSIONS, ""), ENDED})
         calls: list[Call] = [
             ("scan", (shard, idle, "earliest", None, limit + 1)),
             ("scan", (shard, timed, "earliest", None, limit + 1)),
-            ("scan", (shard, _held_groups(tag), "oldest", held_after, BATCH)),
+            ("scan", (shard, _held_groups(tag), "oldest", held_after, held)),
             ("scan", (shard, (ENDED,), "oldest", None, limit + 1)),
         ]
         if with_oldest:
@@ -261,15 +272,22 @@ class Trimming:
         answers = await self._records.database.together(io, calls)
         if not namespace.has_config and (meta := answers.pop()[0]):
             namespace.adopt(meta)
-        by_idle, by_deadline, held, endings, *oldest, counted = answers
+        by_idle, by_deadline, claimed, endings, *oldest, counted = answers
         if tag is None:
-            pace.held_after = held[-1].sequence if len(held) == BATCH else None
+            pace.held_after = claimed[-1].sequence if len(claimed) == held else None
         deadline = namespace.bounds.deadline
         earliest = sorted(self._drafts(by_idle + by_deadline), key=lambda each: deadline(each.head))
         expired = _expire(earliest[:limit])
         following = [deadline(draft.before) for draft in earliest[len(expired) :]]
-        with_claims = await self._with_living_claims(io, held, trust=1)
-        return _Look(expired, min(following, default=NEVER), with_claims, endings, counted, oldest)
+        return _Look(
+            expired=expired,
+            next_expiry=min(following, default=NEVER),
+            held=await self._with_living_claims(io, claimed, trust=1),
+            is_complete=held_after is None and len(claimed) < held,
+            old_endings=endings,
+            counters=counted,
+            oldest=oldest,
+        )
 
     async def _end(self, io: Driver, shard: str, look: _Look, drafts: list[Draft]) -> list[Removed]:
         """Write these endings, and forget the oldest beyond those that are remembered."""
