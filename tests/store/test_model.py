@@ -6,7 +6,7 @@ from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import (
     RuleBasedStateMachine,
@@ -16,9 +16,10 @@ from hypothesis.stateful import (
     rule,
     run_state_machine_as_test,
 )
+from support.parts import misfits
 from support.processes import every_backend
 
-from sessionkit import SessionNotFound, Stats
+from sessionkit import MissingState, SessionNotFound, Stats, Usage
 from sessionkit.testing import ManualClock
 
 owners = st.sampled_from([None, "ann", "bob"])
@@ -26,6 +27,34 @@ lifetimes = st.sampled_from([None, 0, 4, 20])
 keys = st.tuples(owners, st.sampled_from("abc"))
 texts = st.text("xé", max_size=4)
 small = st.integers(0, 3)
+moves = st.tuples(
+    st.sampled_from([None, "undo", "rewind"]),
+    st.integers(1, 3),
+    st.sampled_from(["change", "change", "commit", "fail"]),
+)
+
+
+class Revisions:
+    """One session's. Each is its parent, and a number that is in the state and in a blob."""
+
+    def __init__(self, depth, n=0):
+        self.depth, self.numbers = depth, itertools.count(1)
+        self.kept, self.current = {0: (None, n)}, 0
+
+    @property
+    def n(self):
+        return self.kept[self.current][1]
+
+    def add(self, n):
+        parent, self.current = self.current, next(self.numbers)
+        self.kept[self.current] = parent, n
+        self.kept = dict(list(self.kept.items())[-self.depth - 1 :])
+
+    def before(self, steps):
+        number = self.current
+        for _ in range(steps):
+            number = self.kept[number][0] if number in self.kept else None
+        return number
 
 
 class Model:
@@ -34,6 +63,7 @@ class Model:
         self.cap, self.owner_cap = bounds["max_sessions"], bounds["max_sessions_per_owner"]
         self.max_turns = bounds["max_turns_per_session"]
         self.max_chars = bounds["max_history_chars"]
+        self.depth = bounds["undo_depth"]
         self.sessions, self.endings, self.totals = {}, {}, Counter()
 
     def is_expired(self, session):
@@ -59,8 +89,9 @@ class Model:
             self.end(key, "expired")
         if create and key not in self.sessions:
             times = {"active": self.clock(), "born": self.clock(), "ttl": None}
-            self.sessions[key] = SimpleNamespace(turns=[], numbers=itertools.count(), n=0, pins=0)
+            self.sessions[key] = SimpleNamespace(turns=[], numbers=itertools.count(), pins=0)
             vars(self.sessions[key]).update(times, is_provisional=True)
+            self.sessions[key].revisions = Revisions(self.depth)
             self.totals["created"] += 1
         return self.sessions.get(key)
 
@@ -118,12 +149,14 @@ def test_the_store_behaves_like_the_model(stores, place):
             chars=st.sampled_from([0, 6]),
             ttl=st.sampled_from([0, 10]),
             max_age=st.sampled_from([0, 0, 15]),
+            depth=st.sampled_from([3, 1, 0]),
         )
-        def start(self, cap, owner_cap, turns, chars, ttl, max_age):
+        def start(self, cap, owner_cap, turns, chars, ttl, max_age, depth):
             bounds = {
                 "max_sessions": cap,
                 "max_sessions_per_owner": owner_cap,
                 "max_turns_per_session": turns,
+                "undo_depth": depth,
             }
             bounds |= {"max_history_chars": chars, "ttl": ttl, "max_age": max_age}
             self.clock, self.readers = ManualClock(), []
@@ -131,6 +164,24 @@ def test_the_store_behaves_like_the_model(stores, place):
                 clock=self.clock, namespace=f"{place.namespace}/{next(runs)}", **bounds
             )
             self.model = Model(self.clock, bounds)
+            self.values = itertools.count(1)
+
+        def change(self, session):
+            n = session.state["n"] = next(self.values)
+            session.blobs.put("n", bytes(n))
+            return n
+
+        def seen_in(self, session):
+            n = session.state.get("n", 0)
+            assert (session.blobs.read("n") if session.blobs.sizes() else b"") == bytes(n)
+            return n
+
+        def picked(self, index):
+            """The key of a session that can be opened, if there is one."""
+            model = self.model
+            usable = [key for key in model.sessions if not model.is_too_old(key)]
+            usable = [key for key in usable if key not in model.expired()]
+            return usable[-1 - index % len(usable)] if usable else None
 
         def teardown(self):
             if hasattr(self, "store"):
@@ -178,14 +229,13 @@ def test_the_store_behaves_like_the_model(stores, place):
             is_new = expected.is_provisional and not expected.pins
             with pytest.raises(OSError) if ending == "fail" else ExitStack(), opening as session:
                 if ending == "fail":
-                    session.state["n"] = -1
+                    self.change(session)
                     raise OSError
                 if ending == "clear":
                     session.clear()
-                    expected.turns, expected.n = [], 0
-                session.state["n"] = session.state.get("n", 0) + 1
+                    expected.turns = []
+                expected.revisions.add(self.change(session))
                 session.record(text, "")
-                expected.n += 1
                 expected.turns.append((next(expected.numbers), text))
                 if ending == "delete":
                     session.delete()
@@ -195,6 +245,37 @@ def test_the_store_behaves_like_the_model(stores, place):
                 self.model.rolled_back(key, is_new)
             else:
                 self.model.written(key)
+
+        @rule(index=st.integers(0, 1), moves=st.lists(moves, min_size=1, max_size=5))
+        def edit_and_go_back(self, index, moves):
+            if (key := self.picked(index)) is None:
+                return
+            expected = self.model.sessions[key].revisions
+            for call, argument, then in moves:
+                if self.model.is_too_old(key):
+                    return
+                opening = self.store.for_owner(key[0]).open(key[1])
+                with pytest.raises(OSError) if then == "fail" else ExitStack(), opening as session:
+                    parents = {each.number: each.parent for each in session.revisions()}
+                    assert parents == {number: each[0] for number, each in expected.kept.items()}
+                    number = expected.before(argument)
+                    if call == "rewind":
+                        number = argument = max(expected.kept) + 1 - argument
+                    if call and number in expected.kept:
+                        getattr(session, call)(argument)
+                    else:
+                        if call:
+                            with pytest.raises(MissingState):
+                                getattr(session, call)(argument)
+                        number = expected.current
+                    assert session.revision == number
+                    assert self.seen_in(session) == expected.kept[number][1]
+                    if then == "fail":
+                        raise OSError
+                    expected.current = number
+                    if then == "change":
+                        expected.add(self.change(session))
+                self.model.rolled_back(key, False) if then == "fail" else self.model.written(key)
 
         @rule(owner=owners, ttl=lifetimes)
         def create(self, owner, ttl):
@@ -211,16 +292,20 @@ def test_the_store_behaves_like_the_model(stores, place):
                 session.ttl = expected.ttl = ttl
             self.model.written(key)
 
-        @rule(key=keys)
-        def fork(self, key):
+        @rule(key=keys, oldest=st.booleans())
+        def fork(self, key, oldest):
             view = self.store.for_owner(key[0])
+            if self.model.is_too_old(key):
+                return
             if (source := self.model.find(key, False)) is None:
                 with pytest.raises(SessionNotFound):
                     view.fork(key[1])
                 return
-            forked = (key[0], view.fork(key[1]))
+            number = min(source.revisions.kept) if oldest else source.revisions.current
+            forked = (key[0], view.fork(key[1], revision=number if oldest else None))
             copy = self.model.find(forked, True)
-            copy.turns, copy.n = source.turns.copy(), source.n
+            copy.turns = source.turns.copy()
+            copy.revisions = Revisions(self.model.depth, source.revisions.kept[number][1])
             copy.ttl, copy.born = source.ttl, source.born
             source.pins += 1
             self.model.written(forked)
@@ -231,16 +316,18 @@ def test_the_store_behaves_like_the_model(stores, place):
             if self.model.is_too_old(key):
                 return
             stack = ExitStack()
-            stack.enter_context(self.store.for_owner(key[0]).open(key[1], readonly=True))
-            self.readers.append((key, stack))
-            self.model.find(key, True).pins += 1
+            session = stack.enter_context(self.store.for_owner(key[0]).open(key[1], readonly=True))
+            expected = self.model.find(key, True)
+            self.readers.append((key, stack, session, expected.revisions.n))
+            expected.pins += 1
             self.model.opened(key)
 
         @precondition(lambda self: self.readers)
         @rule()
         def unpin(self):
-            key, stack = self.readers.pop(0)
-            stack.close()
+            key, stack, session, n = self.readers.pop(0)
+            with stack:
+                assert self.seen_in(session) == n
             self.model.sessions[key].pins -= 1
             self.model.written(key)
 
@@ -268,12 +355,18 @@ def test_the_store_behaves_like_the_model(stores, place):
             assert self.store.stats() == Stats(
                 sessions=len(live), expired=model.totals["expired"] + len(expired), **totals
             )
+            assert not list(misfits(self.store))
+            if not expired:
+                sizes = [each.size for each in self.store.list_sessions()]
+                assert self.store.usage() == Usage(sessions=len(sizes), bytes=sum(sizes))
             for key in live:
                 found, expected = self.store.for_owner(key[0]).snapshot(key[1]), model.sessions[key]
                 assert [(turn.number, turn.question) for turn in found.turns] == expected.turns
                 assert (found.state.get("n", 0), found.last_active.timestamp()) == (
-                    expected.n,
+                    expected.revisions.n,
                     expected.active,
                 )
 
-    run_state_machine_as_test(Machine, settings=settings(max_examples=30, stateful_step_count=30))
+    # Shrinking a failure would take minutes, and thirty steps can be read as they are.
+    quick = settings(max_examples=30, stateful_step_count=30, phases=[Phase.generate])
+    run_state_machine_as_test(Machine, settings=quick)

@@ -123,7 +123,7 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
         head.claims = head.claims[:place] + head.claims[place + 1 :]
     if commit.is_rollback and hold.passed_a_cap and head.is_provisional and not head.claims:
         return _take_back(draft)  # It would cost another session its place.
-    head.is_provisional = False
+    head.is_provisional &= hold.is_upkeep  # A copy or an export is no use of it.
     if commit.tallies:
         _tallies.add(draft, commit.tallies, may_leave_out=commit.is_rollback)
     _apply(draft, commit)

@@ -127,12 +127,14 @@ async def _read_source(
         copy.state, manifest = await read_revision(shared, io, hold, copy.head, number)
     finally:  # A revision that has gone meanwhile must not pass for a damaged one.
         if revision := next((each for each in copy.head.kept if each.number == number), None):
-            await engine.records.update(io, hold.record_key, _claim_blobs, (hold, revision))
+            arguments = (hold, revision, copy.head.clears)
+            await engine.records.update(io, hold.record_key, _claim_blobs, arguments)
     return Source(copy, manifest, files)
 
 
-def _claim_blobs(draft: Draft, hold: Hold, revision: Revision) -> None:
-    if draft.head.uid != hold.uid or revision not in draft.head.kept:
+def _claim_blobs(draft: Draft, hold: Hold, revision: Revision, clears: int) -> None:
+    # Between an undo and a redo, which both count in `clears`, its state was not there.
+    if (draft.head.uid, draft.head.clears) != (hold.uid, clears) or revision not in draft.head.kept:
         raise Overtaken
     claim = replace(hold.claims[0], manifest=revision.manifest)
     hold.want(claim)
