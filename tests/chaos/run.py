@@ -5,16 +5,18 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections import Counter
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from random import Random
 
 from support.waiting import until
 
 from chaos import workload
-from chaos.checker import check
+from chaos.checker import check, check_after_rekey
 from chaos.databases import DATABASES, LEASE, backend_at
 from chaos.worker import main
 
@@ -147,7 +149,10 @@ def run(backend, seed, faults, directory, *, planted=False):
             for journal in directory.glob("*.journal")
             for line in journal.read_text().split("\n")[:-1]  # A kill may cut the last one short.
         ]
-        store, document = workload.open_store(backend_at(database.direct_url))
+        time.sleep(LEASE)  # For what killed workers have held.
+        direct = partial(backend_at, database.direct_url)
+        store, document = workload.open_store(direct())
         with store:
             problems = [*workers.problems, *check(store, document, entries)]
+        problems += check_after_rekey(direct)
     return Report(made, Counter(outcome for outcome, *_ in entries), problems)

@@ -18,11 +18,13 @@ from itertools import count
 from random import Random
 
 from chaos import workload
+from chaos.checker import check_export
 from chaos.databases import backend_at
-from sessionkit import BackendError, SessionBusy, SessionNotFound
+from sessionkit import BackendError, MissingState, SessionBusy, SessionNotFound
 from sessionkit.backends import Backend, Outcome
 
-CALLS = {"update": 8, "record": 3, "read": 4, "roll_back": 2, "create": 1, "create_and_delete": 1}
+BLOCKS = {"update": 8, "undo": 4, "read": 4, "roll_back": 2, "fork": 1}
+CALLS = BLOCKS | {"record": 3, "create": 1, "create_and_delete": 1, "export": 0.5, "rekey": 0.5}
 REST = 0.04  # The mean time between one caller's calls.
 
 
@@ -32,8 +34,11 @@ class OnPurpose(Exception):
 
 class Worker:
     def __init__(self, journal, backend):
-        self.store, self.document = workload.open_store(backend)
         self.name = journal.stem
+        # Workers differ in the key that they write with, so a rekey always has work.
+        keys = Random(self.name).sample(workload.KEYS, 2)
+        self.store, self.document = workload.open_store(backend, keys)
+        self.directory = journal.parent
         self.is_stopping = False
         self._journal = os.open(journal, os.O_WRONLY | os.O_APPEND)
         self._numbers = count()
@@ -49,6 +54,16 @@ class Worker:
         shared = f"{int(time.time() / 10)}-{random.randrange(4)}"
         return kind, name if kind.startswith("create") else shared, name
 
+    def view_for(self, kind, session_id):
+        """The sessions of one period have one owner, which keeps exports and rekeys short."""
+        owner = None if kind.startswith("create") else session_id.partition("-")[0]
+        return self.store.for_owner(owner)
+
+    def check_export(self, path):
+        problems = check_export(path)
+        assert not problems, problems
+        path.unlink()
+
     @contextmanager
     def noting(self, kind, session_id, name):
         try:
@@ -59,9 +74,11 @@ class Worker:
             self.note("cancelled", kind, session_id, name)
         except SessionBusy as error:
             self.note("refused", kind, session_id, name, str(error))
+        except MissingState as error:  # Only a fork's revision can go while it is wanted.
+            self.note("refused" if kind == "fork" else "wrong", kind, session_id, name, str(error))
         except (BackendError, SessionNotFound) as error:
             # A reader may come before the first writer. Nobody else finds a session gone.
-            is_expected = isinstance(error, BackendError) or kind == "read"
+            is_expected = isinstance(error, BackendError) or kind in ("read", "fork")
             self.note("failed" if is_expected else "wrong", kind, session_id, name, str(error))
         except Exception:
             self.note("wrong", kind, session_id, name, traceback.format_exc())
@@ -108,18 +125,36 @@ class SyncWorker(Worker):
             self.is_in_call = False
 
     def _call(self, kind, session_id, name):
-        if kind in ("update", "roll_back", "read"):
-            with self.store.open(session_id, readonly=kind == "read") as session:
-                problem = workload.check_session(session, self.document)
-                assert not problem, problem
-                if kind != "read":
-                    workload.add_name(session, self.document, name)
-                if kind == "roll_back":
-                    raise OnPurpose
+        view = self.view_for(kind, session_id)
+        if kind in BLOCKS:
+            with view.open(session_id, readonly=kind in ("read", "fork")) as session:
+                self._use(session, kind, name)
+        elif kind == "export":
+            view.export(path := self.directory / f"{name}.zip")
+            self.check_export(path)
+        elif kind == "rekey":
+            view.rekey()
         else:
-            self.store.record(session_id, name, "record")
+            view.record(session_id, name, "record")
         if kind == "create_and_delete":
-            self.store.delete(session_id)
+            view.delete(session_id)
+
+    def _use(self, session, kind, name):
+        random = Random(name)
+        number = random.choice(session.revisions()).number
+        if kind == "undo" or (kind == "roll_back" and random.random() < 0.5):
+            session.rewind(number)
+            workload.note_rewind(session, name)
+            name = f"{name}+"
+        problem = workload.check_session(session, self.document)
+        assert not problem, problem
+        if kind in ("update", "roll_back") or (kind == "undo" and random.random() < 0.5):
+            workload.add_name(session, self.document, name)
+        if kind == "roll_back":
+            raise OnPurpose
+        if kind == "fork":
+            handle = self.view_for(kind, session.id).fork(session.id, revision=number)
+            self.note("forked", kind, handle, name)
 
 
 class AsyncWorker(Worker):
@@ -152,18 +187,36 @@ class AsyncWorker(Worker):
             await asyncio.sleep(random.uniform(0, 2 * REST))
 
     async def _call(self, kind, session_id, name):
-        if kind in ("update", "roll_back", "read"):
-            async with self.store.open(session_id, readonly=kind == "read") as session:
-                problem = await workload.check_session_async(session, self.document)
-                assert not problem, problem
-                if kind != "read":
-                    await workload.add_name_async(session, self.document, name)
-                if kind == "roll_back":
-                    raise OnPurpose
+        view = self.view_for(kind, session_id).aio
+        if kind in BLOCKS:
+            async with view.open(session_id, readonly=kind in ("read", "fork")) as session:
+                await self._use(session, kind, name)
+        elif kind == "export":
+            await view.export(path := self.directory / f"{name}.zip")
+            await asyncio.to_thread(self.check_export, path)
+        elif kind == "rekey":
+            await view.rekey()
         else:
-            await self.store.aio.record(session_id, name, "record")
+            await view.record(session_id, name, "record")
         if kind == "create_and_delete":
-            await self.store.aio.delete(session_id)
+            await view.delete(session_id)
+
+    async def _use(self, session, kind, name):
+        random = Random(name)
+        number = random.choice(session.revisions()).number
+        if kind == "undo" or (kind == "roll_back" and random.random() < 0.5):
+            await session.aio.rewind(number)
+            workload.note_rewind(session, name)
+            name = f"{name}+"
+        problem = await workload.check_session_async(session, self.document)
+        assert not problem, problem
+        if kind in ("update", "roll_back") or (kind == "undo" and random.random() < 0.5):
+            await workload.add_name_async(session, self.document, name)
+        if kind == "roll_back":
+            raise OnPurpose
+        if kind == "fork":
+            handle = await self.view_for(kind, session.id).aio.fork(session.id, revision=number)
+            self.note("forked", kind, handle, name)
 
 
 def forget_turns(backend):

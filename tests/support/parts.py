@@ -1,5 +1,6 @@
 """Compares the parts that a database holds with those that its sessions' revisions name."""
 
+from sessionkit import StateError
 from sessionkit._engine._head import head_of
 from sessionkit._engine._pieces import NO_FILES, piece_name
 from sessionkit._engine._revisions import state_name
@@ -19,7 +20,7 @@ def stored_parts(store):
             if record.groups:
                 head = head_of(record)
                 names = ["state", *map(state_name, range(head.next_revision + 1))]
-                names += map(piece_name, range((head.files or NO_FILES).next_number + 1))
+                names += map(piece_name, range((head.files or NO_FILES).next_number + 8))
                 yield record.key, head, engine.backend.get(shard, record.key, names)[1]
 
 
@@ -32,7 +33,11 @@ def misfits(store):
     for key, head, stored in stored_parts(store):
         if head.claims:
             continue
-        parts = {name: unseal(part, key, head.uid, name) for name, part in stored.items()}
+        try:
+            parts = {name: unseal(part, key, head.uid, name) for name, part in stored.items()}
+        except StateError as error:
+            yield f"unreadable: {key}: {error}"
+            continue
         states = {state_name(each.number) for each in head.kept if each.state_size}
         states |= {"state"} if head.state_size else set()
         numbers = {head.manifest, *(each.manifest for each in head.kept)} - {0}
