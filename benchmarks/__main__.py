@@ -14,7 +14,7 @@ from pathlib import Path
 
 from support import postgres_servers, redis_servers
 
-from . import files, links, load, operations, scaling, state, workload
+from . import files, links, load, operations, scaling, state, undo, workload
 
 PACKAGES = (
     *("cattrs", "redis", "psycopg", "mcp"),
@@ -89,6 +89,7 @@ TABLES = [
     *(scaling.crowds, scaling.growth, scaling.memory, scaling.million),
     *(files.large_blob, links.large_file, files.unused_blobs, files.documents, files.tenfold),
     *(operations.overheads, operations.archives, state.large_state, state.state_ratios),
+    *(undo.revisions, undo.undo),
 ]
 
 
