@@ -15,6 +15,12 @@ def _verdict(ratio):
     return f"{ratio:.2f}", f"{_TARGET}{'' if ratio <= _TARGET else ', missed'}"
 
 
+async def _best(*contestants):
+    """Many short rounds, since the difference is smaller than a machine's slow changes."""
+    rounds = [await race(20, *contestants) for _ in range(10)]
+    return map(min, zip(*rounds, strict=True))
+
+
 def _store(backend, depth, namespace):
     config = SessionConfig(undo_depth=depth)
     return SessionStore(config, state=State, backend=backend, namespace=namespace)
@@ -48,7 +54,7 @@ async def revisions(bench):
     for name, backend in bench.backends().items():
         plain, keeping = stores = [_with_full_history(backend, each, ids) for each in (0, _DEPTH)]
         with plain, keeping:
-            without, kept = await race(200, *(blocking(update(each), ids) for each in stores))
+            without, kept = await _best(*(blocking(update(each), ids) for each in stores))
             trips = " and ".join(str(_round_trips(each, ids[0])) for each in stores)
         yield name, f"{without:,.1f}", f"{kept:,.1f}", *_verdict(kept / without), trips
 
@@ -72,5 +78,5 @@ async def undo(bench):
     yield "backend", "1 KB blob, µs", "20 MB blob, µs", "ratio", "target"
     for name, backend in bench.backends().items():
         with _store(backend, _DEPTH, "undo") as store:
-            small, large = await race(100, *(_back_and_forth(store, n) for n in (1000, 20 * 10**6)))
+            small, large = await _best(*(_back_and_forth(store, n) for n in (1000, 20 * 10**6)))
         yield name, f"{small:,.1f}", f"{large:,.1f}", *_verdict(large / small)

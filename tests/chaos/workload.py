@@ -32,7 +32,7 @@ def open_store(backend, keys=KEYS):
 
 
 def blobs_of(names):
-    """One changes with each name, and now and then has several pieces. Revisions share the other."""
+    """One changes with each name, and may have several pieces. Revisions share the other."""
     if not names:
         return {}
     line = json.dumps(names).encode() + b"\n"

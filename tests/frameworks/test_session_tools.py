@@ -200,6 +200,9 @@ async def test_at_a_cap_the_model_is_told_what_is_full_and_what_it_can_do(lab, o
         with pytest.raises(ToolFailed) as caught:
             await call("create_analysis")
         assert str(caught.value).endswith(told)
+        if "tools" not in options and "owner" not in options:
+            with pytest.raises(ToolFailed, match=told):
+                await call("fork_analysis", **mine)
         assert await call("view", **mine) == "empty"
 
 

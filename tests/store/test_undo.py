@@ -29,8 +29,6 @@ from sessionkit import (
 from sessionkit._engine._head import head_of
 from sessionkit._store._for_adapters import StoreAccess
 
-local = on("memory", "sqlite")
-
 
 @pytest.fixture
 def stores(stores, place):
@@ -107,7 +105,6 @@ def test_all_goes_back_and_forth_together_for_every_worker(stores, undo):
     assert first.usage().bytes == first.snapshot("s").size > 3 * LARGE
 
 
-@local
 def test_a_revision_tells_its_parent_its_time_and_its_tool(stores, calls, clock):
     store = stores()
     store.record("s", "q", "a")
@@ -126,7 +123,6 @@ def test_a_revision_tells_its_parent_its_time_and_its_tool(stores, calls, clock)
         ] == [(2, 1, 10, "édit"), (1, 0, 5, None), (0, None, 0, None)]
 
 
-@local
 def test_only_a_commit_that_changes_state_blobs_or_documents_makes_one(store):
     notes = notes_of(store)
     steps = [
@@ -151,7 +147,6 @@ def test_only_a_commit_that_changes_state_blobs_or_documents_makes_one(store):
         assert tree(store)[0] == number
 
 
-@local
 def test_revision_0_is_what_the_session_began_with(store, calls, undo):
     handle = store.create({"given": 1})
     with store.open(handle) as session:
@@ -167,7 +162,6 @@ def test_revision_0_is_what_the_session_began_with(store, calls, undo):
     assert word(store) == "a"
 
 
-@local
 def test_a_state_with_required_fields_goes_back_to_none(stores, undo):
     @define
     class Trip:
@@ -185,7 +179,6 @@ def test_a_state_with_required_fields_goes_back_to_none(stores, undo):
         _ = session.state
 
 
-@local
 def test_an_edit_after_an_undo_starts_a_branch_under_a_new_number(store, calls, undo):
     write(store, "a", "b", "c")
     undo(store, 2)
@@ -202,7 +195,6 @@ def test_an_edit_after_an_undo_starts_a_branch_under_a_new_number(store, calls, 
         assert word(store) == expected
 
 
-@local
 def test_the_block_sees_it_at_once_and_a_rollback_forgets_it(store, calls):
     write(store, "a", "b", "c")
     before = tree(store)
@@ -216,7 +208,6 @@ def test_the_block_sees_it_at_once_and_a_rollback_forgets_it(store, calls):
     assert (word(store), tree(store)) == ("c", before)
 
 
-@local
 @pytest.mark.parametrize(("number", "expected"), [(1, "a"), (2, "b")])
 def test_going_back_discards_what_the_block_had_changed(store, calls, number, expected):
     write(store, "a", "b")
@@ -228,7 +219,6 @@ def test_going_back_discards_what_the_block_had_changed(store, calls, number, ex
     assert (word(store), tree(store)) == (expected, (number, {2: 1, 1: 0, 0: None}))
 
 
-@local
 def test_turns_changes_tallies_title_and_workspace_stay(store, undo):
     write(store, "a")
     with store.open("s") as session:
@@ -244,7 +234,6 @@ def test_turns_changes_tallies_title_and_workspace_stay(store, undo):
     assert (found.title, path.read_text(), word(store)) == ("Title", "kept", "a")
 
 
-@local
 def test_clear_can_be_undone_and_redone(store, calls, undo):
     write(store, "a")
     with store.open("s") as session:
@@ -266,7 +255,6 @@ def test_clear_can_be_undone_and_redone(store, calls, undo):
     assert (store.snapshot("s").state, tree(store)) == ({}, (3, {3: 1, 2: 1, 1: 0, 0: None}))
 
 
-@local
 def test_live_objects_are_dropped_in_every_worker(stores, calls):
     first, second = stores(), stores()
     closed = []
@@ -294,7 +282,6 @@ def test_live_objects_are_dropped_in_every_worker(stores, calls):
     assert sorted(closed) == ["a", "b", "b", "b"]
 
 
-@local
 def test_a_document_that_was_edited_in_place_comes_back_as_it_was(store, calls, undo):
     lines = store.document(
         "lines",
@@ -315,7 +302,6 @@ def test_a_document_that_was_edited_in_place_comes_back_as_it_was(store, calls, 
             assert lines.get(session) == expected
 
 
-@local
 def test_a_reader_keeps_its_revision_though_that_is_undone_and_dropped(stores, undo):
     store, other = stores(undo_depth=1), stores(undo_depth=1)
     write(other, "a", "b")
@@ -351,7 +337,6 @@ def test_a_refusal_is_clear_and_changes_nothing(stores, calls, call, argument, e
     assert (word(store), tree(store)) == ("e", (5, {5: 4, 4: 3, 3: 2}))
 
 
-@local
 def test_only_an_open_writing_block_can_go_back(store, calls):
     write(store, "a", "b")
     with store.open("s", readonly=True) as session:
@@ -365,7 +350,6 @@ def test_only_an_open_writing_block_can_go_back(store, calls):
     assert word(store) == "b"
 
 
-@local
 def test_with_a_depth_of_0_nothing_is_kept(stores, undo, place):
     store = stores(undo_depth=0)
     write(store, "a", "b")
@@ -374,7 +358,6 @@ def test_with_a_depth_of_0_nothing_is_kept(stores, undo, place):
         undo(store)
 
 
-@local
 @pytest.mark.parametrize(("depth", "left"), [(0, {5: 4}), (1, {5: 4, 4: 3})])
 def test_a_lowered_depth_applies_at_the_next_change(stores, undo, depth, left):
     write(stores(), *"abcd")
@@ -386,7 +369,6 @@ def test_a_lowered_depth_applies_at_the_next_change(stores, undo, depth, left):
     assert tree(store) == (5, left)
 
 
-@local
 def test_a_store_without_a_config_keeps_as_many_as_were_recorded(stores, place, clock):
     write(stores(undo_depth=2), "a")
     with SessionStore(backend=place.backend(), namespace=place.namespace, clock=clock) as plain:
@@ -394,7 +376,6 @@ def test_a_store_without_a_config_keeps_as_many_as_were_recorded(stores, place, 
         assert tree(plain) == (4, {4: 3, 3: 2, 2: 1})
 
 
-@local
 def test_the_oldest_go_when_replaced_content_passes_max_blob_bytes(stores, undo):
     store = stores(max_blob_bytes=100)
     write(store, "a" * 5, "b" * 30, "c" * 45)  # Each is there as a blob and as a document.
@@ -405,7 +386,6 @@ def test_the_oldest_go_when_replaced_content_passes_max_blob_bytes(stores, undo)
     assert list(tree(store)[1]) == [4, 3]
 
 
-@local
 def test_content_that_an_undo_brought_back_goes_with_the_last_revision_that_has_it(stores, undo):
     store = stores(undo_depth=2)
     write(store, "a" * 1000, "b")
@@ -446,7 +426,6 @@ def test_keeping_revisions_costs_no_round_trip(stores, place, depth):
     assert spy.calls == ["put"] * 5  # Two for each block, and one for the blob.
 
 
-@local
 def test_an_old_revision_goes_through_migrations(stores, calls, undo):
     old = stores()
     for number in (1, 2):
@@ -461,7 +440,6 @@ def test_an_old_revision_goes_through_migrations(stores, calls, undo):
     assert store.snapshot("s").state == {"deadline": date(2027, 1, 2)}
 
 
-@local
 def test_a_revision_that_cannot_be_read_changes_nothing(store, calls, place):
     write(store, "a", "b")
     place.alter("/s", {"s1": b"{damaged"})
@@ -484,7 +462,6 @@ def test_a_writer_who_has_lost_the_session_is_not_told_of_damage(stores, calls, 
     assert word(store) == "c"
 
 
-@local
 def test_at_a_full_quota_one_can_still_go_back_and_forth(stores, undo):
     quota = Quota()
     store = stores(quota=lambda owner: quota).for_owner("ann")
@@ -502,7 +479,6 @@ def test_at_a_full_quota_one_can_still_go_back_and_forth(stores, undo):
     assert store.usage().bytes == used
 
 
-@local
 def test_revisions_go_with_their_session(store, place):
     write(store, "a", "b")
     with store.open("s") as session:
@@ -524,6 +500,64 @@ def test_revisions_are_encrypted(stores, undo, place):
     assert word(store) == "hidden-a" and b"hidden-" not in raw_database(place)
     with store.open("s") as session:
         assert [each.tool for each in session.revisions()] == ["hidden-b", "hidden-a", None]
+
+
+def test_forks_and_exports_hold_one_revision_also_after_an_undo(stores, undo, tmp_path):
+    store = stores()
+    write(store, "a", "b")
+    undo(store)
+    write(store, "c")
+    undo(store, to=2)
+    forks = [store.fork("s", revision=number) for number in (None, 0, 1, 2, 3)]
+    assert [word(store, each) for each in forks] == ["b", None, "a", "b", "c"]
+    store.export(tmp_path / "all.zip")
+    store.restore(tmp_path / "all.zip", overwrite=True)
+    assert word(store) == "b"
+    assert [tree(store, each) for each in ["s", *forks]] == [(0, {0: None})] * 6
+
+
+@on("memory")
+def test_a_fork_between_an_undo_and_a_redo_is_whole(make, place):
+    def jump(number):
+        with writer.open("s") as session:
+            session.rewind(number)
+
+    def get_meanwhile(shard, key, names):
+        if "s1" not in names:
+            return get(shard, key, names)
+        spy.get = get
+        jump(1)
+        found = get(shard, key, names)
+        jump(2)
+        return found
+
+    writer, spy = make(undo_depth=1), Spy(place.backend())
+    for number in (1, 2):
+        with writer.open("s") as session:
+            session.state["n"] = number
+    get, spy.get = spy.get, get_meanwhile
+    handle = make(backend=spy, undo_depth=1).fork("s", revision=1)
+    assert (writer.snapshot(handle).state, spy.get) == ({"n": 1}, get)
+
+
+@on("sqlite")
+@pytest.mark.no_wine
+def test_rekey_and_erase_cover_every_branch(stores, place):
+    key, plain = generate_key(), stores()
+    for each in ("hidden-a", "hidden-b", "hidden-c"):
+        with plain.for_owner("ann").open("s") as session:
+            session.rewind(min(session.revision, 1))
+            put(plain, session, each)
+    plain.close()
+    assert stores(encryption_keys=[key], allow_plain=True).rekey() == 1
+    assert b"hidden-" not in raw_database(place)
+    store = stores(encryption_keys=[key])
+    with store.for_owner("ann").open("s") as session:
+        for number, letter in enumerate("abc", 1):
+            session.rewind(number)
+            assert word_in(store, session) == f"hidden-{letter}"
+    assert store.for_owner("ann").erase() == 1
+    assert (place.sql("SELECT count(*) FROM parts"), store.usage().bytes) == ([(0,)], 0)
 
 
 @on("memory")

@@ -8,6 +8,7 @@ manifest from the time in which they were in use.
 
 import os
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterable, Sequence, Set
 
 from attrs import Factory, define
@@ -86,21 +87,16 @@ def drop_uncommitted(draft: Draft) -> None:
         draft.head.files = replace(files, first_uncommitted=files.next_number, replaced=replaced)
 
 
-def needed_by(manifests: Iterable[int], runs: Iterable[Run]) -> list[Run]:
-    """Those of the replaced runs that one of these manifests may name."""
-    numbers = sorted(manifests)
-    return [
-        run for run in runs if bisect_left(numbers, run.first) < bisect_left(numbers, run.until)
-    ]
+def _count_within(manifests: Sequence[int], run: Run) -> int:
+    """How many of these sorted manifests are from a run's time."""
+    return bisect_left(manifests, run.until) - bisect_left(manifests, run.first)
 
 
-def kept_for(revisions: Sequence[Revision], runs: Sequence[Run]) -> set[Run]:
+def kept_for(revisions: Sequence[Revision], runs: Iterable[Run]) -> list[Run]:
     """Those of the replaced runs that one of these revisions names."""
-    needed = set(needed_by((each.manifest for each in revisions if not each.lacks), runs))
-    for each in revisions:
-        if lacks := set(each.lacks):
-            needed.update(run for run in needed_by([each.manifest], runs) if run.first not in lacks)
-    return needed
+    manifests = sorted(each.manifest for each in revisions)
+    lacking = Counter(first for each in revisions for first in each.lacks)
+    return [run for run in runs if _count_within(manifests, run) > lacking.get(run.first, 0)]
 
 
 def drop_unneeded(draft: Draft) -> int:
@@ -111,10 +107,11 @@ def drop_unneeded(draft: Draft) -> int:
     if head.files is None or not (replaced := head.files.replaced):
         return 0
     for_revisions = kept_for(head.kept, replaced)
-    needed = {*for_revisions, *needed_by((claim.manifest for claim in head.claims), replaced)}
+    needed = set(for_revisions)
+    being_read = sorted(claim.manifest for claim in head.claims)
     left, room = [], BATCH if draft.drops_in_batches else head.files.next_number
     for run in replaced:
-        if run in needed:
+        if run in needed or _count_within(being_read, run) > 0:
             left.append(run)
             continue
         dropped = range(run.first, run.stop)[:room]
