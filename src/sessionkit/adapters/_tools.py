@@ -172,7 +172,8 @@ class SessionTools:
         return {"ended": True}
 
     async def _fork(self) -> dict[str, str]:
-        target = await _this_call().find(self._mode)
+        call = _this_call()
+        target = call.target = await call.find(self._mode)
         owner, session_id = target.key
         try:
             handle = await self._store.aio.for_owner(owner or None).fork(session_id)
