@@ -173,7 +173,7 @@ def redis_cluster(needs_redis, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def needs_postgres():
-    pytest.importorskip("psycopg_pool")
+    pytest.importorskip("psycopg")
     if postgres_servers.PROGRAMS is None:
         pytest.skip(postgres_servers.MISSING)
 

@@ -61,12 +61,12 @@ async def test_cut_replies_fail_none_of_200_callers(postgres_server, pgbouncer, 
 
 
 @pytest.mark.long
-async def test_requests_and_replies_that_come_too_late_fail_no_caller(postgres_server):
+@pytest.mark.parametrize("delay", ["reply_delay", "request_delay"])
+async def test_requests_and_replies_that_come_too_late_fail_no_caller(postgres_server, delay):
     with Proxy(postgres_server.port) as proxy:
-        async with Load(backend_at(proxy), namespace="late") as load:
-            for delay in ("reply_delay", "request_delay"):
-                setattr(proxy, delay, 3.5)
-                await asyncio.sleep(0.1)
-                setattr(proxy, delay, 0)
-                await load.progress()
+        async with Load(backend_at(proxy), namespace=delay) as load:
+            setattr(proxy, delay, 3.5)
+            await asyncio.sleep(0.1)
+            setattr(proxy, delay, 0)
+            await load.progress()
     assert load.failures == []

@@ -6,7 +6,7 @@ from support.urls import held_in_objects, refusal
 from sessionkit.backends import PostgresBackend
 from sessionkit.backends._url import open_backend
 
-pytest.importorskip("psycopg_pool")
+pytest.importorskip("psycopg")
 
 
 @pytest.mark.parametrize(

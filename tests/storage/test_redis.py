@@ -6,6 +6,7 @@ import re
 import signal
 import socket
 import subprocess
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -202,9 +203,10 @@ def test_a_server_that_may_evict_any_key_is_refused_until_that_is_changed(server
 
 
 def test_a_policy_that_is_changed_later_is_noticed(server, monkeypatch):
-    monkeypatch.setattr("sessionkit.backends._redis._client._CHECK_POLICY_EVERY", 0)
     with closing(RedisBackend(server.url)) as backend:
         backend.get("n", "a", ())
+        later = time.monotonic() + 301
+        monkeypatch.setattr("sessionkit.backends._pool.monotonic", lambda: later)
         server.client.config_set("maxmemory", "1gb")
         server.client.config_set("maxmemory-policy", "allkeys-lru")
         with pytest.raises(BackendError, match="maxmemory-policy"):
@@ -388,6 +390,7 @@ def test_another_programs_key_stops_a_write_before_it_begins(server, key):
 def test_a_damaged_record_fails_no_listing_and_can_be_evicted(make, place, junk):
     store = make(max_sessions=1)
     store.record("bad", "q", "a")
+    place.has_damage = True
     if junk is None:
         place.client.hdel(place.prefix + b"records", "/bad")
     else:
@@ -401,12 +404,13 @@ def test_a_damaged_record_fails_no_listing_and_can_be_evicted(make, place, junk)
 def test_what_a_deleted_damaged_record_leaves_in_an_index_is_removed_later(make, place):
     store = make(max_sessions=1)
     store.record("bad", "q", "a")
+    place.has_damage = True
     place.client.hset(place.prefix + b"records", "/bad", "junk")
     store.delete("bad")
     for session_id in ("evicted", "kept"):
         store.record(session_id, "q", "a")
     assert [each.session_id for each in store.list_sessions()] == ["kept"]
-    assert place.client.zrange(place.prefix + b"order:idle", 0, -1) == [b"/kept"]
+    assert place.client.zrange(place.prefix + b"order:idle/", 0, -1) == [b"/kept"]
 
 
 def test_many_parts_are_freed_in_the_background(server):
@@ -427,12 +431,14 @@ def test_max_connections_bounds_the_connections(server):
 
 def test_threads_that_wait_for_a_connection_fail_together(server):
     backend = RedisBackend(server.url, socket_timeout=0.5, max_connections=1)
+    before = server.client.info("stats")["total_connections_received"]
     server.freeze()
     with ThreadPoolExecutor(20) as threads:
         calls = [threads.submit(backend.get, "n", "a", ()) for _ in range(20)]
         errors = [call.exception() for call in calls]
     assert {type(error) for error in errors} == {Unavailable}
-    assert sum("All connections are waiting" in str(error) for error in errors) > 15
+    server.thaw()
+    assert server.client.info("stats")["total_connections_received"] - before < 5
 
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
@@ -596,7 +602,8 @@ async def test_a_blocking_call_on_a_loop_is_not_stopped_by_that_loops_own_calls(
 @on("redis")
 async def test_a_lease_is_renewed_while_its_loop_is_blocked_before_the_reply_is_read(make, place):
     store, rival = make(backend=place.backend(lease=1.5)), make()
-    store.record("s", "q", "a")
+    with store.open("s"):  # With a lease in place, the next claim is a block's first call.
+        pass
 
     async def update():
         async with store.open("s") as session:
@@ -632,4 +639,5 @@ def test_a_loop_that_is_closed_under_its_calls_leaves_every_connection_usable(ma
         loop.run_forever()
         loop.close()
     gc.collect()
-    assert until(lambda: backend._client._nodes[()].permits.qsize() == 4)
+    lent = backend._client._pool((), False)._current
+    assert until(lambda: 0 < len(lent.idle) == lent.size <= lent.permits.qsize())

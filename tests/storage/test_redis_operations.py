@@ -243,13 +243,12 @@ async def test_cut_replies_fail_none_of_200_callers(primary):
 
 
 @pytest.mark.long
-async def test_replies_that_come_too_late_fail_no_caller(primary):
+@pytest.mark.parametrize("delay", ["reply_delay", "request_delay"])
+async def test_replies_that_come_too_late_fail_no_caller(primary, delay):
     with Proxy(primary.port) as proxy:
-        backend = RedisBackend(f"redis://127.0.0.1:{proxy.port}")
-        async with Load(backend) as load:
-            for delay in ("reply_delay", "request_delay"):
-                setattr(proxy, delay, 3.5)  # Longer than the default `socket_timeout`.
-                await asyncio.sleep(0.3)
-                setattr(proxy, delay, 0)
-                await load.progress()
+        async with Load(RedisBackend(f"redis://127.0.0.1:{proxy.port}")) as load:
+            setattr(proxy, delay, 3.5)  # Longer than the default `socket_timeout`.
+            await asyncio.sleep(0.3)
+            setattr(proxy, delay, 0)
+            await load.progress()
     assert load.failures == []

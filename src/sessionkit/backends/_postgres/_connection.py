@@ -37,6 +37,17 @@ class Connection(psycopg.Connection[Any]):
         result.clear()  # Or an idle connection would keep a copy of its last reply.
         return row
 
+    def run_patiently(self, statements: str) -> None:
+        """For statements that read a whole table."""
+        usual, self.timeout = self.timeout, 600
+        try:
+            self.execute(statements)
+        finally:
+            self.timeout = usual
+
+    def __del__(self, *_: Any) -> None:
+        """psycopg would warn of the connections that a forked child leaves to its parent."""
+
     def wait(self, gen: PQGen[T], *_: Any, **__: Any) -> T:
         """psycopg does all of its waiting here."""
         return super().wait(self._watched(gen), _TICK)

@@ -1,91 +1,55 @@
-"""Turns PostgreSQL's errors into ours, which name the cause and the remedy."""
-
-import re
+"""What PostgreSQL's errors mean for the caller."""
 
 from ..._errors import BackendError
-from .._interface import Busy, Full, Unavailable, newer_format
+from .._failures import Causes
+from .._interface import Busy, Full, Unavailable
 
-_SIGN_IN = "refused the sign-in", "Check the user and the password."
-_RIGHT = "refused for lack of a right", "Grant the role what docs/backends.md lists."
-_DATABASE = "has no such database", "Create it, or correct its name in the URL."
-_CONNECTIONS = (
-    "is full: it takes no more connections",
-    "Raise the server's max_connections, lower the backend's, or use a pooler.",
-)
-_READ_ONLY = "is a read-only replica, or set to be read-only", "Connect to the primary."
-_DISK = "is full: its disk has no room", "Free some space on the server."
-_LOCKED = "is busy: another transaction holds a lock", "Try again."
-_SETTING = "cannot be reached with these settings", "Correct the option in the URL."
-_CERTIFICATE = "cannot be reached over TLS", "Correct the certificates, or sslmode."
-_HOST = "has a host name that cannot be found", "Check the name."
-_AWAY = "is unavailable", "Try again when it is back."
+_RIGHT = "refused for lack of a right. Grant the role what docs/backends.md lists"
+_READ_ONLY = "is a read-only replica, or set to be read-only. Connect to the primary"
+_DISK = "is full: its disk has no room. Free some space on the server"
+_SETTING = "cannot be reached with these settings. Correct the option in the URL"
+_AWAY = "is unavailable. Try again when it is back"
 
-_Cause = tuple[type[BackendError], tuple[str, str]]
-
-# By SQLSTATE, or by the class that its first two characters name.
-_BY_CODE: dict[str, _Cause] = {
-    "42501": (BackendError, _RIGHT),
-    "25006": (Unavailable, _READ_ONLY),
-    "53100": (Full, _DISK),
-    "55P03": (Busy, _LOCKED),
-    "40P01": (Busy, _LOCKED),
-    "40001": (Busy, _LOCKED),
-    "08": (Unavailable, _AWAY),
-    "57": (Unavailable, _AWAY),  # A cancellation or a timeout, which may come after the commit.
-    "SK002": (Unavailable, _AWAY),
+# For a statement that was refused, by its SQLSTATE.
+REFUSED: Causes = {
+    Busy: {"55P03|40P01|40001": "is busy: another transaction holds a lock. Try again"},
+    Full: {"53100": _DISK},
+    # Class 57 is a cancellation or a timeout, which may come after the commit, as SK002 does.
+    Unavailable: {"25006": _READ_ONLY, "^(08|57|SK002)": _AWAY},
+    BackendError: {"42501": _RIGHT, "": "refused the call. Nothing was changed"},
+}
+NOT_INSTALLED: Causes = {
+    BackendError: {
+        "": "needs its tables created or upgraded, which failed for lack of a right. "
+        "Have the schema's owner run schema.sql, as docs/backends.md says"
+    }
 }
 
-# libpq gives no SQLSTATE for a failure to connect, and PgBouncer gives the same one for all.
-_BY_WORDS: dict[str, _Cause] = {
-    "authentication failed|no password supplied|pg_hba.conf": (BackendError, _SIGN_IN),
-    'not permitted to log in|no such user|FATAL: role "': (BackendError, _SIGN_IN),
-    "permission denied for database": (BackendError, _RIGHT),
-    "too many (clients|connections)|slots are reserved|no more connections": (Busy, _CONNECTIONS),
-    'no such database|FATAL: database "': (BackendError, _DATABASE),
-    "hot standby mode|session is read-only": (Unavailable, _READ_ONLY),
-    "No space left on device": (Unavailable, _DISK),
-    "certificate|private key": (BackendError, _CERTIFICATE),
-    "resolve host|translate host": (Unavailable, _HOST),  # A container that restarts has no name.
-    '(?i)value: "|bad value|invalid integer|parameter': (BackendError, _SETTING),
-    "(?i)refused|timeout|timed out|unreachable|no route|no such file": (Unavailable, _AWAY),
-    "(?i)reset|closed|abort|eof|terminat|database system is|try again": (Unavailable, _AWAY),
+# By words: libpq gives no SQLSTATE for a failure to connect, and PgBouncer the same one for all.
+NOT_CONNECTED: Causes = {
+    BackendError: {
+        'authentication failed|no password|pg_hba.conf|to log in|no such user|FATAL: +role "': (
+            "refused the sign-in. Check the user and the password"
+        ),
+        "permission denied for database": _RIGHT,
+        'no such database|FATAL: +database "': "has no such database. Create it, or mend the URL",
+        "certificate|private key": "cannot be reached over TLS. Correct the certificates",
+        '(?i)value: "|bad value|invalid integer|parameter': _SETTING,
+    },
+    Busy: {
+        "too many (clients|connections)|slots are reserved|no more connections": (
+            "takes no more connections. Raise its max_connections, lower ours, or use a pooler"
+        )
+    },
+    Unavailable: {
+        "hot standby mode|session is read-only": _READ_ONLY,
+        "No space left on device": _DISK,
+        # A container that restarts has no name.
+        "resolve host|translate host": "has a host name that cannot be found. Check the name",
+        "(?i)timeout|timed out": "gives no answer. Try again when it is back",
+        "(?i)refused|unreachable|no route|no such file|reset|closed|abort|eof|terminat": _AWAY,
+        "(?i)database system is|try again": _AWAY,
+    },
 }
-
-
-def refused(location: str, code: str, message: str) -> BackendError:
-    """The server answered a statement with an error."""
-    if code == "SK001":
-        return newer_format(location, message)
-    other = BackendError, ("refused the call", "Nothing was changed.")
-    return _error(location, _BY_CODE.get(code) or _BY_CODE.get(code[:2], other), message)
-
-
-def not_connected(location: str, message: str, has_connected: bool) -> BackendError:
-    """Words that we do not know count as an outage only if the same settings have worked before."""
-    message = " ".join(message.split())
-    causes = (cause for words, cause in _BY_WORDS.items() if re.search(words, message))
-    other = (Unavailable, _AWAY) if has_connected else (BackendError, _SETTING)
-    return _error(location, next(causes, other), message)
-
-
-def cut_off(location: str, message: str) -> Unavailable:
-    """The connection ended or fell silent during a call."""
-    return Unavailable(str(not_connected(location, message, has_connected=True)))
-
-
-def cannot_install(location: str, message: str) -> BackendError:
-    what = "needs its tables created or upgraded, which failed for lack of a right"
-    remedy = "Have the schema's owner run schema.sql, as docs/backends.md says."
-    return _error(location, (BackendError, (what, remedy)), message)
-
-
-def foreign(location: str) -> BackendError:
-    return BackendError(
-        f"{location} holds another program's tables. They were left as they are. "
-        "Give PostgresBackend a schema= of its own."
-    )
-
-
-def _error(location: str, cause: _Cause, message: str) -> BackendError:
-    kind, (what, remedy) = cause
-    return kind(f"{location} {what} ({message}). {remedy}")
+# Words that we do not know count as an outage only if the same settings have worked before.
+NEVER_CONNECTED: Causes = {BackendError: {"": _SETTING}}

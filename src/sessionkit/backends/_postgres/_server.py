@@ -2,26 +2,28 @@
 
 import re
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
 import psycopg
+from msgspec import json
 from psycopg import errors
 
 from ..._errors import BackendError
 from ..._system._ticker import Ticker
-from .._interface import Unavailable
-from . import _failures
+from .._failures import AWAY, explain
+from .._interface import Unavailable, newer_format
+from .._pool import Pool
+from .._request import Request
 from ._connection import Connection
-from ._pool import Pool
-from ._request import Request
-from ._settings import Settings
+from ._failures import NEVER_CONNECTED, NOT_CONNECTED, NOT_INSTALLED, REFUSED
+from ._settings import WAKING, Settings
 
-Reply = tuple[Any, ...]
+Answer = tuple[list[Any], list[int], list[bytes | None]]
 
 _WRITES_BETWEEN_VACUUMS = 20_000
+_DUPLICATES = errors.DuplicateSchema, errors.DuplicateTable, errors.DuplicateObject
 
 _INSPECT = b"""
     SELECT CASE
@@ -41,9 +43,12 @@ class Server:
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
+        self._location = settings.location
         self._quoted = _quote(settings.schema)
         self._call = f"CALL {self._quoted}.run_calls($1, $2, NULL, NULL, NULL)".encode()
-        self._pool = Pool(settings)
+        self._pool = Pool(self._connect, Connection.close, settings.max_connections)
+        self._has_connected = False
+        self._silent_until = 0.0  # A server that has just fallen silent gets no time to wake.
         self._writes = 0  # Since the last vacuum. Racing threads may lose a few.
         self._vacuums = Ticker("vacuum", self._vacuum_if_due, 0)
 
@@ -51,43 +56,67 @@ class Server:
         self._writes = 0
         self._pool.close()
 
-    def run(self, request: Request) -> Reply | BackendError | None:
-        """Return the procedure's results, or `None` if there are no tables to read.
+    def run(self, request: Request, text: bytes) -> Answer | BackendError | None:
+        """Return the procedure's answer, or `None` if there are no tables to read.
 
         A statement that was refused has done nothing, and its error is returned. Others are raised.
         """
-        reply = self._pool.run(self._exchange, request)
+        answer = self._pool.run(self._exchange, [text, request.contents], request.creates)
         self._writes += len(request.keys)
         # On the only connection, a vacuum would hold up the calls.
         if self._writes >= _WRITES_BETWEEN_VACUUMS and self._settings.max_connections > 1:
             self._vacuums.start()
-        return reply
+        return answer
 
-    def _exchange(self, connection: Connection, request: Request) -> Reply | BackendError | None:
-        location = self._settings.location
+    def _connect(self) -> Connection:
+        options = self._settings.for_connecting(time.monotonic() > self._silent_until)
         try:
-            with suppress(errors.InvalidSchemaName, errors.UndefinedFunction):
-                return connection.call(self._call, request.parameters())
-            if self._install(connection, request.creates):
-                return connection.call(self._call, request.parameters())
-            return None
+            # Nothing is prepared or set for a whole connection, so a pooler may swap the server's.
+            connection = Connection.connect(autocommit=True, prepare_threshold=None, **options)
         except psycopg.Error as error:
-            if error.diag.severity_nonlocalized == "ERROR":  # Only that is known to roll back.
-                failure = _failures.refused(location, error.sqlstate or "", _message(error))
-            else:
-                failure = _failures.cut_off(location, _message(error))
+            said = " ".join(str(error).split())  # Not chained: the error carries the password.
+        else:
+            connection.timeout = self._settings.socket_timeout
+            self._has_connected = True
+            return connection
+        otherwise = AWAY if self._has_connected else NEVER_CONNECTED
+        raise explain(self._location, said, said, NOT_CONNECTED, otherwise)
+
+    def _exchange(
+        self, connection: Connection, parameters: list[Any], creates: bool
+    ) -> Answer | BackendError | None:
+        try:
+            try:
+                replies, totals, parts = connection.call(self._call, parameters)
+            except (errors.InvalidSchemaName, errors.UndefinedFunction):
+                if not self._install(connection, creates):
+                    return None
+                replies, totals, parts = connection.call(self._call, parameters)
+            return json.decode(replies), totals or [], parts or []
+        except TimeoutError as error:
+            self._silent_until = time.monotonic() + WAKING
+            failure = explain(self._location, "", error, AWAY)
+        except psycopg.Error as error:
+            said = error.diag.message_primary or " ".join(str(error).split())
+            if error.sqlstate == "SK001":
+                return newer_format(self._location, said)
+            is_rolled_back = error.diag.severity_nonlocalized == "ERROR"
+            causes = REFUSED if is_rolled_back else AWAY
+            failure = explain(self._location, error.sqlstate or "", said, causes)
         if isinstance(failure, Unavailable):
             raise failure
         return failure
 
     def _install(self, connection: Connection, creates: bool) -> bool:
         """Upgrade the tables of an older release, or create them. False if none are needed yet."""
-        location = self._settings.location
         (found,) = connection.call(_INSPECT, [self._settings.schema.encode()])
         if found == "standby":
-            raise _failures.refused(location, "25006", "the server is a standby")
+            raise explain(self._location, "25006", "the server is a standby", REFUSED)
         if found == "foreign":
-            raise _failures.foreign(location)
+            raise BackendError(
+                f"{self._location} holds another program's tables. They were left as they are. "
+                "Give PostgresBackend a schema= of its own."
+            )
         if found != "ours" and not creates:
             return False
         script = files(__package__).joinpath("schema.sql").read_text()
@@ -95,17 +124,11 @@ class Server:
         if found == "missing":
             script = f"CREATE SCHEMA {self._quoted};\n{script}"
         try:
-            with _taking_long(connection):
-                connection.execute(script)  # As one transaction.
-        except (
-            errors.UniqueViolation,
-            errors.DuplicateSchema,
-            errors.DuplicateTable,
-            errors.DuplicateObject,
-        ):
+            connection.run_patiently(script)  # As one transaction.
+        except (errors.UniqueViolation, *_DUPLICATES):
             pass  # Of racing workers, the catalogue's unique indexes let just one commit.
         except errors.InsufficientPrivilege as error:
-            raise _failures.cannot_install(location, _message(error)) from None
+            raise explain(self._location, "", error.diag.message_primary, NOT_INSTALLED) from None
         return True
 
     def _vacuum_if_due(self) -> bool:
@@ -117,29 +140,18 @@ class Server:
             self._writes = 0
             began = time.monotonic()
             # Callers hear of a server's troubles from their own calls, and autovacuum remains.
-            with suppress(psycopg.Error, BackendError):
+            with suppress(BackendError):
                 self._pool.run(self._vacuum)
             # However large the tables are, this takes a tenth of the time at most.
             self._vacuums.interval = 9 * (time.monotonic() - began)
         return False
 
     def _vacuum(self, connection: Connection) -> None:
-        with _taking_long(connection):  # For a role that does not own a table, it is skipped.
-            connection.execute(f"VACUUM (SKIP_LOCKED) {self._quoted}.records")
-
-
-@contextmanager
-def _taking_long(connection: Connection) -> Iterator[None]:
-    """For a statement that reads a whole table."""
-    usual, connection.timeout = connection.timeout, 600
-    try:
-        yield
-    finally:
-        connection.timeout = usual
-
-
-def _message(error: psycopg.Error) -> str:
-    return error.diag.message_primary or str(error)
+        # For a role that does not own the table, it is skipped.
+        try:
+            connection.run_patiently(f"VACUUM (SKIP_LOCKED) {self._quoted}.records")
+        except (psycopg.Error, TimeoutError) as error:
+            raise explain(self._location, "", error, AWAY) from None
 
 
 def _quote(name: str) -> str:

@@ -91,7 +91,7 @@ CREATE TABLE IF NOT EXISTS sessionkit.holders (
 );
 
 
--- Reads. `c` is a call: a JSON object with a method's name and its arguments.
+-- ../_request.py describes a request and its answer. `c` is one of a request's calls.
 -- A STABLE function sees the database as of one moment.
 
 CREATE OR REPLACE FUNCTION sessionkit.as_json(r sessionkit.records) RETURNS json
@@ -111,53 +111,41 @@ BEGIN
     );
 END $$;
 
-CREATE OR REPLACE FUNCTION sessionkit.read(
-    space integer, c jsonb, OUT reply json, OUT parts bytea[]
-) LANGUAGE plpgsql STABLE AS $$
+CREATE OR REPLACE FUNCTION sessionkit.read(space integer, c jsonb, OUT reply json, OUT parts bytea[])
+LANGUAGE plpgsql STABLE AS $$
 DECLARE
     most bigint := c->'limit';
 BEGIN
-    CASE c->>'method'
+    CASE coalesce(c->>'order', c->>'method')
     WHEN 'get' THEN
-        SELECT sessionkit.as_json(r), sessionkit.read_parts(id, c->'parts') INTO reply, parts
+        SELECT sessionkit.as_json(r), sessionkit.read_parts(id, c->'read') INTO reply, parts
         FROM sessionkit.records r WHERE namespace = space AND key = c->>'key';
     WHEN 'oldest' THEN
-        reply := to_json(ARRAY(
-            SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
-                SELECT record, sequence FROM sessionkit.members
-                WHERE namespace = space AND group_name = wanted
-                    AND sequence > coalesce((c->>'after')::bigint, 0)
-                ORDER BY sequence LIMIT most
-            ) page ORDER BY sequence LIMIT most
-        ));
+        SELECT json_agg(sessionkit.as_json(record)) INTO reply
+        FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
+            SELECT record FROM sessionkit.members WHERE namespace = space AND group_name = wanted
+                AND sequence > (c->'after')::bigint ORDER BY sequence LIMIT most
+        ) page;
     WHEN 'newest' THEN
-        reply := to_json(ARRAY(
-            SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
-                SELECT record, sequence FROM sessionkit.members
-                WHERE namespace = space AND group_name = wanted
-                    AND sequence < coalesce((c->>'after')::bigint, 9223372036854775807)
-                ORDER BY sequence DESC LIMIT most
-            ) page ORDER BY sequence DESC LIMIT most
-        ));
+        SELECT json_agg(sessionkit.as_json(record)) INTO reply
+        FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
+            SELECT record FROM sessionkit.members WHERE namespace = space AND group_name = wanted
+                AND sequence < (c->'after')::bigint ORDER BY sequence DESC LIMIT most
+        ) page;
     WHEN 'earliest' THEN
-        reply := to_json(ARRAY(
-            SELECT sessionkit.as_json(record)
-            FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
-                SELECT record, time FROM sessionkit.members
-                WHERE namespace = space AND group_name = wanted AND time IS NOT NULL
-                ORDER BY time LIMIT most
-            ) page ORDER BY time LIMIT most
-        ));
+        SELECT json_agg(sessionkit.as_json(record)) INTO reply
+        FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
+            SELECT record FROM sessionkit.members WHERE namespace = space AND group_name = wanted
+                AND time IS NOT NULL ORDER BY time LIMIT most
+        ) page;
     WHEN 'count' THEN  -- The order is there to pick the index.
         SELECT to_json(count(*)) INTO reply FROM (
-            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->'groups'->>0
             ORDER BY sequence LIMIT most
         ) counted;
     WHEN 'count_times' THEN
         SELECT to_json(count(*)) INTO reply FROM (
-            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->'groups'->>0
                 AND time >= (c->'start')::bigint AND time < (c->'stop')::bigint
             ORDER BY time LIMIT most
         ) counted;
@@ -177,47 +165,42 @@ BEGIN
     END CASE;
 END $$;
 
-
--- Writes.
-
-CREATE OR REPLACE FUNCTION sessionkit.set_alive(space integer, c jsonb) RETURNS void
-LANGUAGE plpgsql AS $$
+-- A holder that leaves gets a lease of no length, and goes with the dead ones.
+CREATE OR REPLACE FUNCTION sessionkit.set_lease(
+    space integer, c jsonb, lease float, OUT reply json, OUT parts bytea[]
+) LANGUAGE plpgsql AS $$
 BEGIN
-    IF NOT (c->'alive')::boolean THEN
-        DELETE FROM sessionkit.holders WHERE namespace = space AND name = c->>'holder';
-        RETURN;
-    END IF;
-    INSERT INTO sessionkit.holders
-    VALUES (space, c->>'holder', clock_timestamp() + make_interval(secs => (c->'lease')::float))
+    INSERT INTO sessionkit.holders SELECT space, c->>'holder',
+        clock_timestamp() + make_interval(secs => lease * (c->'alive')::boolean::integer)
+    WHERE space IS NOT NULL
     ON CONFLICT (namespace, name) DO UPDATE SET alive_until = excluded.alive_until;
     DELETE FROM sessionkit.holders WHERE namespace = space AND name = ANY(ARRAY(
         SELECT name FROM sessionkit.holders
-        WHERE namespace = space AND alive_until < clock_timestamp()
-        FOR UPDATE SKIP LOCKED
+        WHERE namespace = space AND alive_until <= clock_timestamp() FOR UPDATE SKIP LOCKED
     ));
 END $$;
 
--- The reply is the sequence number if the write was applied, and else what is stored. A missing
--- `version` removes the record. Each of `parts` is a name, and a start and a size in `contents`.
+-- The reply is the sequence number if the write was applied, and else what is stored.
 CREATE OR REPLACE FUNCTION sessionkit.write(
     space integer, shift bigint, c jsonb, contents bytea, OUT reply json, OUT parts bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
     record_id bigint;
     number bigint := coalesce((c->'sequence')::bigint, sessionkit.next_number() + shift);
+    new_head bytea := substr(contents, (c->'head'->0)::integer, (c->'head'->1)::integer);
     stored sessionkit.records;
     part jsonb;
 BEGIN
     IF c ?& '{expected, version}' THEN
         UPDATE sessionkit.records
-        SET version = c->>'version', head = decode(c->>'head', 'base64'), sequence = number,
+        SET version = c->>'version', head = new_head, sequence = number,
             group1 = c->'groups'->>0, group2 = c->'groups'->>1, time = (c->>'time')::bigint
         WHERE namespace = space AND key = c->>'key' AND version = c->>'expected'
         RETURNING id INTO record_id;
     ELSIF c ? 'version' THEN
         INSERT INTO sessionkit.records VALUES (
             sessionkit.random_id(), number, (c->>'time')::bigint, space, c->>'key', c->>'version',
-            c->'groups'->>0, c->'groups'->>1, decode(c->>'head', 'base64')
+            c->'groups'->>0, c->'groups'->>1, new_head
         ) ON CONFLICT DO NOTHING RETURNING id INTO record_id;
     ELSIF c ? 'expected' THEN
         DELETE FROM sessionkit.records
@@ -253,22 +236,21 @@ BEGIN
     FOR i IN 0 .. coalesce(jsonb_array_length(c->'parts'), 0) - 1 LOOP
         part := c->'parts'->i;
         INSERT INTO sessionkit.parts
-        VALUES (record_id, part->>0, substr(contents, (part->1)::integer + 1, (part->2)::integer))
+        VALUES (record_id, part->>2, substr(contents, (part->0)::integer, (part->1)::integer))
         ON CONFLICT (record, name) DO UPDATE SET content = excluded.content;
     END LOOP;
 END $$;
 
 -- Changes a row of each counter that nobody else has locked, or adds one. It never waits.
-CREATE OR REPLACE FUNCTION sessionkit.add_to_counters(space integer, names jsonb, changes bigint[])
-RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION sessionkit.add_to_counters(space integer, changes jsonb[])
+RETURNS void LANGUAGE plpgsql STRICT AS $$
 DECLARE
     counter text;
     change bigint;
 BEGIN
-    FOR i IN array_lower(changes, 1) .. array_upper(changes, 1) LOOP
-        counter := names->>i;
-        change := changes[i];
-        CONTINUE WHEN coalesce(change, 0) = 0;
+    FOR counter, change IN
+        SELECT key, sum(value::bigint) FROM unnest(changes) one, jsonb_each(one) GROUP BY key
+    LOOP
         UPDATE sessionkit.counters SET amount = amount + change
         WHERE namespace = space AND name = counter AND id = (
             SELECT id FROM sessionkit.counters WHERE namespace = space AND name = counter
@@ -278,38 +260,6 @@ BEGIN
             INSERT INTO sessionkit.counters VALUES (sessionkit.random_id(), change, space, counter);
         END IF;
     END LOOP;
-END $$;
-
-
--- Requests. A request is a JSON object with some calls on one namespace. It lists the `keys` and
--- the `counters` of its writes, whose `changes` are each a place in that list and an amount.
-
--- For a namespace that is missing, empty, of another format, or ahead of the next number.
-CREATE OR REPLACE FUNCTION sessionkit.prepare_namespace(wanted text, creates boolean)
-RETURNS sessionkit.namespaces LANGUAGE plpgsql AS $$
-DECLARE
-    space sessionkit.namespaces;
-BEGIN
-    LOOP  -- An id that is taken, because its sequence was left behind, is passed over.
-        SELECT * INTO space FROM sessionkit.namespaces WHERE name = wanted;
-        EXIT WHEN FOUND OR NOT creates;
-        INSERT INTO sessionkit.namespaces (name, format) VALUES (wanted, 3) ON CONFLICT DO NOTHING;
-    END LOOP;
-    IF space.format > 3 THEN
-        RAISE SQLSTATE 'SK001' USING MESSAGE = space.format;
-    ELSIF creates THEN
-        IF space.format < 3 THEN  -- The lock waits for the calls of 1.1.0 that are under way.
-            LOCK TABLE sessionkit.namespaces;
-            UPDATE sessionkit.namespaces SET format = 3 WHERE id = space.id AND format < 3;
-        END IF;
-        UPDATE sessionkit.namespaces SET shift = greatest(shift, newest) FROM (
-            SELECT sequence FROM sessionkit.records WHERE namespace = space.id AND sequence > 0
-            ORDER BY sequence DESC LIMIT 1
-        ) stored (newest)
-        WHERE id = space.id AND sessionkit.next_number() + shift <= newest;
-        SELECT * INTO space FROM sessionkit.namespaces WHERE id = space.id;
-    END IF;
-    RETURN space;
 END $$;
 
 -- Plans are made once for each connection, perhaps while the tables are tiny. The settings make
@@ -322,25 +272,34 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 LANGUAGE plpgsql AS $$
 DECLARE
     creates boolean := request->'creates';
-    shift bigint;
+    stored record;
     c jsonb;
     answer record;
     part bytea;
-    place integer;
-    changes bigint[];  -- They are made late and together, so that counters are locked briefly.
-    room bigint := 32 * 1024 * 1024;
+    changes jsonb[];  -- They are made late and together, so that counters are locked briefly.
 BEGIN
     IF pg_is_in_recovery() THEN  -- A standby's answers to reads may be stale.
         RAISE read_only_sql_transaction USING MESSAGE = 'the server is a standby';
     END IF;
-    SELECT id, n.shift INTO space, shift FROM sessionkit.namespaces n
-    WHERE name = request->>'namespace' AND format <= 3 AND (NOT creates OR format = 3 AND (
-        SELECT sequence FROM sessionkit.records WHERE namespace = n.id AND sequence > 0
-        ORDER BY sequence DESC LIMIT 1
-    ) < sessionkit.next_number() + n.shift);
-    IF NOT FOUND THEN
-        SELECT id, n.shift INTO space, shift
-        FROM sessionkit.prepare_namespace(request->>'namespace', creates) n;
+    LOOP  -- An id that is taken, because its sequence was left behind, is passed over.
+        SELECT id, format, shift, (
+            SELECT sequence FROM sessionkit.records WHERE creates AND namespace = n.id
+                AND sequence > 0 ORDER BY sequence DESC LIMIT 1
+        ) AS newest INTO stored FROM sessionkit.namespaces n WHERE name = request->>'namespace';
+        EXIT WHEN FOUND OR NOT creates;
+        INSERT INTO sessionkit.namespaces (name, format) VALUES (request->>'namespace', 3)
+        ON CONFLICT DO NOTHING;
+    END LOOP;
+    space := stored.id;
+    IF stored.format > 3 THEN
+        RAISE SQLSTATE 'SK001' USING MESSAGE = stored.format;
+    ELSIF creates AND stored.format < 3 THEN
+        LOCK TABLE sessionkit.namespaces;  -- This waits for the calls of 1.1.0 that are under way.
+        UPDATE sessionkit.namespaces SET format = 3 WHERE id = space AND format < 3;
+    END IF;
+    IF creates AND stored.newest >= sessionkit.next_number() + stored.shift THEN
+        UPDATE sessionkit.namespaces SET shift = greatest(shift, stored.newest) WHERE id = space
+        RETURNING shift INTO stored.shift;
     END IF;
     IF jsonb_array_length(request->'keys') > 1 THEN  -- Locks in one order cannot deadlock.
         PERFORM pg_advisory_xact_lock(hashtextextended(key, space))
@@ -349,34 +308,26 @@ BEGIN
 
     FOR i IN 0 .. jsonb_array_length(request->'calls') - 1 LOOP
         c := request->'calls'->i;
-        IF c->>'method' = 'put' THEN
-            answer := sessionkit.write(space, shift, c, contents);
-            IF c ? 'changes' AND json_typeof(answer.reply) = 'number' THEN
-                FOR j IN 0 .. jsonb_array_length(c->'changes') - 1 LOOP
-                    place := c->'changes'->j->0;
-                    changes[place] := coalesce(changes[place], 0) + (c->'changes'->j->1)::bigint;
-                END LOOP;
-            END IF;
-        ELSIF c->>'method' = 'set_alive' THEN
-            PERFORM sessionkit.set_alive(space, c);
-            replies := array_append(replies, NULL);
-            CONTINUE;
-        ELSE
-            IF c->>'method' = 'counters' AND changes IS NOT NULL THEN
-                PERFORM sessionkit.add_to_counters(space, request->'counters', changes);
-                changes := NULL;
-            END IF;
-            answer := sessionkit.read(space, c);
+        IF c->>'method' = 'counters' THEN
+            PERFORM sessionkit.add_to_counters(space, changes);
+            changes := NULL;
+        END IF;
+        answer := CASE c->>'method'
+            WHEN 'put' THEN sessionkit.write(space, stored.shift, c, contents)
+            WHEN 'set_alive' THEN sessionkit.set_lease(space, c, (request->'lease')::float)
+            ELSE sessionkit.read(space, c)
+        END;
+        IF c ? 'changes' AND json_typeof(answer.reply) = 'number' THEN
+            changes := array_append(changes, c->'changes');
         END IF;
         replies := array_append(replies, answer.reply);
         FOREACH part IN ARRAY coalesce(answer.parts, '{}') LOOP
             parts := array_append(parts, part);
-            room := room - coalesce(length(part), 0);
         END LOOP;
-        EXIT WHEN room < 0;  -- The client sends the other calls again.
+        EXIT WHEN pg_column_size(parts) > 32 * 1024 * 1024;  -- The client sends the rest again.
     END LOOP;
     IF changes IS NOT NULL THEN
-        PERFORM sessionkit.add_to_counters(space, request->'counters', changes);
+        PERFORM sessionkit.add_to_counters(space, changes);
     END IF;
 END $$;
 

@@ -1,21 +1,22 @@
 """Records in Redis or Valkey. redis-py is imported only when a backend is made."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any, Self
 
 from ... import _arguments
 from ..._errors import BackendError
 from .._addresses import Url
-from .._interface import Backend, Call, Order, Outcome, Record, Write
-from . import _requests
+from .._batching import BatchingBackend
+from .._interface import Call
+from .._request import Request, lease_seconds
+from . import _script
 
 if TYPE_CHECKING:
     from ._client import Client
 
 
-class RedisBackend(Backend):
+class RedisBackend(BatchingBackend):
     """Sessions shared by any number of machines. Making one connects to nothing.
 
     Args:
@@ -62,58 +63,35 @@ class RedisBackend(Backend):
         return backend
 
     def _start(self, client: "Client", shards: int, lease: _arguments.Duration) -> None:
-        seconds = _arguments.seconds("lease", lease)
-        if not 0.001 <= seconds < math.inf:
-            raise ValueError(f"lease must be finite and at least a millisecond, not {lease!r}.")
+        self.lease = lease_seconds(lease)
         if not _arguments.whole_number("shards", shards):
             raise ValueError("shards must be 1 or more, not 0.")
         if shards > 1 and not client.failures.is_cluster:
             raise ValueError("shards needs a cluster. Pass cluster=True, or leave shards out.")
-        self.lease = seconds
         self.shards = shards
         self.location = client.failures.location
-        self.concurrency = min(client.size, Backend.concurrency)
-        self._lease_milliseconds = round(seconds * 1000)
+        self.concurrency = min(client.size, self.concurrency)
         self._client = client
-
-    def get(self, namespace: str, key: str, parts: Sequence[str]) -> _requests.Found:
-        return self._client.run(_requests.get(namespace, key, parts))
-
-    def put(self, namespace: str, write: Write) -> Outcome:
-        return self._client.run(_requests.put(namespace, write))
-
-    def scan(
-        self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
-    ) -> list[Record]:
-        return self._client.run(_requests.scan(namespace, groups, order, after, limit))
-
-    def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
-        return self._client.run(_requests.count(namespace, group, times, limit))
-
-    def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
-        return self._client.run(_requests.walk(namespace, after, limit))
-
-    def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:
-        return self._client.run(_requests.counters(namespace, names))
-
-    def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
-        milliseconds = self._lease_milliseconds if alive else 0
-        self._client.run(_requests.lease(namespace, holder, milliseconds), is_urgent=True)
-
-    def is_alive(self, namespace: str, holder: str) -> bool:
-        return self._client.run(_requests.lease(namespace, holder))
-
-    def run_together(self, calls: Sequence[Call]) -> list[Any]:
-        if any(name not in _requests.BY_NAME for name, _ in calls):
-            return super().run_together(calls)
-        requests = [_requests.BY_NAME[name](*arguments) for name, arguments in calls]
-        return self._client.run_together(requests)
+        self._has_met_primary = False  # Until then, the address may be meant to name a replica.
 
     def close(self) -> None:
         self._client.close()
 
+    def _run(self, namespace: str, calls: Sequence[Call]) -> list[Any]:
+        request = Request(calls)
+        settings = {"lease": self.lease, "needs_primary": self._has_met_primary}
+        command = _script.command(namespace, request, **settings)
+        is_renewal = len(calls) == 1 and calls[0][0] == "set_alive"
+        replies, totals, parts, is_primary = self._client.send(namespace, command, is_renewal)
+        if is_primary:
+            self._has_met_primary = True
+        explain = self._client.failures.explain
+        replies = [explain(reply) if isinstance(reply, Exception) else reply for reply in replies]
+        return request.results(replies, totals, parts, _script.record)
+
     def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
-        if name == "summary" and not self._client.run(_requests.has_format_1(namespace)):
+        has_format_1 = ("HEXISTS", f"{_script.prefix(namespace)}meta", "origin")
+        if name == "summary" and not self._client.send(namespace, has_format_1):
             return None
         from ._format1 import RedisReader
 

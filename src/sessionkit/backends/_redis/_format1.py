@@ -6,7 +6,7 @@ from typing import Any
 
 from .._format1 import NOT_TEXT, PAGE_BYTES, TOTALS, OldEnding, OldEntry, OldSession, Summary
 from ._client import Client
-from ._requests import prefix
+from ._script import prefix
 
 _SCRIPT = Path(__file__).with_name("format1.lua").read_bytes()
 
@@ -33,8 +33,8 @@ class RedisReader:
 
     def _run(self, *arguments: str | int) -> Any:
         start = prefix(self._namespace)
-        command = ("EVAL", _SCRIPT, 2, start + b"meta", start + b"never", start, *arguments)
-        return self._client.run((self._namespace, command, lambda reply: reply))
+        command = ("EVAL", _SCRIPT, 2, f"{start}meta", f"{start}never", start, *arguments)
+        return self._client.send(self._namespace, command)
 
 
 def _session(owner: bytes, name: bytes, sequence: int, *keys: Any) -> OldSession | OldEnding:

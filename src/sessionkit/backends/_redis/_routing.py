@@ -10,7 +10,7 @@ from redis.sentinel import MasterNotFoundError
 
 from ._client import Address, Client, Settings
 from ._failures import uses_tls
-from ._requests import prefix
+from ._script import prefix
 
 # Sentinel takes longer than this from doubting a primary to promoting another.
 _TRUST_SENTINEL_FOR = 0.1
@@ -53,7 +53,7 @@ class ClusterClient(Client):
     def __init__(self, settings: Settings, size: int, connect: Callable[[], Any]) -> None:
         super().__init__(settings, size)
         self.failures.is_cluster = True
-        self._connect = connect
+        self._connect_cluster = connect
         self._cluster: Any = None
         self._is_stale = False
 
@@ -62,17 +62,13 @@ class ClusterClient(Client):
         self._cluster = None  # redis-py closes a client that nobody else has.
 
     def _locate(self, namespace: str) -> Address:
-        cluster = self._cluster = self._cluster or self._connect()
+        cluster = self._cluster = self._cluster or self._connect_cluster()
         was_stale, self._is_stale = self._is_stale, False  # Other threads go on with the old map.
-        try:
-            if was_stale:
-                cluster.nodes_manager.initialize()
-            primary = cluster.get_node_from_key(prefix(namespace))
-        except BaseException:
-            self._is_stale = True
-            raise
+        if was_stale:
+            cluster.nodes_manager.initialize()
+        primary = cluster.get_node_from_key(prefix(namespace))
         return primary.host, primary.port
 
-    def _give_up(self, address: Address) -> None:
+    def _give_up(self, address: Address, is_urgent: bool) -> None:
         self._is_stale = True
-        super()._give_up(address)
+        super()._give_up(address, is_urgent)

@@ -1,25 +1,24 @@
 """Sessions in a SQLite file."""
 
 import os
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Self
 
 from ..._system._files import expand_home, plain_name, state_directory
 from ..._system._lock_files import LockFiles
 from .._addresses import Url
-from .._interface import Backend, Busy, Call, Order, Outcome, Record, Write
+from .._batching import BatchingBackend
+from .._interface import Busy, Call
 from ._connection import Connection
 from ._file import prepare, translated
 from ._holders import Holders
 from ._path import read_address
 from ._tables import Tables
 
-_IN_SQL = {"get", "put", "scan", "count", "walk", "counters"}
 
-
-class SQLiteBackend(Backend):
+class SQLiteBackend(BatchingBackend):
     """Sessions that outlive the process, shared by the processes of one machine.
 
     A finished call survives `kill -9` and a power cut. With `fsync=False`, or `?fsync=false` in a
@@ -55,57 +54,25 @@ class SQLiteBackend(Backend):
         self._connection.close()
         self._holders.leave_all()
 
-    def get(
-        self, namespace: str, key: str, parts: Sequence[str]
-    ) -> tuple[Record | None, Mapping[str, bytes]]:
-        return self._connection.call(Tables.get, namespace, key, parts)
-
-    def put(self, namespace: str, write: Write) -> Outcome:
-        return self._connection.call(Tables.put, namespace, write, flush=write.flush)
-
-    def scan(
-        self, namespace: str, groups: Sequence[str], order: Order, after: int | None, limit: int
-    ) -> list[Record]:
-        return self._connection.call(Tables.scan, namespace, groups, order, after, limit)
-
-    def count(self, namespace: str, group: str, times: range | None, limit: int) -> int:
-        return self._connection.call(Tables.count, namespace, group, times, limit)
-
-    def walk(self, namespace: str, after: str, limit: int) -> list[Record]:
-        return self._connection.call(Tables.walk, namespace, after, limit)
-
-    def counters(self, namespace: str, names: Sequence[str]) -> Mapping[str, int]:
-        return self._connection.call(Tables.counters, namespace, names)
-
-    def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
-        with translated(self._path):
-            (self._holders.join if alive else self._holders.leave)(namespace, holder)
-
-    def is_alive(self, namespace: str, holder: str) -> bool:
-        with translated(self._path):
-            return self._holders.is_alive(namespace, holder)
-
     def scrub(self, namespace: str) -> None:
         self._connection.scrub()
 
-    def run_together(self, calls: Sequence[Call]) -> list[Any]:
-        """Make the calls in their order, with one transaction for neighbours that are SQL."""
-        results = []
-        for in_sql, neighbours in groupby(calls, lambda call: call[0] in _IN_SQL):
-            run = self._in_one_transaction if in_sql else super().run_together
-            results += run(list(neighbours))
-        return results
-
-    def _in_one_transaction(self, calls: Sequence[Call]) -> list[Any]:
+    def _run(self, namespace: str, calls: Sequence[Call]) -> list[Any]:
+        """Make the first call if it is about a holder, and else all up to such a one."""
+        name, arguments = calls[0]
+        if hasattr(Holders, name):
+            with translated(self._path):
+                return [getattr(self._holders, name)(*arguments)]
+        calls = list(takewhile(lambda call: hasattr(Tables, call[0]), calls))
         flushes = [arguments[1].flush for name, arguments in calls if name == "put"]
-        steps = [(getattr(Tables, name), arguments) for name, arguments in calls]
+        flush = any(flushes) if flushes else None
         try:
-            return self._connection.run(steps, any(flushes) if flushes else None)
-        except Busy as error:  # Reads need no write lock.
-            reads = iter(super().run_together([call for call in calls if call[0] != "put"]))
-            return [Busy(*error.args) if name == "put" else next(reads) for name, _ in calls]
-        except Exception:  # One call that cannot be made must not fail the others.
-            return super().run_together(calls)
+            return self._connection.run(namespace, lambda tables: tables.run(calls), flush)
+        except Exception as error:
+            if isinstance(error, Busy) and flushes:  # Reads need no write lock.
+                reads = iter(self.run_together([call for call in calls if call[0] != "put"]))
+                return [error if name == "put" else next(reads) for name, _ in calls]
+            return [error] if len(calls) == 1 else []
 
     def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
         def read(tables: Tables) -> Any:
@@ -115,6 +82,4 @@ class SQLiteBackend(Backend):
 
             return getattr(SQLiteReader(tables), name)(*arguments)
 
-        return self._connection.call(
-            read, namespace, flush=False if name == "remove_some" else None
-        )
+        return self._connection.run(namespace, read, False if name == "remove_some" else None)

@@ -10,21 +10,19 @@ import shutil
 import sqlite3
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ..._errors import BackendError
 from ..._system._forking import ForkWatch
 from ..._system._ticker import Ticker
-from .._interface import Full
-from ._file import busy, pragma, translate, translated, uri, use_wal
+from .._interface import Busy, Full
+from ._file import pragma, translate, translated, uri, use_wal
 from ._tables import Tables
 
 T = TypeVar("T")
-# A method of `Tables`, with a namespace and the method's arguments.
-Step = tuple[Callable[..., Any], tuple[Any, ...]]
 
 _LONGEST_WAL = 16 * 2**20
 _RESERVED_ROOM = 2**18
@@ -78,19 +76,15 @@ class Connection:
             self._is_open = False
             self._disconnect()
 
-    def call(self, work: Callable[..., T], *arguments: object, flush: bool | None = None) -> T:
-        result: T = self.run([(work, arguments)], flush)[0]
-        return result
-
-    def run(self, steps: Sequence[Step], flush: bool | None) -> list[Any]:
-        """Take all of the steps as of one moment, or none. `flush` is None if they only read."""
+    def run(self, namespace: str, work: Callable[[Tables], T], flush: bool | None) -> T:
+        """Do all of the work as of one moment, or none. `flush` is None if it only reads."""
         with self._lock:
             try:
-                return self._transact(steps, flush)
+                return self._transact(namespace, work, flush)
             except Full:
                 # The WAL may be what took the room, or there may be more than when we last looked.
                 self._checkpoint()
-                return self._transact(steps, flush)
+                return self._transact(namespace, work, flush)
 
     def scrub(self) -> None:
         """Rebuild the file from what it holds now, and empty the WAL.
@@ -98,20 +92,16 @@ class Connection:
         Nothing less will do: even with `secure_delete`, SQLite leaves copies of the rows that it
         has moved from one page to another.
         """
-        with (
-            self._lock,
-            translated(self._path),
-            closing(self._open_another(_SCRUB_PATIENCE)) as connection,
-        ):
+        with self._lock, translated(self._path), closing(self._open(_SCRUB_PATIENCE)) as connection:
             connection.execute("VACUUM")
             deadline = time.monotonic() + _SCRUB_PATIENCE
             # This does not wait by itself for a checkpoint of another process.
             while pragma(connection, "wal_checkpoint(TRUNCATE)"):
                 if time.monotonic() > deadline:
-                    raise busy(self._path)
+                    raise Busy(f"{self._path} is busy with another process. Try again later.")
                 time.sleep(0.01)
 
-    def _transact(self, steps: Sequence[Step], flush: bool | None) -> list[Any]:
+    def _transact(self, namespace: str, work: Callable[[Tables], T], flush: bool | None) -> T:
         try:
             cursor = self._cursor or self._connect()
             if flush is None:
@@ -119,19 +109,12 @@ class Connection:
             else:
                 self._prepare_to_write(cursor, flush)
                 _begin_writing(cursor)
-            begun: dict[str, Tables] = {}
-            results = []
-            for work, (namespace, *arguments) in steps:
-                if namespace not in begun:
-                    if namespace not in self._tables:
-                        self._tables[namespace] = Tables(cursor, namespace, self._file)
-                    begun[namespace] = self._tables[namespace]
-                    begun[namespace].begin()
-                results.append(work(begun[namespace], *arguments))
-            for tables in begun.values():
-                tables.finish()
+            if (tables := self._tables.get(namespace)) is None:
+                tables = self._tables[namespace] = Tables(cursor, namespace, self._file)
+            tables.begin()
+            result = work(tables)
             cursor.execute("COMMIT")
-            return results
+            return result
         except BaseException as error:
             if self._cursor:
                 self._cursor.connection.rollback()
@@ -180,7 +163,7 @@ class Connection:
                 self._size_in_place(file)
             try:
                 _begin_writing(cursor)
-                with closing(self._open_another()) as second:
+                with closing(self._open()) as second:
                     found = second.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
                 was_busy, pages, copied = found
                 return bool(copied == pages and not was_busy)
@@ -201,18 +184,13 @@ class Connection:
         pages = min(largest // pragma(connection, "page_size"), _MOST_PAGES)
         pragma(connection, f"max_page_count = {pages}")
 
-    def _open_another(self, timeout: float = 0) -> sqlite3.Connection:
+    def _open(self, timeout: float = 0) -> sqlite3.Connection:
         """By default it does not wait for a lock: the store does, where it can be cancelled."""
         if not self._is_open:
-            raise BackendError(
-                f"The connection to {self._path} is closed. Create a new SessionStore."
-            )
+            raise BackendError(f"{self._path} has been closed. Create a new SessionStore.")
+        address = uri(self._path, "rw")
         connection = sqlite3.connect(
-            uri(self._path, "rw"),
-            uri=True,
-            timeout=timeout,
-            isolation_level=None,
-            check_same_thread=False,
+            address, timeout=timeout, uri=True, isolation_level=None, check_same_thread=False
         )
         try:
             use_wal(self._path, connection)
@@ -228,7 +206,7 @@ class Connection:
         return connection
 
     def _connect(self) -> sqlite3.Cursor:
-        cursor = self._open_another().cursor()
+        cursor = self._open().cursor()
         try:
             # A backup may not have been in WAL mode, and then only a read creates the WAL.
             pragma(cursor.connection, "user_version")

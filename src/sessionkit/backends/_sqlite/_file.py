@@ -12,6 +12,7 @@ from urllib.parse import quote
 from ..._errors import BackendError
 from ..._system._files import remove_file, write_atomically
 from ..._system._lock_files import LockFiles
+from .._failures import Causes, explain
 from .._interface import FORMAT, Busy, Full, newer_format
 
 _APPLICATION_ID = int.from_bytes(b"SKit")
@@ -19,21 +20,22 @@ _PAGE_SIZE = 1024  # Small, because a write changes a few bytes on each of sever
 # A larger file is not checked when it is opened. The call that meets its damage reports it.
 _LARGEST_CHECKED = 2**20
 
+_LEFT = "It was left as it is. Restore it from a backup, or choose another path"
+_CHECK = "cannot be used. Check the path, its permissions and the free disk space"
+_CAUSES: Causes = {
+    Busy: {"^SQLITE_(BUSY|LOCKED|PROTOCOL)": "is busy with another process. Try again later"},
+    # SQLite reports a quota, or a limit on the size of files, as a failed write.
+    Full: {"^SQLITE_(FULL|IOERR_WRITE)": _CHECK},
+    BackendError: {
+        "^SQLITE_NOTADB": f"is not a SQLite database. {_LEFT}",
+        "^SQLITE_CORRUPT": f"is damaged. {_LEFT}",
+        "": _CHECK,
+    },
+}
+
 
 def translate(path: Path, error: BaseException) -> BackendError:
-    full_code = getattr(error, "sqlite_errorcode", 0)
-    code = full_code & 0xFF
-    if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, sqlite3.SQLITE_PROTOCOL):
-        return busy(path)
-    if code == sqlite3.SQLITE_NOTADB:
-        return _refusal(path, "is not a SQLite database")
-    if code == sqlite3.SQLITE_CORRUPT:
-        return _refusal(path, "is damaged")
-    # SQLite reports a quota, or a limit on the size of files, as a failed write.
-    is_full = full_code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_WRITE)
-    return (Full if is_full else BackendError)(
-        f"Cannot use {path}: {error}. Check the path, its permissions and the free disk space."
-    )
+    return explain(str(path), getattr(error, "sqlite_errorname", ""), error, _CAUSES)
 
 
 @contextmanager
@@ -42,18 +44,6 @@ def translated(path: Path) -> Iterator[None]:
         yield
     except (sqlite3.Error, OSError) as error:
         raise translate(path, error) from error
-
-
-def busy(path: Path) -> Busy:
-    return Busy(
-        f"Another process keeps {path} busy. Nothing was changed. Try again when it has finished."
-    )
-
-
-def _refusal(path: Path, problem: str) -> BackendError:
-    return BackendError(
-        f"{path} {problem}. It was left as it is. Restore it from a backup, or choose another path."
-    )
 
 
 def uri(path: Path, mode: str) -> str:
@@ -88,12 +78,12 @@ def prepare(path: Path, lock_files: LockFiles) -> None:
     # Read-only, because closing any other connection would merge a stranger's WAL into their file.
     with closing(sqlite3.connect(uri(path, "ro"), uri=True, timeout=10)) as connection:
         if pragma(connection, "application_id") != _APPLICATION_ID:
-            raise _refusal(path, "is another program's database")
+            raise BackendError(f"{path} is another program's database. {_LEFT}.")
         if (found := pragma(connection, "user_version")) not in range(1, FORMAT + 1):
             raise newer_format(str(path), found)
         size = pragma(connection, "page_count") * pragma(connection, "page_size")
         if size <= _LARGEST_CHECKED and pragma(connection, "quick_check(1)") != "ok":
-            raise _refusal(path, "is damaged")
+            raise BackendError(f"{path} is damaged. {_LEFT}.")
 
 
 def _is_missing(path: Path) -> bool:

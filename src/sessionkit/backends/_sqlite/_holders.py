@@ -21,16 +21,13 @@ class Holders:
         self._mine: dict[str, LockFile] = {}
         self._lock = threading.Lock()
 
-    def join(self, namespace: str, holder: str) -> None:
+    def set_alive(self, namespace: str, holder: str, alive: bool) -> None:
         name = _name(namespace, holder)
         with self._lock:
-            if name not in self._mine:
+            if alive and name not in self._mine:
                 self._make_file(name)
-
-    def leave(self, namespace: str, holder: str) -> None:
-        with self._lock:
-            if lock_file := self._mine.pop(_name(namespace, holder), None):
-                lock_file.release()
+            elif not alive and name in self._mine:
+                self._mine.pop(name).release()
 
     def leave_all(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ from sqlite3 import Cursor, OperationalError
 from typing import Any
 from urllib.parse import unquote_to_bytes
 
-from .._interface import FORMAT, Order, Outcome, Record, Write, newer_format
+from .._interface import FORMAT, Call, Order, Outcome, Record, Write, newer_format
 from ._file import create_tables
 
 _LOOK_UP = """
@@ -60,10 +60,7 @@ def _in_groups(columns: str, condition: str, groups: int) -> str:
 
 
 class Tables:
-    """One namespace's rows, as one connection sees them.
-
-    In a transaction, the backend's calls come between `begin` and `finish`.
-    """
+    """One namespace's rows, as one connection sees them. Each transaction starts with `begin`."""
 
     def __init__(self, cursor: Cursor, namespace: str, location: str) -> None:
         self.execute = cursor.execute
@@ -87,13 +84,15 @@ class Tables:
         self._counters: dict[str, int] = {}  # Those that were read, with what was added since.
         self._changed_counters: set[str] = set()
 
-    def finish(self) -> None:
-        """Store each counter once, however many writes have added to it."""
+    def run(self, calls: Sequence[Call]) -> list[Any]:
+        """Make the calls, and store each counter once, however many writes have added to it."""
+        results = [getattr(self, name)(*arguments[1:]) for name, arguments in calls]
         for name in self._changed_counters:
             if value := self._counters[name]:
                 self.execute("REPLACE INTO counters VALUES (?, ?, ?)", (self._id, name, value))
             else:
                 self.execute("DELETE FROM counters WHERE space = ? AND name = ?", (self._id, name))
+        return results
 
     def get(self, key: str, parts: Sequence[str]) -> tuple[Record | None, Mapping[str, bytes]]:
         return self._record(key), self._parts(key, parts)

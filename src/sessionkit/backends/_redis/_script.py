@@ -1,0 +1,51 @@
+"""Makes the command that runs `calls.lua`, and reads the records in its reply."""
+
+from collections.abc import Sequence
+from hashlib import sha1
+from pathlib import Path
+
+from .._interface import Record
+from .._request import Request
+
+Command = Sequence[bytes | str | int]
+
+SCRIPT = Path(__file__).with_name("calls.lua").read_bytes()
+_DIGEST = sha1(SCRIPT, usedforsecurity=False).hexdigest().encode()
+_COMMON_KEYS = ("meta", "records", "keys", "counters", "holders", "clock", "never")
+
+
+def prefix(namespace: str) -> str:
+    """The braces are a hash tag, which keeps a namespace on one node of a cluster."""
+    return f"sessionkit:{{{namespace}}}:"
+
+
+def command(namespace: str, request: Request, **settings: object) -> Command:
+    """Redis asks for every key that a script may use."""
+    names = {*_COMMON_KEYS}
+    for call in request.encoded:
+        if "key" in call:
+            names.add(f"parts:{call['key']}")
+        for group in (*call.get("groups", ()), *call.get("old_groups", ())):
+            names.update((f"order:{group}", f"times:{group}"))
+    start = prefix(namespace)
+    keys = [f"{start}{name}".encode() for name in names]
+    text = request.as_json(prefix=start, **settings)
+    return (b"EVALSHA", _DIGEST, len(keys), *keys, text, bytes(request.contents))
+
+
+def record(key: bytes, version: bytes, stored: bytes, *entry: bytes) -> Record:
+    """`entry` is the group in which a scan found it, with its sequence number and time there."""
+    found = Record(key.decode(errors="replace"), version.decode(), b"")
+    try:
+        sequence, _, listing, head = stored.split(b"\n", 3)
+        time, *groups = listing.decode("ascii").split("\t")
+        found.sequence, found.time = int(sequence), int(time) if time else None
+        found.head, found.groups = head, tuple(groups)
+    except ValueError:
+        pass  # Damaged, but it can still be replaced or removed.
+    if entry and (group := entry[0].decode()) not in found.groups:
+        # Damage has parted the record from this entry. Joined again, the next write removes it.
+        found.groups += (group,)
+        found.sequence = int(float(entry[1] or 0))
+        found.time = int(float(entry[2])) if entry[2] else found.time
+    return found
