@@ -36,7 +36,9 @@ def command_on_path(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page, "python") and page != TUTORIAL],
+    ids=lambda page: page.name,
 )
 def test_the_examples_of_a_page_run_in_order(page, children, tmp_path):
     def execute(source):
@@ -94,8 +96,15 @@ def patched(source, *diffs):
     return source
 
 
+def test_the_tutorials_tests_pass(children, tmp_path):
+    attached, tests, _ = blocks(TUTORIAL, "python")
+    (tmp_path / "shop.py").write_text(attached)
+    (tmp_path / "test_shop.py").write_text(tests)
+    assert "2 passed" in children.command(sys.executable, "-m", "pytest").finish()
+
+
 async def test_the_tutorials_cart_survives_a_restart(tmp_path):
-    attached, _ = blocks(TUTORIAL, "python")
+    attached, _, _ = blocks(TUTORIAL, "python")
     (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")[:2]))
     handle = None
     for cart in ["tea", "tea, tea"]:
@@ -109,7 +118,7 @@ async def test_the_tutorials_cart_survives_a_restart(tmp_path):
 
 @pytest.mark.long
 def test_the_tutorial_with_two_workers(children, tmp_path):
-    attached, client = blocks(TUTORIAL, "python")
+    attached, _, client = blocks(TUTORIAL, "python")
     (tmp_path / "shop.py").write_text(patched(attached, *blocks(TUTORIAL, "diff")))
     ports = {}
     for command in blocks(TUTORIAL, "sh")[1].splitlines():
