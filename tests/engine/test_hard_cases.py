@@ -191,3 +191,23 @@ def test_one_who_waits_already_is_served_when_the_holders_loop_is_closed(make):
         until(lambda: len(store._shared.engine.holds.all) == 2)
         loop.close()
         assert waiting.result() == "served"
+
+
+def test_live_objects_do_not_outlast_a_clear_whose_commit_fails(make, spy):
+    store, closed = make(backend=spy), []
+
+    @store.live
+    def browser(session):
+        yield "page"
+        closed.append(True)
+
+    def refuse(*_):
+        spy.behave()
+        raise BackendError("Refused.")
+
+    with pytest.raises(BackendError), store.open("s") as session:
+        session.clear()
+        browser(session)
+        spy.spoil = refuse
+    assert closed == [True]
+    store.record("s", "q", "a")

@@ -27,7 +27,7 @@ from sessionkit import (
     generate_key,
 )
 from sessionkit._engine._head import head_of
-from sessionkit._store._for_adapters import StoreAccess
+from sessionkit._store._for_adapters import Opening, StoreAccess
 
 
 @pytest.fixture
@@ -113,7 +113,7 @@ def test_a_revision_tells_its_parent_its_time_and_its_tool(stores, calls, clock)
     write(store, "a")
     clock.advance(5)
     access = StoreAccess(getattr(store, "_store", store))
-    with access.block(("", "s"), 1, create=False, readonly=False, tool="édit") as session:
+    with access.block(Opening(("", "s"), 1, create=False, readonly=False, tool="édit")) as session:
         session.state["word"] = "b"
         assert session.revision == 1
     with store.open("s", readonly=True) as session:
@@ -494,7 +494,7 @@ def test_revisions_are_encrypted(stores, undo, place):
     store = stores(encryption_keys=[generate_key()])
     access = StoreAccess(getattr(store, "_store", store))
     for each in ("hidden-a", "hidden-b"):
-        with access.block(("", "s"), 1, create=True, readonly=False, tool=each) as session:
+        with access.block(Opening(("", "s"), 1, create=True, readonly=False, tool=each)) as session:
             put(store, session, each)
     undo(store)
     assert word(store) == "hidden-a" and b"hidden-" not in raw_database(place)

@@ -306,24 +306,26 @@ class Scope(ABC, Generic[T]):
     async def __aenter__(self) -> T:
         if self.is_entered:
             raise already_open()
-        with Awaiting() as io:
-            self.is_entered = True
-            try:
-                entered = await self.enter(io)
-                if io.cancelled is not None:
-                    await self.exit(io, io.cancelled)
-                    raise io.cancelled
-            except BaseException:
-                self.is_entered = False
-                raise
-            return entered
+        io = Awaiting()
+        self.is_entered = True
+        try:
+            entered = await self.enter(io)
+            if io.cancelled is not None:
+                await self.exit(io, io.cancelled)
+                raise io.cancelled
+        except BaseException as error:
+            self.is_entered = False
+            raise io.cancelled or error  # noqa: B904
+        return entered
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        with Awaiting() as io:
-            try:
-                await self.exit(io, error)
-            finally:
-                self.is_entered = False
+        io = Awaiting()
+        try:
+            await self.exit(io, error)
+        finally:
+            self.is_entered = False
+            if io.cancelled is not None:
+                raise io.cancelled
 
 
 def already_open() -> SessionError:

@@ -21,6 +21,7 @@ from .._system._forking import forks
 from .._system._ticker import Ticker
 from ..backends._interface import Backend, Full, Record
 from . import _pieces, _rules
+from ._bounds import NEVER
 from ._database import connect, disconnect
 from ._draft import Draft, Removed
 from ._drivers import BLOCKING, Driver, run
@@ -30,7 +31,7 @@ from ._holds import Hold, Holds, busy, lost
 from ._namespace import Namespace, OldFormat
 from ._pauses import end_all_pauses
 from ._reads import Reads
-from ._records import TRUST, Records, Rule
+from ._records import Records, Rule
 from ._room import Room
 from ._rules import Commit, Taken
 from ._telemetry import Telemetry
@@ -44,15 +45,11 @@ _LEAST_PATIENCE = 1.0  # Seconds. A caller who will not wait for a lock still wa
 _SETTINGS_LAST = {True: 60_000_000, False: 1_000_000}
 
 
-async def _tell_nobody(io: Driver, removed: Sequence[Removed]) -> None:
-    pass
-
-
 class Engine:
     """The store sets `announce`, which hears of endings, and `on_settings`."""
 
-    announce: Announce = staticmethod(_tell_nobody)
-    on_settings: Callable[[], object] = staticmethod(lambda: None)  # Before writes, now and then.
+    announce: Announce
+    on_settings: Callable[[], object]  # Before writes, now and then.
     may_migrate = True
 
     def __init__(
@@ -168,8 +165,7 @@ class Engine:
         rule: Rule,
         *arguments: Any,
         hold: Hold | None = None,
-        deadline: float | None = None,
-        trust: float = TRUST,
+        deadline: float = NEVER,
     ) -> Draft:
         """Change the record under `key` by a rule, within all bounds, and announce what has ended.
 
@@ -178,23 +174,18 @@ class Engine:
         now = self.now()
         if now not in self._writable or self.namespace.differs_in_encryption or self.is_closed:
             await self.prepare(io, stores=not (hold and hold.is_upkeep))
-        records = self.records
         try:
             if self.namespace.bounds.may_refuse:
-                update = partial(records.update, io, key, rule, arguments, check=self.room.check)
-                update = partial(update, deadline=deadline, trust=trust)
-                draft = await self.room.make(
-                    io, key, update, partial(self._announce_any, hold=hold)
-                )
+                announce = partial(self._announce_any, hold=hold)
+                draft = await self.room.update(io, key, rule, arguments, deadline, announce)
             else:
-                draft = await records.update(
-                    io, key, rule, arguments, now=now, deadline=deadline, trust=trust
+                draft = await self.records.update(
+                    io, key, rule, arguments, now=now, deadline=deadline
                 )
         except Full:
             # Writes are what removes expired sessions, so a full database must not stop that.
             with suppress(BackendError):
-                removed = await self.trimming.expire(io, self.namespace.shard_of(key), None)
-                await self._announce_any(io, removed, hold)
+                await self.room.make(io, None, partial(self._announce_any, hold=hold))
             raise
         if draft.ended:
             await self._announce_any(io, [draft.ended], hold)
@@ -256,23 +247,17 @@ class Engine:
     async def _claim(self, io: Driver, hold: Hold, deadline: float) -> Draft:
         started = now = monotonic()
         while True:
-            is_last = now >= deadline
+            if is_last := now >= deadline:
+                self.holds.distrust()
             try:
+                key, patience = hold.record_key, max(deadline, now + _LEAST_PATIENCE)
                 draft = await self.update(
-                    io,
-                    hold.record_key,
-                    _rules.acquire,
-                    hold,
-                    not is_last,
-                    hold=hold,
-                    deadline=max(deadline, now + _LEAST_PATIENCE),
-                    trust=0 if is_last else TRUST,
+                    io, key, _rules.acquire, hold, not is_last, hold=hold, deadline=patience
                 )
                 hold.is_stored = bool(hold.claims)
                 if draft.refusal:
                     raise draft.refusal
                 if draft.head.uid != draft.before.uid:
-                    hold.has_created = True
                     hold.passed_a_cap = self.trimming.passes_a_cap(draft)
                 if draft.found is None and draft.read:
                     draft = await self._read_again(io, hold, draft)

@@ -25,6 +25,7 @@ from ._drivers import BLOCKING, Driver, Signal, current_task, run
 from ._head import READER, Claim, Head, Key, record_key
 
 _MOST_HOLDERS_KNOWN = 1000
+_TRUST = 0.05  # For how many seconds the answer that a holder is alive is used again.
 
 
 class Hold:
@@ -38,7 +39,6 @@ class Hold:
 
     claims: tuple[Claim, ...] = ()  # Those that it wants. A reader has two while it moves on.
     is_stored = False  # Whether the record may have a claim of this hold.
-    has_created = False
     passed_a_cap = False  # Whether it has started a session for which another must go.
     removed: tuple[Removed, ...] = ()  # Endings to announce once it has let go.
     signal: Signal | None = None
@@ -56,7 +56,8 @@ class Hold:
     def want(self, claim: Claim) -> None:
         """It becomes the last of `claims`."""
         with self._lock:
-            self.claims = (*filter(claim.__ne__, self.claims), claim)
+            others = self.claims and filter(claim.__ne__, self.claims)
+            self.claims = (*others, claim)
             self._wanted.setdefault((self.record_key, claim), set()).add(self)
 
     def give_up(self, keep: int = 0) -> None:
@@ -180,7 +181,9 @@ class Holds:
                 del self._first[place]
             self.all.discard(hold)
 
-    async def drop_stale(self, io: Driver, heads: Iterable[tuple[str, Head]], trust: float) -> None:
+    async def drop_stale(
+        self, io: Driver, heads: Iterable[tuple[str, Head]], trust: float = _TRUST
+    ) -> None:
         """Take the claims that no longer count out of these heads, which come with their keys.
 
         A holder that was alive `trust` seconds ago is taken to be alive still.
@@ -201,10 +204,14 @@ class Holds:
         calls = [("is_alive", (self._namespace, holder)) for holder in unknown]
         answers = await self._database.together(io, calls)
         if len(self._seen_alive) > _MOST_HOLDERS_KNOWN:
-            self._seen_alive = {}
-        for holder, is_alive in zip(unknown, answers, strict=True):
-            self._seen_alive[holder] = now if is_alive else -math.inf
-        return {holder for holder, is_alive in zip(unknown, answers, strict=True) if not is_alive}
+            self.distrust()
+        dead = {holder for holder, is_alive in zip(unknown, answers, strict=True) if not is_alive}
+        self._seen_alive |= {holder: -math.inf if holder in dead else now for holder in unknown}
+        return dead
+
+    def distrust(self) -> None:
+        """Have the next update ask again whether the holders that it meets are alive."""
+        self._seen_alive = {}
 
     async def announce(self, io: Driver) -> None:
         """Say that this holder is alive. No claim may be stored once `announce_at` has passed."""

@@ -4,7 +4,7 @@ The head has the sizes of the oldest turns, so that dropping one seldom needs to
 """
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .._errors import LimitExceeded
 from ._bounds import Bounds
@@ -54,6 +54,15 @@ def turn_names(head: Head, last: int) -> list[str]:
 
 def change_names(head: Head) -> list[str]:
     return [f"c{number}" for number in range(head.first_change, head.next_change)]
+
+
+def names(head: Head, turns: int, changes: bool) -> list[str]:
+    """Those of the last `turns` turns and, on request, of the changes."""
+    return turn_names(head, turns) + (change_names(head) if changes else [])
+
+
+def entries(parts: Mapping[str, bytes], names: Sequence[str], what: str) -> list[Entry]:
+    return [unpack_entry(parts.get(name, b""), what) for name in names]
 
 
 def too_long(chars: int, bounds: Bounds) -> LimitExceeded:
@@ -115,7 +124,7 @@ def add_changes(draft: Draft, changes: Sequence[Entry]) -> None:
 
 def clear(draft: Draft) -> None:
     head = draft.head
-    draft.drop += turn_names(head, head.next_turn) + change_names(head)
+    draft.drop += names(head, head.next_turn, changes=True)
     head.first_turn = head.next_turn
     head.first_change = head.next_change
     head.turn_chars = 0

@@ -6,8 +6,9 @@ sees it waits for that many milliseconds.
 """
 
 from contextlib import suppress
+from time import monotonic
 
-from .._errors import BackendError
+from .._errors import BackendError, SessionBusy
 from ..backends._interface import Record, Write
 from ._database import Database
 from ._draft import Draft
@@ -15,15 +16,46 @@ from ._drivers import Driver
 from ._head import new_uid
 
 PAUSE = "~"  # With a record's key, this is the key and the counter of a request.
-STARVING = 0.1  # After how many seconds of conflicts a writer asks.
+_STARVING = 0.1  # After how many seconds of conflicts a writer asks.
 _LONGEST_PAUSE = 3000
 
 
-async def ask_for_pause(io: Driver, database: Database, draft: Draft, seconds: float) -> None:
-    length = min(round(1000 * seconds), _LONGEST_PAUSE)
-    request = Record(PAUSE + draft.key, new_uid(), str(length).encode())
-    write = Write(request.key, None, request, counters={request.key: length}, flush=False)
-    await database.put(io, draft.shard, write)
+class Conflicts:
+    """One update's writes that came too late, from the first of them on."""
+
+    has_asked = False
+
+    def __init__(
+        self, io: Driver, database: Database, draft: Draft, started: float, deadline: float
+    ) -> None:
+        self._io = io
+        self._database = database
+        self._shard = draft.shard
+        self._key = PAUSE + draft.key
+        self._started = self._asked_at = started
+        self._deadline = deadline
+
+    async def add(self, sent_at: float) -> None:
+        """If it has gone on for a while, ask for a pause, or give up."""
+        if (now := monotonic()) - self._asked_at <= _STARVING:
+            return
+        if self._io.cancelled is not None:
+            raise self._io.cancelled
+        if now > self._deadline:
+            raise SessionBusy(
+                "Other workers keep this session busy. Nothing was changed. Try again."
+            )
+        # Long enough to learn the version and then to write, and longer each time.
+        length = min(round(1000 * max(4 * (now - sent_at), now - self._started)), _LONGEST_PAUSE)
+        request = Record(self._key, new_uid(), str(length).encode())
+        write = Write(self._key, None, request, counters={self._key: length}, flush=False)
+        self.has_asked = True
+        await self._database.put(self._io, self._shard, write)
+        self._asked_at = monotonic()
+
+    async def end(self) -> None:
+        if self.has_asked:
+            await end_pause(self._io.firm(), self._database, self._shard, self._key)
 
 
 async def grant_pause(io: Driver, database: Database, draft: Draft) -> None:

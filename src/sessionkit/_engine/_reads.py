@@ -60,29 +60,22 @@ class Reads:
     ) -> Contents | None:
         """The last `turns` turns and, on request, the changes, and the state with the tallies."""
 
-        def log_names(head: Head) -> tuple[list[str], list[str]]:
-            return _logs.turn_names(head, turns), _logs.change_names(head) if changes else []
-
-        turn_names, change_names = log_names(self._records.guess(key, 0).head)
+        head = self._records.guess(key, 0).head
         while True:
-            names = [STATE] * state + (turn_names + change_names)[:PAGE]
-            draft = await self._records.load(io, key, names)
+            expected = _logs.names(head, turns, changes)[:PAGE]
+            draft = await self._records.load(io, key, [STATE] * state + expected)
             head = draft.head
             if head.ending or not await self._unexpired(io, [(key, head)]):
                 return None
             if head.is_damaged and (turns or changes or state):
                 raise damaged("record")
-            turn_names, change_names = log_names(head)
             parts = draft.opened_parts()
-            missing = [name for name in turn_names + change_names if name not in parts]
+            missing = [name for name in _logs.names(head, turns, changes) if name not in parts]
             if await self._fetch_entries(io, draft, missing, parts):
                 return Contents(
                     head,
-                    [_logs.unpack_entry(parts.get(name, b""), "history") for name in turn_names],
-                    [
-                        _logs.unpack_entry(parts.get(name, b""), "change log")
-                        for name in change_names
-                    ],
+                    _logs.entries(parts, _logs.turn_names(head, turns), "history"),
+                    _logs.entries(parts, _logs.change_names(head), "change log") if changes else [],
                     _tallies.read(head, key, draft.cipher) if state else {},
                     head.state_in(parts) if state else None,
                 )
@@ -262,7 +255,7 @@ class Reads:
         size = min(count, PAGE)
         is_counted = self._namespace.is_misfiled
         while added < count:
-            page = await self.in_order(io, shard, tag, "newest", after, size)
+            page = await self._newest(io, shard, tag, after, size)
             pages += 1
             sequences = {each.key: each.sequence for each in page if each.sequence > down_to}
             newest = max([newest, *sequences.values()])
@@ -279,13 +272,11 @@ class Reads:
             await io.pause()
         return newest, pages
 
-    async def in_order(
-        self, io: Driver, shard: str, tag: str | None, order: str, after: int | None, limit: int
+    async def _newest(
+        self, io: Driver, shard: str, tag: str | None, after: int | None, limit: int
     ) -> list[Record]:
-        """A page of sessions, expired ones included, "newest" or "oldest" first."""
+        """A page of sessions, expired ones included."""
         families = zip(*(groups_of(group, tag) for group in (IDLE, TIMED, HELD)), strict=True)
-        calls = [("scan", (shard, groups, order, after, limit)) for groups in families]
-        pages = await self._database.together(io, calls)
-        merged: list[Record] = [record for page in pages for record in page]
-        merged.sort(key=lambda record: record.sequence, reverse=order == "newest")
-        return merged[:limit]
+        calls = [("scan", (shard, groups, "newest", after, limit)) for groups in families]
+        merged = [record for page in await self._database.together(io, calls) for record in page]
+        return sorted(merged, key=lambda record: -record.sequence)[:limit]

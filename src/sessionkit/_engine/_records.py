@@ -17,7 +17,7 @@ from zlib import crc32
 
 from msgspec.structs import replace
 
-from .._errors import BackendError, Reason, SessionBusy, SessionError
+from .._errors import BackendError, Reason, SessionError
 from .._system._forking import forks
 from ..backends._interface import Outcome, Record, Write
 from . import _database
@@ -44,14 +44,13 @@ from ._head import (
 )
 from ._holds import Holds
 from ._namespace import Namespace
-from ._pauses import PAUSE, STARVING, ask_for_pause, end_pause, grant_pause
+from ._pauses import PAUSE, Conflicts, grant_pause
 from ._rules import finish
 
 T = TypeVar("T")
 Rule = Callable[..., None]  # It gets the draft, and then its own arguments.
 Check = Callable[[Driver, Draft], Awaitable[None]]
 
-TRUST = 0.05  # For how many seconds the answer that a holder is alive is used again.
 _CACHED_RECORDS = 4096
 _LARGEST_CACHED_HEAD = 4096  # Bytes, besides those for its revisions.
 _WRITERS_KEPT = 24
@@ -126,8 +125,7 @@ class Records:
         arguments: tuple[Any, ...] = (),
         *,
         now: int | None = None,
-        deadline: float | None = None,
-        trust: float = TRUST,
+        deadline: float = NEVER,
         check: Check | None = None,
     ) -> Awaitable[Draft]:
         """Apply a rule until its write goes through, and return the draft that did.
@@ -135,8 +133,8 @@ class Records:
         `check` sees each draft before it is written, and may raise. Past the `deadline`, a record
         or a database that others keep busy raises.
         """
-        deadline = min(deadline or NEVER, monotonic() + _database.BUSY_PATIENCE)
-        work = self._update(io, key, rule, arguments, now, deadline, trust, check)
+        deadline = min(deadline, monotonic() + _database.BUSY_PATIENCE)
+        work = self._update(io, key, rule, arguments, now or self.now(), deadline, check)
         return self.in_turn(io, key, work) if self.database.backend.blocks else work
 
     async def in_turn(self, io: Driver, name: str, work: Coroutine[Any, Any, T]) -> T:
@@ -179,23 +177,22 @@ class Records:
         key: str,
         rule: Rule,
         arguments: tuple[Any, ...],
-        now: int | None,
+        now: int,
         deadline: float,
-        trust: float,
         check: Check | None,
     ) -> Draft:
         database, holds = self.database, self.holds
         writer = self._name
         if database.backend.blocks and not io.blocks:  # Each loop takes turns of its own.
             writer = f"{id(asyncio.get_running_loop()):x}{writer}"
-        draft = self.guess(key, now or self.now())
-        started = asked_at = monotonic()
+        draft = self.guess(key, now)
+        conflicts = None
         try:
             while True:
                 try:
                     for claim in draft.head.claims:
                         if (key, claim) not in holds.wanted:
-                            await holds.drop_stale(io, [(key, draft.head)], trust)
+                            await holds.drop_stale(io, [(key, draft.head)])
                             break
                     rule(draft, *arguments)
                     finish(draft)
@@ -216,19 +213,15 @@ class Records:
                 except Unanswered as error:
                     raise _with_warning(draft, error) from error.__cause__
                 if self._settle(draft, write, outcome):
-                    if asked_at == started and draft.counters.get(PAUSE + key):
+                    if draft.counters.get(PAUSE + key) and not (conflicts and conflicts.has_asked):
                         await grant_pause(io.firm(), database, draft)
                     return draft
+                conflicts = conflicts or Conflicts(io, database, draft, sent_at, deadline)
+                await conflicts.add(sent_at)
                 draft = self.draft_of(key, outcome.record)
-                if (answered_at := monotonic()) - asked_at > STARVING:
-                    _check_patience(io, deadline)
-                    # Long enough to learn the version and then to write, and longer each time.
-                    length = max(4 * (answered_at - sent_at), answered_at - started)
-                    await ask_for_pause(io, database, draft, length)
-                    asked_at = monotonic()
         finally:
-            if asked_at > started:
-                await end_pause(io.firm(), database, draft.shard, PAUSE + key)
+            if conflicts:
+                await conflicts.end()
 
     async def write_all(
         self, io: Driver, drafts: Sequence[Draft], forget: Sequence[Draft] = ()
@@ -302,13 +295,6 @@ class Records:
             self._cache[key] = record, head
         else:
             self._cache.pop(key, None)
-
-
-def _check_patience(io: Driver, deadline: float) -> None:
-    if io.cancelled is not None:
-        raise io.cancelled
-    if monotonic() > deadline:
-        raise SessionBusy("Other workers keep this session busy. Nothing was changed. Try again.")
 
 
 def _with_warning(draft: Draft, error: Unanswered) -> BackendError:

@@ -7,8 +7,7 @@ that only makes its writer try again.
 """
 
 import random
-from collections.abc import Awaitable, Callable
-from itertools import count
+from typing import Any
 
 from .._errors import BackendError, NoRoom, SessionError
 from ._bounds import HUGE
@@ -16,12 +15,12 @@ from ._draft import Draft
 from ._drivers import Driver
 from ._head import BYTES, RESERVED, SESSIONS, counter_of, owner_tag, tag_of
 from ._reads import Reads
-from ._records import Records
+from ._records import Records, Rule
 from ._revisions import drop_one
 from ._rules import finish
 from ._trimming import Announce, Trimming
 
-_TRIES_BEFORE_FREEING = 8  # Then the reservations in the way may be those of killed writers.
+_TRIES_BEFORE_FREEING = 4  # Then the reservations in the way may be those of killed writers.
 
 
 class _Unreserved(Exception):
@@ -43,38 +42,49 @@ class Room:
         self._reads = reads
         self._trimming = trimming
 
-    async def make(
-        self, io: Driver, key: str, update: Callable[[], Awaitable[Draft]], announce: Announce
+    async def update(
+        self,
+        io: Driver,
+        key: str,
+        rule: Rule,
+        arguments: tuple[Any, ...],
+        deadline: float,
+        announce: Announce,
     ) -> Draft:
-        """Run an update that uses `check`, until it fits or no expired session can make room."""
-        records, shard = self._records, self._records.namespace.shard_of(key)
+        """Try an update until it fits, or no expired session can make room."""
+        records, tries = self._records, 0
         is_reserved = False
-        for tries in count(1):
+        while True:
             try:
-                return await update()
+                return await records.update(
+                    io, key, rule, arguments, deadline=deadline, check=self._check
+                )
             except _Unreserved:
-                is_reserved = True
-                await records.update(io, key, _reserve, (True,))
+                is_reserved = await self._reserve(io, key, True)
             except _Crowded:
-                is_reserved = False
-                await records.update(io, key, _reserve, (False,))
-                await io.wait(io.signal(), random.uniform(0, min(0.001 * 1.5**tries, 0.5)))
+                is_reserved = await self._reserve(io, key, False)
+                tries += 1
+                await io.wait(io.signal(), random.uniform(0, min(0.001 * 2 ** min(tries, 10), 0.5)))
                 if tries > _TRIES_BEFORE_FREEING:
-                    await self._trimming.free_abandoned(io, shard, None)
+                    await self._trimming.free_abandoned(io, records.namespace.shard_of(key), None)
             except NoRoom as refusal:
-                if is_reserved:
-                    is_reserved = False
-                    await records.update(io, key, _reserve, (False,))
-                tag = tag_of(key) if refusal.is_own else None
-                removed = []
-                for each in records.namespace.shards_of(tag):
-                    removed += await self._trimming.expire(io, each, tag)
-                if not removed:
+                is_reserved = is_reserved and await self._reserve(io, key, False)
+                if not await self.make(io, tag_of(key) if refusal.is_own else None, announce):
                     raise
-                await announce(io, removed)
-        raise AssertionError
 
-    async def check(self, io: Driver, draft: Draft) -> None:
+    async def make(self, io: Driver, tag: str | None, announce: Announce) -> bool:
+        """End a batch of one owner's expired sessions, or anybody's. Return whether any went."""
+        removed = []
+        for shard in self._records.namespace.shards_of(tag):
+            removed += await self._trimming.expire(io, shard, tag)
+        await announce(io, removed)
+        return bool(removed)
+
+    async def _reserve(self, io: Driver, key: str, is_reserved: bool) -> bool:
+        await self._records.update(io, key, _reserve, (is_reserved,))
+        return is_reserved
+
+    async def _check(self, io: Driver, draft: Draft) -> None:
         """Raise unless this write fits. One that shrinks or deletes always does."""
         before, head = draft.before, draft.head
         if before.ending and not head.ending:

@@ -125,7 +125,10 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
         return _take_back(draft)  # It would cost another session its place.
     head.is_provisional &= hold.is_upkeep  # A copy or an export is no use of it.
     if commit.tallies:
-        _tallies.add(draft, commit.tallies, may_leave_out=commit.is_rollback)
+        # Blocks that ran side by side may each have seen room for their names, so look again.
+        stored = _tallies.read(head, draft.key, draft.cipher)
+        total = _tallies.with_room(stored, commit.tallies, may_leave_out=commit.is_rollback)
+        _tallies.write(head, draft.key, draft.cipher, total)
     _apply(draft, commit)
     if commit.delete:
         return end(draft, Ending(Reason.DELETED, draft.now))

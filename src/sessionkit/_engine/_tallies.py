@@ -4,7 +4,6 @@ import json
 from collections.abc import Mapping
 
 from .._errors import LimitExceeded
-from ._draft import Draft
 from ._encryption import Cipher
 from ._head import Head, damaged
 
@@ -46,14 +45,18 @@ def checked(kind: str, amounts: Tallies) -> Tallies:
 
 def without_room(base: Tallies, amounts: Mapping[str, float]) -> set[str]:
     """The new names among `amounts`, if there is no room for all of them."""
-    if len(base) + len(amounts) <= _MAX_NAMES:
-        return set()
     new = amounts.keys() - base.keys() - ADAPTERS_OWN
     return new if len(base) + len(new) > _MAX_NAMES else set()
 
 
-def too_many() -> LimitExceeded:
-    return LimitExceeded(
+def with_room(base: Tallies, amounts: Mapping[str, float], *, may_leave_out: bool) -> Tallies:
+    """The sums. If there is no room for all new names, those are left out, or it raises."""
+    total = added(base, amounts)
+    if len(total) <= _MAX_NAMES or not (refused := without_room(base, amounts)):
+        return total
+    if may_leave_out:
+        return {name: amount for name, amount in total.items() if name not in refused}
+    raise LimitExceeded(
         f"A session has at most {_MAX_NAMES} counters and alerts. Use a fixed set of names."
     )
 
@@ -70,13 +73,3 @@ def read(head: Head, key: str, cipher: Cipher) -> Tallies:
 
 def write(head: Head, key: str, cipher: Cipher, tallies: Tallies) -> None:
     head.tallies = cipher.seal_text(_dumps(tallies), key, head.uid, "tallies")
-
-
-def add(draft: Draft, amounts: Mapping[str, float], *, may_leave_out: bool) -> None:
-    """Blocks that ran side by side may each have seen room for their names, so look again."""
-    stored = read(draft.head, draft.key, draft.cipher)
-    if refused := without_room(stored, amounts):
-        if not may_leave_out:
-            raise too_many()
-        amounts = {name: amount for name, amount in amounts.items() if name not in refused}
-    write(draft.head, draft.key, draft.cipher, added(stored, amounts))

@@ -81,18 +81,8 @@ class _Instruments:
             ("sessionkit.sessions.size", BYTES, "By", "The size of the namespace's sessions."),
         ):
             meter.create_observable_gauge(name, [partial(_observe, counter)], unit, about)
-        self._current_provider: Callable[[], trace.TracerProvider] = trace.get_tracer_provider
-        self._idle_providers = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
-        self._provider: object = None
-        self._tracer: Tracer | None = None
-
-    def tracer(self) -> "Tracer | None":
-        """`None` while there is no provider, since even a stand-in span takes microseconds."""
-        if (provider := self._current_provider()) is not self._provider:
-            is_idle = isinstance(provider, self._idle_providers)
-            self._tracer = None if is_idle else provider.get_tracer("sessionkit", __version__)
-            self._provider = provider
-        return self._tracer
+        self.current_provider: Callable[[], trace.TracerProvider] = trace.get_tracer_provider
+        self.idle_providers = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
 _instruments = cache(_Instruments)  # One for all stores: a meter keeps only a name's first gauge.
@@ -110,6 +100,8 @@ class Telemetry:
             "sessionkit.namespace": namespace.stored_name,
         }
         self._instruments: _Instruments | None = None
+        self._provider: object = None
+        self._tracer: Tracer | None = None
         self._connect()
 
     def _connect(self) -> _Instruments | None:
@@ -138,8 +130,13 @@ class Telemetry:
         return reader
 
     def tracer(self) -> "Tracer | None":
+        """`None` while there is no provider, since even a stand-in span takes microseconds."""
         instruments = self._instruments or self._connect()
-        return instruments.tracer() if instruments else None
+        if instruments and (provider := instruments.current_provider()) is not self._provider:
+            is_idle = isinstance(provider, instruments.idle_providers)
+            self._tracer = None if is_idle else provider.get_tracer("sessionkit", __version__)
+            self._provider = provider
+        return self._tracer
 
     async def in_span(
         self, tracer: "Tracer", operation: str, key: Key, work: Coroutine[Any, Any, None]

@@ -15,7 +15,7 @@ from .._config import SessionConfig
 from .._engine import _tallies
 from .._engine._bounds import HUGE
 from .._engine._drivers import BLOCKING, Awaiting, run
-from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, STATE, Key, record_key, tag_of
+from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, Key, record_key, tag_of
 from .._engine._holds import working_for
 from .._errors import LimitExceeded, NoRoom, Reason, SessionNotFound, StateError
 from .._files._blobs import checked_blob_name
@@ -42,6 +42,7 @@ __all__ = [
     "RESULT_SLOTS",
     "REVERSED_DECORATORS",
     "Key",
+    "Opening",
     "Session",
     "SessionStore",
     "checked_blob_name",
@@ -122,45 +123,12 @@ class StoreAccess:
 
     def companion(self, kind: Callable[["StoreAccess"], T]) -> T:
         """The one instance of an adapter's class that all adapters of this store share."""
-        found: T = self._shared._companions.get(kind) or kind(self)  # noqa: SLF001
-        self._shared._companions[kind] = found  # noqa: SLF001
+        companions = self._shared.companions
+        found: T = companions.get(kind) or companions.setdefault(kind, kind(self))
         return found
 
-    def block(
-        self,
-        key: Key,
-        timeout: float,
-        *,
-        create: bool,
-        readonly: bool,
-        blank_if_missing: bool = False,
-        stays_blank: bool = False,
-        ends_on_failure: bool = False,
-        tool: str | None = None,
-        with_results: bool = False,
-    ) -> Block[Any]:
-        """A block like `open`'s.
-
-        Args:
-            blank_if_missing: A read-only block sees a blank session instead of creating one. That
-                is stored only if the block gives it something to keep.
-            stays_blank: The commit leaves `is_blank` true.
-            ends_on_failure: The session is removed again unless the block commits.
-            tool: The tool that runs in it. An `Exception` that keeps the block from committing then
-                counts in `tool_errors`.
-            with_results: The part `RESULT_INDEX` is read together with the state.
-        """
-        opening = Opening(
-            key,
-            timeout,
-            create=create,
-            readonly=readonly,
-            blank_if_missing=blank_if_missing,
-            by_author=not stays_blank,
-            ends_on_failure=ends_on_failure,
-            tool=tool,
-            parts=(STATE, RESULT_INDEX) if with_results else (STATE,),
-        )
+    def block(self, opening: Opening) -> Block[Any]:
+        """A block like `open`'s."""
         return Block(self._shared, opening)
 
     def already_open(self, key: Key) -> Session[Any] | None:
@@ -219,7 +187,7 @@ class StoreAccess:
         if not block.is_stored:
             block.check()
             run(block.make_stored(BLOCKING))
-        return block.opening.key, block.uid
+        return block.opening.key, block.head.uid
 
     @asynccontextmanager
     async def reopened(self, key: Key, uid: str, *, readonly: bool) -> AsyncIterator[Session[Any]]:
@@ -230,9 +198,9 @@ class StoreAccess:
         if found is None or found.head.uid != uid:
             raise ended
         timeout, is_blank = self._shared.lock_timeout, found.head.is_blank
-        block = self.block(key, timeout, create=False, readonly=readonly, stays_blank=is_blank)
-        async with block as session:
-            if transaction_of(session).uid != uid:  # It was replaced while this waited.
+        opening = Opening(key, timeout, create=False, readonly=readonly, stays_blank=is_blank)
+        async with self.block(opening) as session:
+            if transaction_of(session).head.uid != uid:  # It was replaced while this waited.
                 raise ended
             yield session
 
@@ -291,7 +259,7 @@ def progress(session: Session[Any]) -> object:
     return (
         state,
         logs,
-        block.clears,
+        block.has_started_anew,
         block.new_ttl,
         block.new_title,
         block.revision,
@@ -323,7 +291,9 @@ def totals(session: Session[Any]) -> Totals | None:
     if not block.is_stored:
         return None
     counters = _tallies.of_kind(_tallies.COUNTER, block.stored_tallies())
-    return Totals(block.uid, counters, _tallies.of_kind(_tallies.ALERT, block.stored_tallies()))
+    return Totals(
+        block.head.uid, counters, _tallies.of_kind(_tallies.ALERT, block.stored_tallies())
+    )
 
 
 def result_index(session: Session[Any]) -> bytes | None:
@@ -334,8 +304,10 @@ def result_index(session: Session[Any]) -> bytes | None:
 
 async def read_result(session: Session[Any], slot: str) -> bytes | None:
     """One of the parts `RESULT_SLOTS`."""
+    block = transaction_of(session)
     with Awaiting() as io:
-        return (await transaction_of(session).read_parts(io, [slot])).get(slot)
+        reads = await block.shared.engine.reading(io)
+        return (await reads.parts(io, block.hold, [slot])).opened_parts().get(slot)
 
 
 def keep_results(session: Session[Any], parts: dict[str, bytes]) -> None:

@@ -291,7 +291,7 @@ class Session(Generic[S]):
         transaction.check()
         run(transaction.make_stored(BLOCKING))
         origin = shared.engine.namespace.origin
-        path = shared.workspaces.make(origin, transaction.uid, transaction.record_key)
+        path = shared.workspaces.make(origin, transaction.head.uid, transaction.record_key)
         transaction.has_workspace = True
         shared.sweep_soon()
         return path

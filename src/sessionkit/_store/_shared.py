@@ -7,7 +7,7 @@ from typing import Any
 
 from .. import _arguments
 from .._config import SessionConfig
-from .._engine._drivers import BLOCKING, Driver, T
+from .._engine._drivers import BLOCKING, Driver
 from .._engine._engine import Engine
 from .._engine._head import Key
 from .._files._store_files import StoreFiles
@@ -41,7 +41,7 @@ class Shared:
         self.on_reset: list[Callable[[], object]] = []
         self.on_restart: list[Callable[[], object]] = [self.files.forget_manifests]
         self.on_erase: list[Callable[[Key], object]] = []  # Called for each session, off the loop.
-        self._companions: dict[object, Any] = {}
+        self.companions: dict[object, Any] = {}
         self._owns_backend = owns_backend
         self._lock = threading.Lock()
         self._depth = 0  # Of `with store:`.
@@ -50,11 +50,6 @@ class Shared:
     def config(self) -> SessionConfig:
         """The bounds that apply. A store without a config knows them after its first call."""
         return self.engine.namespace.bounds.config
-
-    def companion(self, kind: Callable[["Shared"], T]) -> T:
-        """The one instance of a class from a higher layer that belongs to this store."""
-        found: T = self._companions.get(kind) or self._companions.setdefault(kind, kind(self))
-        return found
 
     def timeout(self, given: _arguments.Duration | None) -> float:
         return self.lock_timeout if given is None else _arguments.seconds("timeout", given)

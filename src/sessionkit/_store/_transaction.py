@@ -1,7 +1,7 @@
 """An open block: hold the session, gather the changes, then commit or roll back, and let go."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from .._engine import _tallies
 from .._engine._drivers import BLOCKING, Driver, T, run
 from .._engine._encryption import Cipher
-from .._engine._head import READER, STATE, WRITER, Head, Key
+from .._engine._head import READER, RESULT_INDEX, STATE, WRITER, Head, Key
 from .._engine._holds import Hold
 from .._engine._logs import Entry
 from .._engine._rules import Commit
@@ -56,10 +56,10 @@ class Opening(Struct):
         editing: The read-only block from which `edit()` was called.
         blank_if_missing: A read-only block sees a blank session instead of creating one. That is
             stored only if the block gives it something to keep.
-        by_author: False for our own writing blocks, after which a session is still blank.
+        stays_blank: The commit leaves `is_blank` true, as our own writing blocks do.
         ends_on_failure: Whether a block that fails deletes the session.
         tool: The tool that runs in it. An `Exception` then counts in `tool_errors`.
-        parts: The parts to read at once. They are in `Transaction.stored_parts`.
+        with_results: The part `RESULT_INDEX` is read together with the state.
     """
 
     key: Key
@@ -68,10 +68,10 @@ class Opening(Struct):
     readonly: bool = False
     editing: "Transaction | None" = None
     blank_if_missing: bool = False
-    by_author: bool = True
+    stays_blank: bool = False
     ends_on_failure: bool = False
     tool: str | None = None
-    parts: tuple[str, ...] = (STATE,)
+    with_results: bool = False
 
 
 class Rewound(NamedTuple):
@@ -87,7 +87,6 @@ class Transaction:
 
     # As the session was when it was opened, or after a commit.
     head: Head
-    uid: str
     is_new: bool
     stored_parts: dict[str, bytes]
     stored_state: bytes | None
@@ -95,9 +94,9 @@ class Transaction:
 
     # What the block has made of it.
     state: Any
-    clears: int
     is_handed_out = False  # Until the author has had the state, it cannot have changed.
     is_cleared = False
+    has_started_anew = False  # By `clear` or an undo, so that its live objects are out of date.
     is_deleted = False
     rewound: Rewound | None = None
     new_ttl: int | None = None
@@ -128,7 +127,7 @@ class Transaction:
         opening = self.opening
         hold = Hold(self.shared.engine.holds, opening.key, READER if opening.readonly else WRITER)
         hold.create = create
-        hold.parts = opening.parts
+        hold.parts = (STATE, RESULT_INDEX) if opening.with_results else (STATE,)
         return hold
 
     async def open(self, io: Driver) -> None:
@@ -167,9 +166,9 @@ class Transaction:
             if self.is_stored:  # Another task of this block has stored its blank session meanwhile.
                 return await engine.withdraw(io, hold)
             self.hold = hold
-            self.is_new = hold.has_created
-            self._adopt(draft.head)
-            self.stored_parts = engine.cipher.unseal_all(draft.found or {}, draft.key, self.uid)
+            self.head = draft.head
+            self.is_new = draft.head.uid != draft.before.uid
+            self.stored_parts = draft.opened_parts()
             self.stored_state = draft.head.state_in(self.stored_parts)
             self.is_stored = True
             if hold.removed:  # `on_end` may want this session, so only that waits for the block.
@@ -178,15 +177,10 @@ class Transaction:
             await engine.withdraw(io, hold, error)
             raise
 
-    def _adopt(self, head: Head) -> None:
-        self.head = head
-        self.uid = head.uid
-        self.clears = head.clears
-
     def _see_blank(self) -> None:
         engine = self.shared.engine
         last_seen = engine.records.guess(self.record_key, 0).head
-        self._adopt(last_seen.successor(self.opening.key, "", engine.now()))
+        self.head = last_seen.successor(self.opening.key, "", engine.now())
         self.is_new = True
         self.stored_parts = {}
         self.stored_state = None
@@ -195,11 +189,6 @@ class Transaction:
         """Create the session that this block has seen as blank, because it gets something."""
         if not self.is_stored:
             await self._acquire(io, self._new_hold(create=True))
-
-    async def read_parts(self, io: Driver, names: Sequence[str]) -> dict[str, bytes]:
-        """Those of these stored parts that exist. Raises if the session has ended."""
-        reads = await self.shared.engine.reading(io)
-        return (await reads.parts(io, self.hold, names)).opened_parts()
 
     def check(self) -> None:
         if not self.is_open:
@@ -218,9 +207,9 @@ class Transaction:
         """The block as the live cache knows it, brought up to date."""
         usage: Usage = self.usage or vars(self).setdefault("usage", Usage())
         self.check()  # Only now, so that `close` sees the usage of any call that gets past this.
-        usage.uid = self.uid
+        usage.uid = self.head.uid
         usage.record_key = self.record_key
-        usage.clears = self.clears
+        usage.clears = self.head.clears + self.has_started_anew
         usage.commit = self.head.commits + (0 if self.is_readonly else 1)
         usage.editing = self.opening.editing.usage if self.opening.editing else None
         return usage
@@ -259,8 +248,8 @@ class Transaction:
         """Take another state, for which the session's live objects were not built."""
         self.state = state
         self._foreign_fields = foreign_fields
-        self.clears = self.head.clears + 1
-        self.live_usage().displaced += self.shared.live.retire_sessions([self.uid])
+        self.has_started_anew = True
+        self.live_usage().displaced += self.shared.live.retire_sessions([self.head.uid])
 
     def stored_tallies(self) -> Tallies:
         return _tallies.read(self.head, self.record_key, self.shared.engine.cipher)
@@ -268,8 +257,7 @@ class Transaction:
     def add_tallies(self, amounts: Tallies) -> None:
         """Add all of `amounts`, or none."""
         self.check()
-        if _tallies.without_room(self.stored_tallies() | self.tallies, amounts):
-            raise _tallies.too_many()
+        _tallies.with_room(self.stored_tallies() | self.tallies, amounts, may_leave_out=False)
         self.tallies = _tallies.added(self.tallies, amounts)
 
     async def close(self, io: Driver, error: BaseException | None) -> None:
@@ -304,6 +292,9 @@ class Transaction:
             # Only a read-only block with nothing to add can lose its session without harm.
             if commit.turns or commit.changes or not self.is_readonly:
                 raise
+        except SessionError:
+            self._drop_what_was_built()
+            raise
         if self.opening.editing is not None:
             stored = commit.parts.get(STATE, self.stored_state) or None
             await self.opening.editing.catch_up(io, self, stored)
@@ -318,7 +309,7 @@ class Transaction:
     def _writer_commit(self, brief: bool) -> Commit:
         commit = Commit(self.tallies, self.new_parts, self.turns, self.changes)
         commit.has_content = self.has_workspace or self.usage is not None
-        commit.fills = self.opening.by_author
+        commit.fills = not self.opening.stays_blank
         commit.ttl = self.new_ttl
         commit.title = self.new_title
         commit.clear = self.is_cleared
@@ -377,18 +368,21 @@ class Transaction:
             self.turns = []
             self.changes = []
         else:
-            self._adopt(edit.head)
+            self.head = edit.head
+
+    def _drop_what_was_built(self) -> None:
+        """Live objects and documents must not outlast the changes for which they were made."""
+        if self.usage is not None and self.has_started_anew:
+            self.usage.displaced += self.shared.live.retire_sessions([self.head.uid])
+        if self.used_files is not None:
+            self.used_files.roll_back()
 
     async def _roll_back(self, io: Driver, error: BaseException) -> None:
         """Keep only the tallies, which say what happened."""
         opening = self.opening
         if opening.tool and not opening.editing and isinstance(error, Exception):
             self.tallies = _tallies.added(self.tallies, {_tallies.TOOL_ERRORS: 1})
-        if self.usage is not None and self.clears != self.head.clears:
-            # What was built since is out of date.
-            self.usage.displaced += self.shared.live.retire_sessions([self.uid])
-        if self.used_files is not None:
-            self.used_files.roll_back()
+        self._drop_what_was_built()
         self.turns = []
         self.changes = []
         self.is_deleted = opening.ends_on_failure

@@ -346,7 +346,7 @@ class Call:
             setup.resolver.connections.note_call(target.key[1])
         # Some clients connect anew for each call, and their reads must not evict real sessions.
         is_only_looking = mode.is_view or (mode.readonly and target.source is by_transport)
-        return setup.store.block(
+        opening = blocks.Opening(
             target.key,
             mode.timeout,
             create=mode.new or (mode.creates and not is_handle),
@@ -357,6 +357,7 @@ class Call:
             tool=mode.tool,
             with_results=bool(self._call_id),
         )
+        return setup.store.block(opening)
 
     def _shared_block(self, mode: Mode, key: Key) -> Any:
         """A call from within a call on the same session must not wait for it."""
@@ -380,7 +381,9 @@ class Call:
             return
         await self.close(_RollBack())
         if not mode.is_view:  # The model may never see what a resource says.
-            successor = self.setup.store.block(target.key, mode.timeout, create=True, readonly=True)
+            successor = self.setup.store.block(
+                blocks.Opening(target.key, mode.timeout, readonly=True)
+            )
             await self._wait(_pass_through, successor)
         raise self.setup.resolver.missing(target, reason)
 

@@ -74,7 +74,8 @@ async def _rewrite(engine: Engine, io: Driver, listed: Draft) -> bool:
         await io.pause()
         engine.check_open()
         with suppress(_UpToDate):
-            await engine.records.update(io, listed.key, _reseal, (names,), trust=0)
+            engine.holds.distrust()
+            await engine.records.update(io, listed.key, _reseal, (names,))
             has_written = True
     return has_written
 
