@@ -105,7 +105,7 @@ class Model:
         self.opened(key).is_provisional = False
         owned = [each for each in self.sessions if each[0] == key[0]] if key[0] else []
         if may_go and (0 < self.cap < len(self.sessions) or 0 < self.owner_cap < len(owned)):
-            self.end(key, "unknown")
+            del self.sessions[key]  # How the one before it ended is still known.
             self.totals["created"] -= 1
 
     def written(self, key):

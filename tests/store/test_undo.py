@@ -479,6 +479,20 @@ def test_at_a_full_quota_one_can_still_go_back_and_forth(stores, undo):
     assert store.usage().bytes == used
 
 
+def test_revisions_that_yield_to_a_quota_leave_nothing_behind(stores):
+    store = stores(quota=lambda owner: Quota(max_bytes=3500))
+    view = store.for_owner("ann")
+    for size in range(1000, 990, -1):
+        with view.open("s") as session:
+            put(store, session, "x" * size)
+        assert not list(misfits(store))
+    assert view.usage().bytes < 2 * 3500
+    with view.open("s") as session:
+        for each in session.revisions():
+            session.rewind(each.number)
+            assert len(word_in(store, session)) == 1001 - each.number
+
+
 def test_revisions_go_with_their_session(store, place):
     write(store, "a", "b")
     with store.open("s") as session:
