@@ -11,10 +11,10 @@ collect_ignore = ["test_other_clients.py"] if find_spec("mcp.server.mcpserver") 
 @pytest.fixture(scope="session")
 def url_of(tmp_path_factory):
     """Start each kind of HTTP server once."""
-    from support.clients import serve
+    from support.clients import Shops
 
     with Children(tmp_path_factory.mktemp("servers")) as children:
-        yield cache(lambda *arguments: serve(children, *arguments))
+        yield cache(Shops(children).serve)
 
 
 @pytest.fixture(params=["sdk", "fastmcp"])

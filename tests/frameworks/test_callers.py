@@ -5,7 +5,7 @@ import json
 import urllib.request
 
 import pytest
-from support.clients import MODERN, NEWEST, ToolFailed, connect, serve
+from support.clients import MODERN, NEWEST, ToolFailed, connect
 from support.processes import on
 from support.shop import IS_NEWER
 
@@ -75,9 +75,9 @@ async def test_a_caller_behind_an_in_process_front_is_not_local(url_of, front):
 
 @pytest.mark.long
 @on("redis")
-async def test_two_workers_on_one_redis_lose_nothing_and_keep_users_apart(place, children):
+async def test_two_workers_on_one_redis_lose_nothing_and_keep_users_apart(place, url_of):
     options = ("--backend", place.url, "--namespace", place.namespace, "--signs-in")
-    urls = [serve(children, framework, "stateless", *options) for framework in FRAMEWORKS]
+    urls = [url_of(framework, "stateless", *options) for framework in FRAMEWORKS]
 
     def user(name, worker):
         return connect(urls[worker], mode=NEWEST, headers={"authorization": f"Bearer {name}"})

@@ -11,8 +11,7 @@ import pytest
 from mcp import types
 from pydantic import BaseModel, Field
 from support import shop
-from support.clients import NEWEST, ToolFailed, connect, serve
-from support.processes import Children
+from support.clients import NEWEST, ToolFailed, connect
 from support.shop import Cart, Receipt
 
 from sessionkit import SessionStore, current_session
@@ -135,11 +134,10 @@ def database(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def workers(database, tmp_path_factory):
+def workers(database, url_of):
     """One worker on each framework, with one database."""
     options = ("stateless", "--front", "attached", "--backend", database)
-    with Children(tmp_path_factory.mktemp("workers")) as children:
-        yield [serve(children, framework, *options) for framework in ("sdk", "fastmcp")]
+    return [url_of(framework, *options) for framework in ("sdk", "fastmcp")]
 
 
 @pytest.mark.long

@@ -17,7 +17,7 @@ from hypothesis.stateful import (
     run_state_machine_as_test,
 )
 from support.parts import misfits
-from support.processes import long, on
+from support.processes import every_backend
 
 from sessionkit import MissingState, SessionNotFound, Stats, Usage
 from sessionkit.testing import ManualClock
@@ -137,7 +137,7 @@ class Model:
             self.end(free[0], "evicted")
 
 
-@on("memory", *map(long, ["sqlite", "redis", "cluster", "postgres"]))
+@every_backend
 def test_the_store_behaves_like_the_model(stores, place):
     runs = itertools.count()
 

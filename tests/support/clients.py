@@ -3,8 +3,8 @@
 import asyncio
 import json
 import os
+import signal
 import socket
-import subprocess
 import sys
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -124,25 +124,32 @@ async def connect(target, *, mode="legacy", headers=None):
         yield Connection(client)
 
 
-def serve(children, framework, transport, *options):
-    """Start the shop on a free loopback port and return its URL."""
-    port = free_port()
-    command = [
-        sys.executable,
-        "-m",
-        "support.shop",
-        framework,
-        transport,
-        "--port",
-        str(port),
-        *options,
-    ]
-    server = children.command(*command, stdout=subprocess.DEVNULL)
-    until(
-        lambda: (
-            server.poll() is not None or not socket.create_connection(("127.0.0.1", port)).close()
-        ),
-        ignoring=OSError,
-    )
-    assert server.poll() is None
-    return f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"
+def _fork_shops():
+    import json
+    import os
+    import sys
+
+    import fastmcp.server.server  # noqa: F401
+    import uvicorn  # noqa: F401
+
+    from support import shop
+
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    for line in sys.stdin:
+        if not os.fork():
+            sys.exit(shop.main(json.loads(line)))
+
+
+class Shops:
+    """Starts HTTP servers. Importing the frameworks takes a second, so each is forked from one."""
+
+    def __init__(self, children):
+        self._parent = children.run(_fork_shops, start_new_session=True)
+        children.callback(os.killpg, self._parent.pid, signal.SIGKILL)
+
+    def serve(self, framework, transport, *options):
+        """Start the shop on a free loopback port and return its URL."""
+        port = free_port()
+        self._parent.tell(json.dumps([framework, transport, "--port", str(port), *options]))
+        until(lambda: socket.create_connection(("127.0.0.1", port)), ignoring=OSError).close()
+        return f"http://127.0.0.1:{port}/{'sse' if transport == 'sse' else 'mcp'}"

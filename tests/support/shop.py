@@ -346,13 +346,13 @@ async def serve_low_level(server):
         await server.run(*streams, server.create_initialization_options())
 
 
-def main():
+def main(arguments=None):
     parser = argparse.ArgumentParser()
     for name in ("framework", "transport", "--port", "--backend", "--front", "--status"):
         parser.add_argument(name)
     parser.add_argument("--namespace", default="default")
     parser.add_argument("--signs-in", action="store_true")
-    given = parser.parse_args()
+    given = parser.parse_args(arguments)
     logging.disable(logging.WARNING)
     store = SessionStore(
         SessionConfig(), state=Cart, backend=given.backend, namespace=given.namespace
