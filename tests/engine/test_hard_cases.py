@@ -211,3 +211,25 @@ def test_live_objects_do_not_outlast_a_clear_whose_commit_fails(make, spy):
         spy.spoil = refuse
     assert closed == [True]
     store.record("s", "q", "a")
+
+
+def test_a_named_lock_in_a_new_block_that_rolls_back_evicts_nothing(make):
+    store = make(max_sessions=1)
+    store.record("old", "q", "a")
+    with suppress(RuntimeError), store.open("new") as session:
+        with session.lock("export"):
+            pass
+        raise RuntimeError
+    assert [each.session_id for each in store.list_sessions()] == ["old"]
+
+
+def test_during_a_known_outage_a_call_waits_out_one_timeout(make, spy, monkeypatch):
+    monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 0.01)
+    store = make(backend=spy)
+    store.record("s", "q", "a")
+    spy.spoil = lambda *_: time.sleep(0.02) or no_answer()
+    for _ in range(2):
+        spy.forget()
+        with pytest.raises(BackendError):
+            store.record("s", "q", "a")
+    assert spy.calls == ["put"]

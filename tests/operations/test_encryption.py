@@ -21,7 +21,7 @@ OLD, NEW = generate_key(), generate_key()
 def fill_with_a_result(store, session_id, word, **options):
     fill(store, session_id, word, **options)
     with store.open(session_id) as session:
-        transaction_of(session).new_parts["result3"] = f"{word}-result".encode()
+        transaction_of(session).pending.parts["result3"] = f"{word}-result".encode()
 
 
 def parts_of(place, key):

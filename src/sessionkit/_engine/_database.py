@@ -229,8 +229,8 @@ class Database:
         ]:
             unanswered = [at for at in again if isinstance(answers[at], Unavailable)]
             now = monotonic()
-            if unanswered and not in_doubt:
-                deadline = now + OUTAGE_PATIENCE
+            if unanswered and not in_doubt:  # In a known outage, one timeout is enough.
+                deadline = (asked_at if self.outage else now) + OUTAGE_PATIENCE
             in_doubt.update(unanswered)
             if now > deadline:
                 if unanswered:

@@ -26,7 +26,6 @@ from ._head import (
 )
 from ._holds import Hold, lost
 from ._logs import Entry
-from ._pieces import piece_name
 from ._records import Records
 from ._tallies import Tallies
 
@@ -51,9 +50,6 @@ class Reads:
         self._records = records
         self._database = records.database
         self._namespace = records.namespace
-
-    async def whole(self, io: Driver, key: str) -> Contents | None:
-        return await self.contents(io, key, HUGE, changes=True, state=True)
 
     async def contents(
         self, io: Driver, key: str, turns: int = 0, *, changes: bool = False, state: bool = False
@@ -105,10 +101,6 @@ class Reads:
         if reason := draft.head.reason_for(hold.uid):
             raise draft.bounds.not_found(hold.key[1], reason)
         return draft
-
-    async def piece(self, io: Driver, hold: Hold, number: int, prefix: bytes = b"") -> bytes:
-        """A piece that the hold's claim keeps. It must begin with `prefix`."""
-        return await self.kept_part(io, hold, piece_name(number), "blob", prefix)
 
     async def kept_part(
         self, io: Driver, hold: Hold, name: str, what: str, prefix: bytes = b""

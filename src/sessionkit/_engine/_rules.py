@@ -3,8 +3,6 @@
 A rule may run several times, each on a new draft, until its write meets no conflict.
 """
 
-from collections.abc import Mapping, Sequence
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -40,10 +38,10 @@ class Taken(SessionBusy):
 class Commit(Struct):
     """All that a block changes."""
 
-    tallies: Mapping[str, float] = {}  # Amounts to add.
-    parts: Mapping[str, bytes] = {}  # The state, and kept results.
-    turns: Sequence[Entry] = ()
-    changes: Sequence[Entry] = ()
+    tallies: _tallies.Tallies = {}  # Amounts to add. A Struct copies its empty defaults.
+    parts: dict[str, bytes] = {}  # The state, and kept results.
+    turns: list[Entry] = []
+    changes: list[Entry] = []
     fills: bool = False  # Whether the session is no longer blank.
     has_content: bool = False  # Whether the session has something that no revision shows.
     ttl: int | None = None  # A new value for `Head.ttl`.

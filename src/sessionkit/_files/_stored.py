@@ -10,7 +10,7 @@ from .._engine._drivers import Driver
 from .._engine._engine import Engine
 from .._engine._head import NO_MANIFEST, damaged
 from .._engine._holds import Hold
-from .._engine._pieces import FilesChange, runs_of
+from .._engine._pieces import FilesChange, piece_name, runs_of
 from ._manifest import Blob, Manifest
 
 # Small enough that no database is kept busy by one, and large enough that round trips count little.
@@ -72,8 +72,11 @@ class StoredFiles:
         """That of the commit which the hold has or, for a writer, of a kept revision."""
         if number == NO_MANIFEST:
             return Manifest()
+        return Manifest.decode(await self._piece(io, number))
+
+    async def _piece(self, io: Driver, number: int, prefix: bytes = b"") -> bytes:
         reads = await self._engine.reading(io)
-        return Manifest.decode(await reads.piece(io, self._hold, number))
+        return await reads.kept_part(io, self._hold, piece_name(number), "blob", prefix)
 
     async def chunks(self, io: Driver, blob: Blob) -> AsyncIterator[memoryview]:
         """The content. Raises if the session has ended or the hold was lost."""
@@ -81,8 +84,7 @@ class StoredFiles:
         size = 0
         for number in blob.pieces():
             await io.pause()
-            reads = await self._engine.reading(io)
-            piece = await reads.piece(io, self._hold, number, prefix)
+            piece = await self._piece(io, number, prefix)
             size += len(piece) - len(prefix)
             yield memoryview(piece)[len(prefix) :]
         if size != blob.size:

@@ -10,7 +10,6 @@ from contextlib import asynccontextmanager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
-from .. import _arguments
 from .._config import SessionConfig
 from .._engine import _tallies
 from .._engine._bounds import HUGE
@@ -76,6 +75,8 @@ class StoreAccess:
     """A whole store, as its adapters use it.
 
     Attributes:
+        directory: The backend's own, if its data is in local files.
+        now: Reads the store's clock, in microseconds.
         on_close: Functions to call when the store closes.
         on_reset: Those for `testing.reset`.
         on_restart: Those for `testing.restart`.
@@ -89,6 +90,11 @@ class StoreAccess:
                 "Pass owner= to choose the owner."
             )
         self._shared = shared = shared_by(store)
+        self.is_durable = shared.engine.backend.durable
+        self.directory = shared.engine.backend.directory
+        self.now = shared.engine.now
+        self.timeout = shared.timeout
+        self.is_another_class = shared.codec.is_another_class
         self.on_close = shared.on_close
         self.on_reset = shared.on_reset
         self.on_restart = shared.on_restart
@@ -99,27 +105,8 @@ class StoreAccess:
         """The bounds as far as they are known, without asking the backend."""
         return self._shared.config
 
-    @property
-    def is_durable(self) -> bool:
-        return self._shared.engine.backend.durable
-
-    @property
-    def directory(self) -> Path | None:
-        """The backend's own directory, if its data is in local files."""
-        return self._shared.engine.backend.directory
-
     def records_directory(self) -> Path:
         return records_directory(self._shared.engine)
-
-    def now(self) -> int:
-        """The store's clock, in microseconds."""
-        return self._shared.engine.now()
-
-    def timeout(self, given: _arguments.Duration | None) -> float:
-        return self._shared.timeout(given)
-
-    def is_another_class(self, state_type: Any) -> bool:
-        return self._shared.codec.is_another_class(state_type)
 
     def companion(self, kind: Callable[["StoreAccess"], T]) -> T:
         """The one instance of an adapter's class that all adapters of this store share."""
@@ -255,16 +242,10 @@ def progress(session: Session[Any]) -> object:
         state = block.shared.codec.to_json(block.state)
     except StateError:
         return object()
-    logs = len(block.turns), len(block.changes)
-    return (
-        state,
-        logs,
-        block.has_started_anew,
-        block.new_ttl,
-        block.new_title,
-        block.revision,
-        block.is_deleted,
-    )
+    pending = block.pending
+    logs = len(pending.turns), len(pending.changes)
+    flags = block.has_started_anew, block.is_deleted
+    return state, logs, flags, pending.ttl, pending.title, block.revision
 
 
 def loss(session: Session[Any]) -> Reason | None:
@@ -277,7 +258,7 @@ def loss(session: Session[Any]) -> Reason | None:
 
 def count_call(session: Session[Any]) -> None:
     """Add one to `tool_calls`, even if the session has no room for another counter."""
-    transaction_of(session).tallies[_tallies.TOOL_CALLS] = 1
+    transaction_of(session).pending.tallies[_tallies.TOOL_CALLS] = 1
 
 
 def has_ended(session: Session[Any]) -> bool:
@@ -312,7 +293,7 @@ async def read_result(session: Session[Any], slot: str) -> bytes | None:
 
 def keep_results(session: Session[Any], parts: dict[str, bytes]) -> None:
     """Store the index and a slot with the block's commit."""
-    transaction_of(session).new_parts.update(parts)
+    transaction_of(session).pending.parts.update(parts)
 
 
 async def blob_content(session: Session[Any], name: str) -> tuple[int, AsyncIterator[bytes]] | None:

@@ -52,15 +52,17 @@ async def turns_of(block: Transaction, io: Driver, n: int, max_chars: int | None
     bounds = block.shared.engine.namespace.bounds
     n, room = checked_window(n, max_chars)
     n = min(n, bounds.max_turns)
-    stored, _, next_number = await _stored(block, io, max(n - len(block.turns), 0), changes=False)
-    entries = (stored + block.turns)[-n:] if n else []
-    return as_turns(entries, next_number + len(block.turns), min(room, bounds.max_chars))
+    stored, _, next_number = await _stored(
+        block, io, max(n - len(block.pending.turns), 0), changes=False
+    )
+    entries = (stored + block.pending.turns)[-n:] if n else []
+    return as_turns(entries, next_number + len(block.pending.turns), min(room, bounds.max_chars))
 
 
 async def changes_of(block: Transaction, io: Driver) -> list[Change]:
     _, stored, _ = await _stored(block, io, 0, changes=True)
     kept = block.shared.engine.namespace.bounds.max_changes
-    return as_changes((stored + block.changes)[-kept:])
+    return as_changes((stored + block.pending.changes)[-kept:])
 
 
 async def _stored(

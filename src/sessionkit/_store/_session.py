@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import datetime, timedelta
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Generic, NoReturn
 
@@ -131,14 +132,14 @@ class Session(Generic[S]):
     def title(self) -> str | None:
         """A line of up to 200 characters by which people know it. A writing block can assign it."""
         transaction = self._transaction
-        if transaction.new_title is not None:
-            return transaction.new_title or None
+        if transaction.pending.title is not None:
+            return transaction.pending.title or None
         return title_of(transaction.shared.engine.cipher, transaction.record_key, transaction.head)
 
     @title.setter
     def title(self, value: str | None) -> None:
         self._transaction.check_writable()
-        self._transaction.new_title = checked_title(value)
+        self._transaction.pending.title = checked_title(value)
 
     @property
     def ttl(self) -> timedelta | None:
@@ -147,13 +148,13 @@ class Session(Generic[S]):
         `None` means the store's `ttl`, and 0 that it does not expire while idle.
         """
         transaction = self._transaction
-        ttl = transaction.head.ttl if transaction.new_ttl is None else transaction.new_ttl
+        ttl = transaction.head.ttl if transaction.pending.ttl is None else transaction.pending.ttl
         return None if ttl == STORE_TTL else duration(ttl)
 
     @ttl.setter
     def ttl(self, value: _arguments.Duration | None) -> None:
         self._transaction.check_writable()
-        self._transaction.new_ttl = stored_ttl(value)
+        self._transaction.pending.ttl = stored_ttl(value)
 
     @property
     def state(self) -> S:
@@ -192,7 +193,7 @@ class Session(Generic[S]):
         """Add a turn at a clean exit."""
         self._transaction.check()
         engine = self._transaction.shared.engine
-        self._transaction.turns.append(_history.turn_entry(question, answer, engine))
+        self._transaction.pending.turns.append(_history.turn_entry(question, answer, engine))
 
     def history(self) -> list[Turn]:
         """All turns, this block's own included, oldest first."""
@@ -206,7 +207,7 @@ class Session(Generic[S]):
         """Add to the change log at a clean exit. A summary is cut at 4,000 characters."""
         self._transaction.check()
         now = self._transaction.shared.engine.now()
-        self._transaction.changes.append(_history.change_entry(tool, summary, now))
+        self._transaction.pending.changes.append(_history.change_entry(tool, summary, now))
 
     def changes(self) -> list[Change]:
         """The change log, this block's own entries included, oldest first."""
@@ -239,7 +240,7 @@ class Session(Generic[S]):
     def _tallies(self, kind: str) -> dict[str, float]:
         transaction = self._transaction
         transaction.check()
-        totals = _tallies.added(transaction.stored_tallies(), transaction.tallies)
+        totals = _tallies.added(transaction.stored_tallies(), transaction.pending.tallies)
         return _tallies.of_kind(kind, totals)
 
     def clear(self) -> None:
@@ -292,7 +293,7 @@ class Session(Generic[S]):
         run(transaction.make_stored(BLOCKING))
         origin = shared.engine.namespace.origin
         path = shared.workspaces.make(origin, transaction.head.uid, transaction.record_key)
-        transaction.has_workspace = True
+        transaction.pending.has_content = True
         shared.sweep_soon()
         return path
 
@@ -304,8 +305,7 @@ class Session(Generic[S]):
         return file_in(self.workspace, name)
 
 
-def transaction_of(session: Session[Any]) -> Transaction:
-    return session._transaction  # noqa: SLF001
+transaction_of: Callable[[Session[Any]], Transaction] = attrgetter("_transaction")
 
 
 def open_sessions() -> tuple[Session[Any], ...]:

@@ -13,7 +13,6 @@ from .._engine._drivers import BLOCKING, Driver, T, run
 from .._engine._encryption import Cipher
 from .._engine._head import READER, RESULT_INDEX, STATE, WRITER, Head, Key
 from .._engine._holds import Hold
-from .._engine._logs import Entry
 from .._engine._rules import Commit
 from .._engine._tallies import Tallies
 from .._errors import LimitExceeded, SessionError, SessionNotFound, StateError
@@ -92,16 +91,12 @@ class Transaction:
     stored_state: bytes | None
     is_stored = False  # False for a blank session that only this block sees.
 
-    # What the block has made of it.
+    # What the block has made of it, besides `pending`.
     state: Any
     is_handed_out = False  # Until the author has had the state, it cannot have changed.
-    is_cleared = False
     has_started_anew = False  # By `clear` or an undo, so that its live objects are out of date.
     is_deleted = False
     rewound: Rewound | None = None
-    new_ttl: int | None = None
-    new_title: str | None = None
-    has_workspace = False
     # Made on first use, so that other blocks pay nothing for them.
     usage: Usage | None = None
     used_files: BlockFiles | None = None
@@ -118,10 +113,7 @@ class Transaction:
         self.is_readonly = opening.readonly
         self.hold = self._new_hold(opening.create and not opening.blank_if_missing)
         self.record_key = self.hold.record_key
-        self.turns: list[Entry] = []
-        self.changes: list[Entry] = []
-        self.tallies: Tallies = {}
-        self.new_parts: dict[str, bytes] = {}  # Besides the state.
+        self.pending = Commit(tool=opening.tool)  # The state and the files are added at the end.
 
     def _new_hold(self, create: bool) -> Hold:
         opening = self.opening
@@ -168,7 +160,9 @@ class Transaction:
             self.hold = hold
             self.head = draft.head
             self.is_new = draft.head.uid != draft.before.uid
-            self.stored_parts = draft.opened_parts()
+            self.stored_parts = engine.cipher.unseal_all(
+                draft.found or {}, draft.key, self.head.uid
+            )
             self.stored_state = draft.head.state_in(self.stored_parts)
             self.is_stored = True
             if hold.removed:  # `on_end` may want this session, so only that waits for the block.
@@ -234,13 +228,15 @@ class Transaction:
     def revision(self) -> int:
         return self.rewound.number if self.rewound else self.head.revision.number
 
+    @property
+    def is_cleared(self) -> bool:
+        return self.pending.clear
+
     def clear(self) -> None:
         self.check_writable()
         self.start_from(self.shared.codec.fresh(), None)
-        self.is_handed_out = self.is_cleared = True
-        self.turns = []
-        self.changes = []
-        self.new_parts = {}
+        self.is_handed_out = True
+        self.pending = replace(self.pending, clear=True, parts={}, turns=[], changes=[])
         if self.head.files or self.used_files:
             self.files().clear_documents()
 
@@ -257,8 +253,9 @@ class Transaction:
     def add_tallies(self, amounts: Tallies) -> None:
         """Add all of `amounts`, or none."""
         self.check()
-        _tallies.with_room(self.stored_tallies() | self.tallies, amounts, may_leave_out=False)
-        self.tallies = _tallies.added(self.tallies, amounts)
+        pending = self.pending
+        _tallies.with_room(self.stored_tallies() | pending.tallies, amounts, may_leave_out=False)
+        pending.tallies = _tallies.added(pending.tallies, amounts)
 
     async def close(self, io: Driver, error: BaseException | None) -> None:
         """Commit, or with an error roll back."""
@@ -274,10 +271,10 @@ class Transaction:
         await self.shared.live.close_after(io, usage)
 
     async def _commit(self, io: Driver) -> None:
+        commit = self.pending
+        commit.has_content |= self.usage is not None
         try:
-            commit = await saving(
-                io, self._reader_commit if self.is_readonly else self._writer_commit
-            )
+            await saving(io, self._refuse_tampering if self.is_readonly else self._add_state)
             if self.used_files is not None and not (self.is_readonly or self.is_deleted):
                 await self._add_files(io.firm(), self.used_files, commit)
         except BaseException as error:
@@ -299,39 +296,30 @@ class Transaction:
             stored = commit.parts.get(STATE, self.stored_state) or None
             await self.opening.editing.catch_up(io, self, stored)
 
-    def _reader_commit(self, brief: bool) -> Commit:
+    def _refuse_tampering(self, brief: bool) -> None:
         if self._is_tampered(brief):
             raise StateError(_READ_ONLY)
-        commit = Commit(self.tallies, {}, self.turns, self.changes)
-        commit.has_content = self.has_workspace or self.usage is not None
-        return commit
 
-    def _writer_commit(self, brief: bool) -> Commit:
-        commit = Commit(self.tallies, self.new_parts, self.turns, self.changes)
-        commit.has_content = self.has_workspace or self.usage is not None
-        commit.fills = not self.opening.stays_blank
-        commit.ttl = self.new_ttl
-        commit.title = self.new_title
-        commit.clear = self.is_cleared
+    def _add_state(self, brief: bool) -> None:
+        commit, opening = self.pending, self.opening
+        commit.fills = not opening.stays_blank
         commit.delete = self.is_deleted
-        commit.reader = self.opening.editing.hold if self.opening.editing else None
-        commit.tool = self.opening.tool
+        commit.reader = opening.editing.hold if opening.editing else None
         commit.previous_state = base = self.stored_state
         if self.rewound:
             commit.rewound_to, base, _ = self.rewound
-        if self.rewound or self.is_cleared:  # The stored state goes, so even the same is written.
-            self.new_parts[STATE] = base or b""
+        if self.rewound or commit.clear:  # The stored state goes, so even the same is written.
+            commit.parts[STATE] = base or b""
         try:
             codec = self.shared.codec
             if self.is_handed_out and (
                 state := codec.encode(self.state, base, self._foreign_fields, brief)
             ):
-                self.new_parts[STATE] = state
+                commit.parts[STATE] = state
                 commit.revises = base is not None or not self._is_fresh(state)
         except SessionError:
             if not self.is_deleted:
                 raise
-        return commit
 
     def _is_fresh(self, state: bytes) -> bool:
         codec = self.shared.codec
@@ -365,8 +353,7 @@ class Transaction:
         self.state, _, self._state_as_read = loaded
         self.is_handed_out = False
         if edit.is_deleted:
-            self.turns = []
-            self.changes = []
+            self.pending = Commit(self.pending.tallies)
         else:
             self.head = edit.head
 
@@ -379,15 +366,14 @@ class Transaction:
 
     async def _roll_back(self, io: Driver, error: BaseException) -> None:
         """Keep only the tallies, which say what happened."""
-        opening = self.opening
+        opening, tallies = self.opening, self.pending.tallies
         if opening.tool and not opening.editing and isinstance(error, Exception):
-            self.tallies = _tallies.added(self.tallies, {_tallies.TOOL_ERRORS: 1})
+            tallies = _tallies.added(tallies, {_tallies.TOOL_ERRORS: 1})
         self._drop_what_was_built()
-        self.turns = []
-        self.changes = []
         self.is_deleted = opening.ends_on_failure
+        self.pending = Commit(tallies, delete=self.is_deleted, is_rollback=True)
         try:
-            await self._release(io, Commit(self.tallies, delete=self.is_deleted, is_rollback=True))
+            await self._release(io, self.pending)
         except SessionError as failure:  # The caller gets the first error.
             log.info(
                 "Releasing session %s after a failed block did not succeed: %s",

@@ -14,6 +14,7 @@ from attrs import define, frozen
 from msgspec.structs import replace
 
 from ..._engine import _logs, _pieces, _rules, _tallies
+from ..._engine._bounds import HUGE
 from ..._engine._draft import Draft
 from ..._engine._drivers import Driver
 from ..._engine._engine import Engine
@@ -87,7 +88,8 @@ async def held(
 
 async def read_copy(engine: Engine, io: Driver, key: str) -> Copy | None:
     """The last commit under a record key, or `None` if no session is there."""
-    if (found := await (await engine.reading(io)).whole(io, key)) is None:
+    reads = await engine.reading(io)
+    if (found := await reads.contents(io, key, HUGE, changes=True, state=True)) is None:
         return None
     if record_key(found.head.key) != key:  # No encryption vouches for the head's owner.
         raise damaged("record")
