@@ -4,7 +4,7 @@ import asyncio
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 
 import pytest
 from support.processes import on
@@ -213,13 +213,15 @@ def test_live_objects_do_not_outlast_a_clear_whose_commit_fails(make, spy):
     store.record("s", "q", "a")
 
 
-def test_a_named_lock_in_a_new_block_that_rolls_back_evicts_nothing(make):
+@pytest.mark.parametrize("step", ["lock", "edit"])
+def test_a_new_block_that_rolls_back_evicts_nothing_by_a_step_inside_it(make, step):
     store = make(max_sessions=1)
     store.record("old", "q", "a")
-    with suppress(RuntimeError), store.open("new") as session:
+    with suppress(RuntimeError), store.open("new", readonly=True) as session:
         with session.lock("export"):
             pass
-        raise RuntimeError
+        with session.edit() if step == "edit" else nullcontext():
+            raise RuntimeError
     assert [each.session_id for each in store.list_sessions()] == ["old"]
 
 

@@ -121,7 +121,9 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
         head.claims = head.claims[:place] + head.claims[place + 1 :]
     if commit.is_rollback and hold.passed_a_cap and head.is_provisional and not head.claims:
         return _take_back(draft)  # It would cost another session its place.
-    head.is_provisional &= hold.is_upkeep  # A copy or an export is no use of it.
+    if head.is_provisional:  # A copy, a named lock and an edit that fails all leave that as it is.
+        is_block = hold.title is None and not hold.is_upkeep
+        head.is_provisional = not is_block or (commit.is_rollback and bool(head.claims))
     if commit.tallies:
         # Blocks that ran side by side may each have seen room for their names, so look again.
         stored = _tallies.read(head, draft.key, draft.cipher)
