@@ -26,9 +26,9 @@ test-long: $(VENV)/ready
 test-older: $(VENV)-older/ready
 	$(IN_MEMORY) $(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
 
-# The lowest versions that pyproject.toml declares.
+# The lowest versions that pyproject.toml declares. Of the framework tests, the links use anyio most.
 test-lowest: $(VENV)-lowest/ready
-	$(IN_MEMORY) $(VENV)-lowest/bin/python $(PYTEST) -m 'not long' -k 'not fastmcp' \
+	$(IN_MEMORY) $(VENV)-lowest/bin/python $(PYTEST) -m 'not long and not sdk2' -k 'not fastmcp' \
 		--ignore-glob 'tests/frameworks/test_[!l]*' --ignore tests/examples \
 		--ignore tests/project/test_docs.py --ignore tests/project/test_structure.py \
 		--ignore tests/project/test_reference.py

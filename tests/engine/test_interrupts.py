@@ -59,6 +59,7 @@ def test_an_interrupt_at_each_point_of_a_block(make, place):
 
 @pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.posix  # It is about the guard against forks.
 def test_an_interrupt_in_a_look_at_another_process_stops_no_other_thread(tmp_path):
     files = LockFiles(tmp_path)
     lock_file = files.lock("holder")

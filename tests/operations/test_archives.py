@@ -562,7 +562,7 @@ except sessionkit.LimitExceeded as error:
 """
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="Other systems do not enforce the cap.")
+@pytest.mark.linux  # Other systems do not enforce the cap.
 @pytest.mark.parametrize(
     ("item", "count", "complaint"),
     [(b"[],", 20_000_000, "bounds allow"), (b'"' + b"x" * 997 + b'",', 60_000, "max_state_bytes")],

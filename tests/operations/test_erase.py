@@ -101,6 +101,7 @@ def test_erase_removes_the_records_of_project_sessions(make):
 @on("sqlite")
 @pytest.mark.no_wine
 @pytest.mark.parametrize("name", ["plain", "café"])
+@pytest.mark.sdk2
 async def test_erase_removes_status_files(make, private_home, name):
     pytest.importorskip("mcp.server.mcpserver")
     from mcp.server.mcpserver import MCPServer

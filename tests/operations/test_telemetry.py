@@ -178,6 +178,7 @@ def tool_call():
     print(json.dumps([[span.name, names[span.parent.span_id]] for span in ours]))
 
 
+@pytest.mark.sdk2
 def test_spans_sit_under_the_frameworks_span_of_the_tool(children):
     pytest.importorskip("mcp.server.mcpserver")
     assert json.loads(children.run(tool_call).finish()) == [

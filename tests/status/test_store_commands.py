@@ -243,6 +243,7 @@ def test_a_command_that_does_nothing_says_why(server, run, tmp_path, capsys, pla
 
 
 @on("sqlite")
+@pytest.mark.no_wine
 def test_show_lists_revisions_masks_secrets_and_tells_an_ending(make, run):
     pydantic = pytest.importorskip("pydantic")
 

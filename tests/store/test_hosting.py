@@ -203,6 +203,7 @@ def test_usage_takes_one_round_trip(make, place):
 
 
 @rules
+@pytest.mark.no_wine
 def test_a_title_commits_with_its_block_and_is_encrypted(stores, place):
     store = stores(encryption_keys=[generate_key()])
     handle = store.create(title="Q3 \ud800 résumé")
