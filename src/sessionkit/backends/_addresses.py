@@ -4,7 +4,8 @@ A URL may hold a password, so no message quotes one, and no error that might is 
 """
 
 import re
-from typing import Any, Literal, Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 from urllib.parse import SplitResult, parse_qsl, urlsplit
 
 
@@ -22,21 +23,22 @@ class _SqlAlchemyUrl(Protocol):
 
 
 Url = str | _Secret | _ParsedUrl | _SqlAlchemyUrl
-Kind = Literal["memory", "sqlite", "redis", "postgres"]
+# A pattern for a whole `name=value` of another program's, and the options that it stands for.
+Spellings = Mapping[str, Mapping[str, str]]
 
-KINDS: dict[str, Kind] = {
+KINDS = {
     "memory": "memory",
-    **dict.fromkeys(("sqlite", "sqlite3", "file"), "sqlite"),
-    **dict.fromkeys(("redis", "rediss", "valkey", "valkeys", "unix", "sentinel"), "redis"),
-    **dict.fromkeys(("postgresql", "postgres", "psql", "pgsql", "postgis"), "postgres"),
+    "sqlite": "sqlite|sqlite3|file",
+    "redis": "redis|rediss|valkey|valkeys|unix|sentinel",
+    "postgres": "postgresql|postgres|psql|pgsql|postgis",
 }
 _SCHEME = re.compile(r"(?:jdbc:)?([a-z][a-z0-9+_-]+)(?=://)|(file)(?=:)", re.IGNORECASE)
 # As shells, Make, templates and Windows write one, and as a forgotten f-string leaves it.
 VARIABLE = re.compile(r"\$[{(]|\{\{|\$[A-Z_]{2,}|(^|/)(\$\w+|\{\w+\})(/|$)|%[A-Za-z_]{3,}%")
 # A real password may have a dollar sign, so only these forms are taken for a mistake.
 _NO_PASSWORD = re.compile(r"\$\{\w+\}|\$\(\w+\)|\{\{.*\}\}|\*{3,}")
-YES = ("1", "true", "yes", "on", "require", "required")
-NO = ("0", "false", "no", "off", "none", "")
+_YES = ("1", "true", "yes", "on", "require", "required")
+_NO = ("0", "false", "no", "off", "none", "")
 _BLANKS = " \t\r\n\ufeff\u200b\xa0"
 
 
@@ -61,10 +63,10 @@ def revealed(value: Any) -> Any:
     return value.get_secret_value() if hasattr(value, "get_secret_value") else value
 
 
-def kind_of(text: str) -> Kind | None:
+def kind_of(text: str) -> str | None:
     """Return the kind of database that a URL names, whatever driver it names beside it."""
     words, _ = split_scheme(text)
-    return next((KINDS[word] for word in words if word in KINDS), None)
+    return next((kind for word in words for kind in KINDS if re.fullmatch(KINDS[kind], word)), None)
 
 
 def why_no_url(text: str) -> str:
@@ -107,9 +109,23 @@ def split_server(rest: str, form: str) -> SplitResult:
     return parts
 
 
-def query_options(query: str) -> list[tuple[str, str]]:
-    options = parse_qsl(query, keep_blank_values=True)
-    for name, value in options:
+def query_options(query: str, spellings: Spellings) -> list[tuple[str, str]]:
+    """Return a query's options as the driver spells them. The later of two counts."""
+    options = []
+    # In this order `ssl` cannot weaken an `sslmode` beside it.
+    for name, value in sorted(parse_qsl(query, keep_blank_values=True), key=lambda pair: pair[0]):
         if (_NO_PASSWORD.fullmatch if "password" in name else VARIABLE.match)(value):
             raise ValueError(f"The URL's option {name} is a variable that was not expanded.")
+        for pattern, meaning in spellings.items():
+            if match := re.fullmatch(pattern, f"{name}={value}"):
+                options += [(option, match.expand(text)) for option, text in meaning.items()]
+                break
+        else:
+            options.append((name, value))
     return options
+
+
+def is_on(name: str, value: object) -> bool:
+    if (answer := str(value).lower()) not in (*_YES, *_NO):
+        raise ValueError(f"{name} must be true or false.")
+    return answer in _YES

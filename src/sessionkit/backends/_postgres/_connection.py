@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any, TypeVar
 
 import psycopg
@@ -21,15 +20,21 @@ class Connection(psycopg.Connection[Any]):
     """Raises `TimeoutError` after `timeout` seconds of silence. Close it then."""
 
     timeout: float | None = None
+    _standby_warning: str | None = None  # That a commit has stopped waiting for its standby.
+
+    def watch(self, timeout: float | None) -> None:
+        """Call this once, before the connection is used."""
+        self.timeout = timeout
+        self._loader = Transformer()
+        self.add_notice_handler(self._note)
 
     def call(self, statement: bytes, parameters: Sequence[Buffer]) -> tuple[Any, ...]:
         """Return a statement's one row. All is sent in binary, at half the cost of a cursor."""
-        warnings = self._standby_warnings
         formats = [Format.BINARY] * len(parameters)
         self.pgconn.send_query_params(statement, parameters, None, formats, Format.BINARY)
         result = self.wait(generators.execute(self.pgconn))[-1]
-        if warnings:
-            raise psycopg.OperationalError(warnings[0])
+        if self._standby_warning:
+            raise psycopg.OperationalError(self._standby_warning)
         if result.status != ExecStatus.TUPLES_OK:
             raise errors.error_from_result(result)
         self._loader.set_pgresult(result)
@@ -70,18 +75,6 @@ class Connection(psycopg.Connection[Any]):
                 self.cancel_safe(timeout=min(self.timeout or 1, 1))
         raise TimeoutError(f"no answer for {self.timeout:g} seconds")
 
-    @cached_property
-    def _standby_warnings(self) -> list[str]:
-        """Gathers the server's warnings that a commit stopped waiting for its standby."""
-        warnings: list[str] = []
-
-        def note(notice: errors.Diagnostic) -> None:
-            if notice.source_function == "SyncRepWaitForLSN":
-                warnings.append(notice.message_primary or "")
-
-        self.add_notice_handler(note)
-        return warnings
-
-    @cached_property
-    def _loader(self) -> psycopg.abc.Transformer:
-        return Transformer()
+    def _note(self, notice: errors.Diagnostic) -> None:
+        if notice.source_function == "SyncRepWaitForLSN":
+            self._standby_warning = notice.message_primary

@@ -76,7 +76,7 @@ class Server:
         except psycopg.Error as error:
             said = " ".join(str(error).split())  # Not chained: the error carries the password.
         else:
-            connection.timeout = self._settings.socket_timeout
+            connection.watch(self._settings.socket_timeout)
             self._has_connected = True
             return connection
         otherwise = AWAY if self._has_connected else NEVER_CONNECTED

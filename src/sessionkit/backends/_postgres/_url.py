@@ -10,22 +10,13 @@ from urllib.parse import quote, urlencode
 import psycopg
 from psycopg.conninfo import conninfo_to_dict
 
-from .._addresses import (
-    Url,
-    kind_of,
-    query_options,
-    revealed,
-    split_scheme,
-    split_server,
-    url_text,
-    why_no_url,
-)
+from .. import _addresses
+from .._addresses import Spellings, Url, revealed, split_scheme, split_server, url_text
 
 _FORM = "url must look like postgresql://[user[:password]@]host[:port]/database."
 _ENCODE = "In a URL's password, write / as %2F, ? as %3F, % as %25 and a space as %20."
 
-# A pattern for a whole `name=value` of another program's, and the options that it stands for.
-_SPELLINGS: dict[str, dict[str, str]] = {
+_SPELLINGS: Spellings = {
     r"(?i)ssl=(true|1)|sslmode=no-verify": {"sslmode": "require"},  # JDBC, node-postgres
     r"(?i)ssl=(false|0)": {"sslmode": "disable"},
     r"ssl=(.*)": {"sslmode": r"\1"},  # asyncpg
@@ -40,10 +31,10 @@ _SPELLINGS: dict[str, dict[str, str]] = {
 def read_url(url: Url) -> dict[str, Any]:
     """Return libpq's parameters, and `schema` and `connection_limit` if the URL has them."""
     text = url_text("url", url)
-    if kind_of(text) != "postgres":
+    if _addresses.kind_of(text) != "postgres":
         if re.match(r"[a-z_]+\s*=", text) and "://" not in text:  # libpq's `host=... dbname=...`
             return _parse(text)
-        raise ValueError(_FORM + why_no_url(text))
+        raise ValueError(_FORM + _addresses.why_no_url(text))
     words, rest = split_scheme(text)
     # libpq knows no fragment, so a # is part of the password or the name that has it.
     parts = split_server(rest.replace("#", "%23"), _FORM)
@@ -52,12 +43,11 @@ def read_url(url: Url) -> dict[str, Any]:
     is_sqlalchemy = len(words) > 1 or hasattr(revealed(url), "render_as_string")
     query = parts.query if is_sqlalchemy else parts.query.replace("+", "%2B")
     options: dict[str, str] = {}
-    # `ssl` goes first, so that it cannot weaken an `sslmode` beside it.
-    for name, value in sorted(query_options(query), key=lambda option: option[0] != "ssl"):
+    for name, value in _addresses.query_options(query, _SPELLINGS):
         if name == "host" and re.fullmatch(r"[\w.-]+:\d+", value):  # SQLAlchemy repeats this.
             hosts = f"{hosts},{value}".lstrip(",")
         else:
-            options |= _translate(name, value)
+            options[name] = value
     ours = {name: options.pop(name) for name in ("schema", "connection_limit") if name in options}
     address = f"{quote(user, safe=':%')}{at}{hosts}{quote(parts.path, safe='/%')}"
     return _parse(f"postgresql://{address}?{urlencode(options, quote_via=quote)}") | ours
@@ -67,13 +57,6 @@ def unknown_option(name: str) -> ValueError:
     is_ours = name in ("lease", "max_connections", "socket_timeout")
     remedy = f"Pass it as PostgresBackend(url, {name}=...)." if is_ours else "Remove it."
     return ValueError(f"PostgreSQL has no connection option {name}. {remedy}")
-
-
-def _translate(name: str, value: str) -> dict[str, str]:
-    for pattern, meaning in _SPELLINGS.items():
-        if match := re.fullmatch(pattern, f"{name}={value}"):
-            return {option: match.expand(template) for option, template in meaning.items()}
-    return {name: value}
 
 
 def _parse(text: str) -> dict[str, Any]:

@@ -90,9 +90,6 @@ class RedisBackend(BatchingBackend):
         return request.results(replies, totals, parts, _script.record)
 
     def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
-        has_format_1 = ("HEXISTS", f"{_script.prefix(namespace)}meta", "origin")
-        if name == "summary" and not self._client.send(namespace, has_format_1):
-            return None
         from ._format1 import RedisReader
 
         return getattr(RedisReader(self._client, namespace), name)(*arguments)

@@ -11,7 +11,7 @@ from redis.connection import parse_url
 
 from ... import _arguments
 from .. import _addresses
-from .._addresses import NO, YES, Url
+from .._addresses import Url, is_on
 from ._client import Client, Settings
 from ._failures import uses_tls
 from ._routing import ClusterClient, SentinelClient
@@ -30,13 +30,13 @@ def from_url(url: Url, keywords: Settings) -> tuple[Client, int]:
     settings: Settings = {"connection_class": redis.Connection, "protocol": 2, **_TIMEOUTS}
     settings |= keywords | _parse(url)
     for name in _NEVER_SET:
-        if str(settings.pop(name, None) or "").lower() not in NO:
+        if str(settings.pop(name, None) or 0).lower() not in ("0", "false", "no", "off", "none"):
             raise ValueError(f"{name} cannot be set: sessionkit repeats and decodes by itself.")
     for name in _TIMEOUTS:
         settings[name] = _arguments.socket_timeout(name, settings[name])
     size = settings.pop("max_connections", None) or _MAX_CONNECTIONS
     _arguments.whole_number("max_connections", size)
-    shards, is_cluster = settings.pop("shards"), _is_on("cluster", settings.pop("cluster"))
+    shards, is_cluster = settings.pop("shards"), is_on("cluster", settings.pop("cluster"))
     _settle_tls(settings)
     if not is_cluster:
         _check(settings)
@@ -81,19 +81,14 @@ def _parse(url: Url) -> Settings:
     if _addresses.kind_of(text) != "redis":
         raise ValueError(_FORM + _addresses.why_no_url(text))
     if "sentinel" in words:
-        raise ValueError(
-            "A Sentinel cannot be named by URL. Pass "
-            "RedisBackend.from_client(Sentinel([(host, port)]).master_for(name))."
-        )
+        raise ValueError("A Sentinel has no URL. Pass its master_for to RedisBackend.from_client.")
     scheme = next((name for name, signs in _SCHEMES.items() if signs & set(words)), "redis")
     parts = _addresses.split_server(rest, _FORM)
-    _addresses.query_options(parts.query)  # Refuses a variable that was not expanded.
+    _addresses.query_options(parts.query, {})  # Refuses a variable that was not expanded.
     # redis-py would take database 0 for a wrong name, and quote a password that it took for a port.
     host = re.fullmatch(r"(\[.+\]|[^,\s:]+)(:\d*)?", parts.netloc.rpartition("@")[2])
     if "@" in parts.query or not (parts.path if scheme == "unix" else host):
-        raise ValueError(
-            f"{_FORM} It needs one host. Percent-encode any / ? # or @ in the password."
-        )
+        raise ValueError(f"{_FORM} It needs one host. Percent-encode any / ? # @ in the password.")
     if scheme != "unix" and not re.fullmatch(r"[/\d]*", parts.path):
         raise ValueError(f"{_FORM} The database after the host must be a number.")
     settings: Settings = parse_url(f"{scheme}:{rest}")  # type: ignore[no-untyped-call]
@@ -108,16 +103,10 @@ def _parse(url: Url) -> Settings:
     return settings if scheme == "unix" else {"port": 6379} | settings
 
 
-def _is_on(name: str, value: object) -> bool:
-    if (answer := str(value).lower()) not in (*YES, *NO):
-        raise ValueError(f"{name} must be true or false.")
-    return answer in YES
-
-
 def _settle_tls(settings: Settings) -> None:
     """Turn `ssl=true` into the class of connection, as redis-py does for `rediss://`."""
     for name in settings.keys() & {"ssl", "tls"}:
-        is_wanted = _is_on(name, settings.pop(name))
+        is_wanted = is_on(name, settings.pop(name))
         if is_wanted and settings["connection_class"] is redis.Connection:
             settings["connection_class"] = redis.SSLConnection
         if is_wanted != uses_tls(settings):

@@ -59,7 +59,6 @@ class Connection:
         self._wal = f"{path}-wal"
         self._fsync = fsync
         self._before_writing = before_writing
-        self._flushes: bool | None = None  # Whether the connection is set to flush its commits.
         self._is_open = False
         self._cursor: sqlite3.Cursor | None = None
         self._has_written = False  # Since the ticker last came by.
@@ -127,10 +126,8 @@ class Connection:
             self._size_in_place(self._file)
         if self._size_in_place(self._wal) > self._wal_limit:
             self._checkpoint()
-        if self._fsync and flush != self._flushes:
-            self._flushes = None  # Unknown, should this be interrupted.
+        if self._fsync:
             cursor.execute(f"PRAGMA synchronous = {'FULL' if flush else 'NORMAL'}")
-            self._flushes = flush
         self._before_writing()
         self._has_written = True
         self._ticker.start()
@@ -215,7 +212,6 @@ class Connection:
         except BaseException:
             cursor.connection.close()
             raise
-        self._flushes = None
         self._tables: dict[str, Tables] = {}
         self._cursor = cursor
         return cursor

@@ -7,42 +7,23 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from ..._system._files import expand_home
-from .._addresses import (
-    KINDS,
-    NO,
-    VARIABLE,
-    YES,
-    kind_of,
-    query_options,
-    revealed,
-    split_scheme,
-    url_text,
-)
+from .. import _addresses
+from .._addresses import KINDS, VARIABLE, Spellings, kind_of, revealed, split_scheme, url_text
 
 _NO_FILE = "path must name a file. For sessions in memory, leave backend= out."
 # A question mark is part of the name, unless options follow it or a file's suffix is before it.
 _QUERY = re.compile(r"\?(?=\w+=)|(?:(?<=\.db)|(?<=\.sqlite)|(?<=\.sqlite3))\?")
 
 # What other programs put in a URL about their own connections. None of it changes where data is.
-_TUNING = {
-    "busy_timeout",
-    "cache",
-    "cached_statements",
-    "charset",
-    "check_same_thread",
-    "connection_limit",
-    "detect_types",
-    "foreign_keys",
-    "isolation_level",
-    "journal_mode",
-    "timeout",
-    "uri",
+_TUNING: Spellings = {
+    "_?(busy_timeout|timeout|connection_limit|check_same_thread|cache|cached_statements)=.*": {},
+    "_?(charset|detect_types|foreign_keys|isolation_level|journal_mode|uri)=.*|mode=rwc": {},
 }
 
 # File and folder names that are hardly meant. A Path is taken more literally than text.
 _UNEXPANDED = "a variable that was not expanded. Put its value there"
 _ODD_IN_PATHS = {
-    rf"(?i)^({'|'.join(KINDS)})(\+\w+)?:$": "a URL's scheme. Pass a URL as text, not as a Path",
+    rf"(?i)^({'|'.join(KINDS.values())})(\+\w+)?:$": "a URL's scheme. Pass a URL as text",
     r"\$\{|^\$[A-Z_]{2,}$|^%[A-Za-z_]{3,}%$": _UNEXPANDED,
     r"[\r\n]$|\x00": "a line break or a NUL. Remove it",
 }
@@ -119,18 +100,15 @@ def _split(value: Any) -> tuple[str, str]:
 
 
 def _read_options(query: str, fsync: bool) -> bool:
-    for name, value in query_options(query):
-        if name == "fsync":
-            if not value or value.lower() not in (*YES, *NO):
-                raise ValueError(f"The SQLite URL's fsync must be true or false, not {value!r}.")
-            fsync = value.lower() in YES
-        elif (name, value) == ("mode", "memory"):
+    for name, value in _addresses.query_options(query, _TUNING):
+        if (name, value) == ("mode", "memory"):
             raise ValueError(_NO_FILE)
-        elif name.lstrip("_") not in _TUNING and (name, value) != ("mode", "rwc"):
+        if name != "fsync":
             raise ValueError(
                 f"The SQLite URL has the option {name}, which sessionkit cannot honour. Remove it. "
                 "For a file with a ? in its name, pass a Path."
             )
+        fsync = _addresses.is_on(name, value or "blank")  # A blank must not switch it off.
     return fsync
 
 
