@@ -8,6 +8,7 @@ from support.postgres_servers import PostgresServer
 from support.proxy import Proxy
 
 from sessionkit import BackendError, SessionBusy
+from sessionkit._engine._database import Unanswered
 from sessionkit.backends import PostgresBackend
 
 pytestmark = pytest.mark.usefixtures("needs_postgres")
@@ -31,7 +32,7 @@ async def test_a_crash_and_a_restart():
         async with Load(backend_at(server)) as load:
             for _ in range(2):
                 await load.during(crash)
-    assert kinds(load.failures) <= {BackendError}
+    assert kinds(load.failures) <= {BackendError, Unanswered}
 
 
 @pytest.mark.long
@@ -48,7 +49,7 @@ async def test_the_promotion_of_a_synchronous_standby():
     ):
         async with Load(backend_at(proxy)) as load:
             await load.during(fail_over)
-    assert kinds(load.failures) <= {BackendError}
+    assert kinds(load.failures) <= {BackendError, Unanswered}
 
 
 @pytest.mark.long

@@ -33,8 +33,8 @@ class RedisReader:
 
     def _run(self, *arguments: str | int) -> Any:
         start = prefix(self._namespace)
-        command = ("EVAL", _SCRIPT, 2, f"{start}meta", f"{start}never", start, *arguments)
-        return self._client.send(self._namespace, command)
+        script = ("EVAL", _SCRIPT, "2", f"{start}meta", f"{start}never", start)
+        return self._client.send(self._namespace, (*script, *map(str, arguments)))
 
 
 def _session(owner: bytes, name: bytes, sequence: int, *keys: Any) -> OldSession | OldEnding:

@@ -7,7 +7,8 @@ from pathlib import Path
 from .._interface import Record
 from .._request import Request
 
-Command = Sequence[bytes | str | int]
+# No numbers: a KeyboardInterrupt while hiredis turns one into text crashes the process.
+Command = Sequence[bytes | str]
 
 SCRIPT = Path(__file__).with_name("calls.lua").read_bytes()
 _DIGEST = sha1(SCRIPT, usedforsecurity=False).hexdigest().encode()
@@ -30,7 +31,7 @@ def command(namespace: str, request: Request, **settings: object) -> Command:
     start = prefix(namespace)
     keys = [f"{start}{name}".encode() for name in names]
     text = request.as_json(prefix=start, **settings)
-    return (b"EVALSHA", _DIGEST, len(keys), *keys, text, bytes(request.contents))
+    return (b"EVALSHA", _DIGEST, b"%d" % len(keys), *keys, text, bytes(request.contents))
 
 
 def record(key: bytes, version: bytes, stored: bytes, *entry: bytes) -> Record:
