@@ -235,3 +235,19 @@ def test_during_a_known_outage_a_call_waits_out_one_timeout(make, spy, monkeypat
         with pytest.raises(BackendError):
             store.record("s", "q", "a")
     assert spy.calls == ["put"]
+
+
+def test_a_new_block_that_rolls_back_evicts_nothing_after_a_lost_reply(make, place):
+    spy = Spy(place.backend())
+    store = make(backend=spy, max_sessions=1)
+    store.record("old", "q", "a")
+
+    def lose_one_reply(put, *arguments):
+        spy.behave()
+        put(*arguments)
+        no_answer()
+
+    spy.spoil = lose_one_reply
+    with suppress(RuntimeError), store.open("new"):
+        raise RuntimeError
+    assert [each.session_id for each in store.list_sessions()] == ["old"]

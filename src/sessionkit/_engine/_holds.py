@@ -56,8 +56,7 @@ class Hold:
     def want(self, claim: Claim) -> None:
         """It becomes the last of `claims`."""
         with self._lock:
-            others = self.claims and filter(claim.__ne__, self.claims)
-            self.claims = (*others, claim)
+            self.claims = (*filter(claim.__ne__, self.claims), claim)
             self._wanted.setdefault((self.record_key, claim), set()).add(self)
 
     def give_up(self, keep: int = 0) -> None:

@@ -100,8 +100,8 @@ class Trimming:
         )
 
     def passes_a_cap(self, written: Draft) -> bool:
-        """Whether a session must be evicted after this write."""
-        is_full = written.counters.get(SESSIONS, 0) > written.bounds.max_sessions
+        """Whether a session must be evicted after this write. After a lost reply, one may."""
+        is_full = written.counters.get(SESSIONS, HUGE + 1) > written.bounds.max_sessions
         return (is_full and written.bounds.evicts) or _owners_excess(written) > 0
 
     async def after(self, io: Driver, written: Draft, *, may_evict: bool) -> None:

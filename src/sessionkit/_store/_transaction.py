@@ -158,12 +158,10 @@ class Transaction:
             if self.is_stored:  # Another task of this block has stored its blank session meanwhile.
                 return await engine.withdraw(io, hold)
             self.hold = hold
-            self.head = draft.head
-            self.is_new = draft.head.uid != draft.before.uid
-            self.stored_parts = engine.cipher.unseal_all(
-                draft.found or {}, draft.key, self.head.uid
-            )
-            self.stored_state = draft.head.state_in(self.stored_parts)
+            self.head = head = draft.head
+            self.is_new = head.uid != draft.before.uid
+            self.stored_parts = engine.cipher.unseal_all(draft.found or {}, draft.key, head.uid)
+            self.stored_state = head.state_in(self.stored_parts)
             self.is_stored = True
             if hold.removed:  # `on_end` may want this session, so only that waits for the block.
                 await self.shared.endings.close_live_objects(io, hold.removed)
