@@ -9,6 +9,7 @@ import threading
 import weakref
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from math import inf
 from queue import Empty, SimpleQueue
 from time import monotonic
 from typing import Any, TypeVar
@@ -31,10 +32,6 @@ _LARGEST_BATCH = 256
 
 class Resent(Outcome):
     """The outcome of a `put` that was sent again, because its first reply was lost."""
-
-
-class Unanswered(BackendError):
-    """A call got no answer however often it was sent, so it may have run."""
 
 
 class _Job(Struct):
@@ -145,32 +142,39 @@ class Database:
         return self.call(io, "set_alive", (namespace, holder, alive))
 
     async def call(
-        self, io: Driver, name: str, arguments: tuple[Any, ...], deadline: float | None = None
+        self,
+        io: Driver,
+        name: str,
+        arguments: tuple[Any, ...],
+        deadline: float = inf,
+        warning: str = "",
     ) -> Any:
         """Call a method of the backend. Once it is sent, not even a cancellation interrupts it.
 
-        A busy database is tried until `deadline`, or else for `BUSY_PATIENCE`.
+        A busy database is tried until `deadline`, or else for `BUSY_PATIENCE`. The error of a call
+        that may have run ends with `warning`.
         """
         if self.backend.blocks and not io.blocks:
-            return (await self.together(io, ((name, arguments),), deadline))[0]
+            return (await self.together(io, ((name, arguments),), deadline, warning))[0]
         asked_at = monotonic()
         self._silent_since = self._silent_since or asked_at
         try:
             answer = getattr(self.backend, name)(*arguments)
         except Exception as error:
-            return (await self._mend(io, [(name, arguments)], [error], asked_at, deadline))[0]
+            calls = [(name, arguments)]
+            return (await self._mend(io, calls, [error], asked_at, deadline, warning))[0]
         self.outage = self._silent_since = None
         return answer
 
     async def together(
-        self, io: Driver, calls: Sequence[Call], deadline: float | None = None
+        self, io: Driver, calls: Sequence[Call], deadline: float = inf, warning: str = ""
     ) -> list[Any]:
         """Make several calls in one round trip, in their order."""
         asked_at = monotonic()
         answers = await self._exchange(io, calls, asked_at) if calls else []
         for answer in answers:
             if isinstance(answer, Exception):
-                return await self._mend(io, calls, answers, asked_at, deadline)
+                return await self._mend(io, calls, answers, asked_at, deadline, warning)
         return answers
 
     def check_outage(self, since: float) -> None:
@@ -219,10 +223,11 @@ class Database:
         calls: Sequence[Call],
         answers: list[Any],
         asked_at: float,
-        deadline: float | None,
+        deadline: float,
+        warning: str,
     ) -> list[Any]:
         """Send again what got no answer or found the database busy. Raise what still fails."""
-        deadline = min(deadline or float("inf"), asked_at + BUSY_PATIENCE)
+        deadline = min(deadline, asked_at + BUSY_PATIENCE)
         in_doubt: set[int] = set()  # The calls that may have run, whatever a later answer says.
         while again := [
             at for at, each in enumerate(answers) if isinstance(each, Unavailable | Busy)
@@ -245,17 +250,15 @@ class Database:
             self._silent_since = None
         for at, answer in enumerate(answers):
             if isinstance(answer, Exception):
-                self._raise(answer, at in in_doubt)
+                if at in in_doubt:
+                    raise BackendError(f"{answer}{warning}") from answer.__cause__
+                if isinstance(answer, SessionError):
+                    raise answer
+                place = self.backend.location
+                raise BackendError(f"A call to {place} failed: {answer!r}.") from answer
             if at in in_doubt and isinstance(answer, Outcome):
                 answers[at] = Resent(answer.applied, answer.record, answer.parts, answer.counters)
         return answers
-
-    def _raise(self, error: Exception, is_in_doubt: bool) -> None:
-        if is_in_doubt:
-            raise Unanswered(str(error)) from error.__cause__
-        if isinstance(error, SessionError):
-            raise error
-        raise BackendError(f"A call to {self.backend.location} failed: {error!r}.") from error
 
 
 class _Connected:

@@ -22,7 +22,7 @@ from .._system._forking import forks
 from ..backends._interface import Outcome, Record, Write
 from . import _database
 from ._bounds import NEVER
-from ._database import Database, Resent, Unanswered
+from ._database import Database, Resent
 from ._draft import Draft, NeedsParts
 from ._drivers import Driver, LoopSignal
 from ._encryption import Cipher
@@ -54,6 +54,7 @@ Check = Callable[[Driver, Draft], Awaitable[None]]
 _CACHED_RECORDS = 4096
 _LARGEST_CACHED_HEAD = 4096  # Bytes, besides those for its revisions.
 _WRITERS_KEPT = 24
+_LOST_ANSWER = " The answer to a write was lost, so check whether the call took effect."
 
 
 class Records:
@@ -208,10 +209,10 @@ class Records:
                     continue
                 write = self._write(draft, writer)
                 sent_at = monotonic()
-                try:
-                    outcome = await database.call(io, "put", (draft.shard, write), deadline)
-                except Unanswered as error:
-                    raise _with_warning(draft, error) from error.__cause__
+                is_commit = draft.head.commits > draft.before.commits
+                has_data = draft.flush and (is_commit or draft.parts or draft.drop_all)
+                warning = _LOST_ANSWER if has_data else ""
+                outcome = await database.call(io, "put", (draft.shard, write), deadline, warning)
                 if self._settle(draft, write, outcome):
                     if draft.counters.get(PAUSE + key) and not (conflicts and conflicts.has_asked):
                         await grant_pause(io.firm(), database, draft)
@@ -295,12 +296,6 @@ class Records:
             self._cache[key] = record, head
         else:
             self._cache.pop(key, None)
-
-
-def _with_warning(draft: Draft, error: Unanswered) -> BackendError:
-    warning = " The answer to a write was lost, so check whether the call took effect."
-    has_data = draft.parts or draft.drop_all or draft.head.commits > draft.before.commits
-    return BackendError(f"{error}{warning if has_data and draft.flush else ''}")
 
 
 def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:
