@@ -8,7 +8,6 @@ from support.postgres_servers import PostgresServer
 from support.proxy import Proxy
 
 from sessionkit import BackendError, SessionBusy
-from sessionkit._engine._database import Unanswered
 from sessionkit.backends import PostgresBackend
 
 pytestmark = pytest.mark.usefixtures("needs_postgres")
@@ -32,7 +31,7 @@ async def test_a_crash_and_a_restart():
         async with Load(backend_at(server)) as load:
             for _ in range(2):
                 await load.during(crash)
-    assert kinds(load.failures) <= {BackendError, Unanswered}
+    assert kinds(load.failures) <= {BackendError}
 
 
 @pytest.mark.long
@@ -49,7 +48,7 @@ async def test_the_promotion_of_a_synchronous_standby():
     ):
         async with Load(backend_at(proxy)) as load:
             await load.during(fail_over)
-    assert kinds(load.failures) <= {BackendError, Unanswered}
+    assert kinds(load.failures) <= {BackendError}
 
 
 @pytest.mark.long

@@ -19,7 +19,6 @@ from support.redis_servers import RedisServer
 from support.waiting import free_port, until
 
 from sessionkit import BackendError, SessionBusy, SessionConfig, SessionStore, StateError
-from sessionkit._engine._database import Unanswered
 from sessionkit.backends import Full, Record, RedisBackend, Unavailable, Write
 
 PASSWORD = "hunter2"
@@ -73,7 +72,7 @@ async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
         ]
         # One timeout after another would take minutes.
         errors = await asyncio.wait_for(asyncio.gather(*calls, return_exceptions=True), 30)
-        assert {type(error) for error in errors} <= {BackendError, Unanswered}
+        assert {type(error) for error in errors} == {BackendError}
         assert PASSWORD not in "".join(map(told, errors)) + caplog.text + repr(store) + repr(
             backend
         )

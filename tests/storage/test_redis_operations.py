@@ -11,7 +11,6 @@ from support.redis_servers import RedisServer, Sentinel, reshard, start_cluster
 from support.waiting import free_port, until
 
 from sessionkit import BackendError, SessionStore
-from sessionkit._engine._database import Unanswered
 from sessionkit.backends import Busy, Record, RedisBackend, Unavailable, Write
 
 NAMESPACE, SLOT = "n5382", 0  # `redis-cli --cluster reshard` moves a node's lowest slots.
@@ -102,7 +101,7 @@ async def test_a_sentinel_failover_to_a_replica_that_has_caught_up(primary, repl
     async with Load(backend) as load:
         await load.during(crash)
     assert backend.location == "sentinel://main"
-    assert {type(error) for error in load.failures} <= {BackendError, Unanswered}
+    assert {type(error) for error in load.failures} <= {BackendError}
 
 
 def test_a_frozen_primary_that_wakes_after_its_replacement_acknowledges_nothing(
@@ -145,7 +144,7 @@ async def test_the_documented_switchover_with_sentinel_loses_nothing(primary, re
         sentinels = redis.Sentinel([("127.0.0.1", asked.port)])
         async with Load(RedisBackend.from_client(sentinels.master_for("main"))) as load:
             await load.during(switch_over)
-    assert {type(error) for error in load.failures} <= {BackendError, Unanswered}
+    assert {type(error) for error in load.failures} <= {BackendError}
 
 
 def test_a_name_that_sentinel_does_not_know_is_not_called_an_outage(sentinels):
@@ -180,7 +179,7 @@ async def test_a_cluster_failover_away_from_the_node_in_the_url(needs_redis, tmp
         until(lambda: replica.id in str(primary.cluster("SLOTS")))
         async with Load(RedisBackend(primary.url, cluster=True)) as load:
             await load.during(crash)
-    assert {type(error) for error in load.failures} <= {BackendError, Unanswered}
+    assert {type(error) for error in load.failures} <= {BackendError}
 
 
 @pytest.mark.long
