@@ -242,6 +242,8 @@ def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place,
     parent.hear()
     with pytest.raises(SessionBusy), store.open("s", timeout=0):
         pass
+    created_at = store.snapshot("s").created_at
     parent.die()
     with store.open("s", timeout=0 if "sqlite" in place.url else 10) as session:
-        assert [turn.question for turn in session.history()] == ["child"]
+        assert session.created_at == created_at
+    assert len(store.history("child")) == 1
