@@ -358,16 +358,22 @@ async def test_a_task_that_a_tool_starts_gets_a_block_of_its_own(framework, way)
     assert shop.items == ["tea", "jam", "jam"]
 
 
-async def test_a_tool_that_waits_for_such_a_task_is_told_what_to_do(framework):
+async def test_a_tool_that_waits_for_such_a_task_by_a_queue_is_told_what_to_do(framework):
     shop = Shop(framework)
 
-    async def helper(ctx):
-        async with shop.sessions.open(ctx, timeout=0):
-            add()
+    async def helper(ctx, outcomes):
+        try:
+            async with shop.sessions.open(ctx, timeout=0):
+                add()
+        except SessionError as error:
+            outcomes.put_nowait(error)
 
     @shop.tool
     async def start(ctx: shop.adapter.context_type) -> None:
-        await asyncio.gather(helper(ctx))
+        task = asyncio.create_task(helper(ctx, outcomes := asyncio.Queue()))
+        error = await outcomes.get()
+        await task
+        raise error
 
     async with connect(shop.server) as call:
         with pytest.raises(ToolFailed, match=r"use current_session\(\)"):

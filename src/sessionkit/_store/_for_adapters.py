@@ -40,6 +40,7 @@ __all__ = [
     "RESULT_INDEX",
     "RESULT_SLOTS",
     "REVERSED_DECORATORS",
+    "BorrowedBlock",
     "Key",
     "Opening",
     "Session",
@@ -213,14 +214,6 @@ class StoreAccess:
 
 def is_readonly(session: Session[Any]) -> bool:
     return transaction_of(session).opening.readonly
-
-
-def borrowed(session: Session[Any]) -> BorrowedBlock[Any]:
-    """A block that makes an open session the current one, and leaves it open.
-
-    A clean exit raises if the session was for writing, and its own block has ended meanwhile.
-    """
-    return BorrowedBlock(session)
 
 
 @contextmanager

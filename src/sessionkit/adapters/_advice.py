@@ -1,7 +1,7 @@
 """What to tell the model when it has no session, or no room. It names only tools that exist."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from .. import _arguments
 from .._errors import LimitExceeded, NewerState, NoRoom, StateError, WrongKeys
@@ -21,9 +21,10 @@ def _checked_word(name: str, value: object, example: str) -> str:
 
 
 class Advice:
-    """`registered` gives the tools of the servers that the adapter knows, by name.
+    """`registered` gives the tools of the adapter's servers: a mount's prefix, name and signature.
 
     Attributes:
+        roles: What this adapter's tools do with sessions: "create", "end" and so on.
         declared: Tools with a role. They may be on a server that the adapter has yet to meet.
         has_own_creator: Whether a server's `create_<noun>` must be taken on trust.
     """
@@ -32,22 +33,26 @@ class Advice:
         self,
         noun: str,
         plural: str | None,
-        registered: Callable[[], dict[str, ToolSignature | None]],
+        registered: Callable[[], Iterable[tuple[str, str, ToolSignature | None]]],
     ) -> None:
         self.noun = _checked_word("noun", noun, "cart")
         self.plural = f"{noun}s" if plural is None else _checked_word("plural", plural, "carts")
         self._registered = registered
         self._has_warned = False
+        self.roles: dict[ToolSignature | None, str] = {}
         self.declared: list[ToolSignature | None] = []
         self.has_own_creator = False
 
     def tools(self, role: str) -> str:
         """Their names, as part of a sentence. It is empty if there is none."""
-        tools, usual = self._registered(), f"create_{self.noun}"
-        tools |= {each.name: each for each in self.declared if each and each not in tools.values()}
-        names = [name for name, each in tools.items() if each and each.role == role]
-        if role == "create" and (self.has_own_creator or usual in tools):
-            names.insert(0, usual)
+        tools = list(self._registered())
+        unseen = set(self.declared) - {signature for *_, signature in tools}
+        tools += [("", each.name, each) for each in self.declared if each and each in unseen]
+        usual = f"create_{self.noun}" if role == "create" else None
+        names = [usual] if usual and self.has_own_creator else []
+        for prefix, name, signature in tools:
+            if name == usual or self.roles.get(signature) == role:
+                names.append(prefix + name)
         return " or ".join(dict.fromkeys(names))
 
     def how_to_get_a_handle(self, owner: str) -> str:

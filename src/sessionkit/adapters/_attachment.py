@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping
-from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from functools import cache, partial
 from typing import Any
@@ -11,7 +10,7 @@ from urllib.parse import unquote
 from .. import _arguments
 from .._errors import InvalidSessionId, SessionError
 from .._store._for_adapters import HANDLE
-from ._call import Call, Mode, Setup
+from ._call import Call, Mode
 from ._identity._caller import Caller
 from ._messages import ErrorMaker
 from ._replay import Called, ResultFormat
@@ -19,6 +18,8 @@ from ._signature import id_schema
 from ._threads import extra_thread
 
 log = logging.getLogger("sessionkit")
+
+_ATTRIBUTE = "sessionkit_attachment"
 
 ToolTest = Callable[[Any], object]
 ToolChoice = str | ToolTest | Iterable[str | ToolTest]
@@ -39,21 +40,39 @@ def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
     return lambda tool: any(test(tool) for test in tests)
 
 
+def attachment_of(server: object) -> "Attachment | None":
+    return vars(server).get(_ATTRIBUTE)
+
+
 class Attachment:
     """One server's `skip` and `readonly`. A framework's hooks hand each request over to it.
 
     A tool is the framework's own object, with a `name` and the JSON schema of its `parameters`.
+
+    Attributes:
+        stand_ins: The framework's holder of the tools that `attach` has installed. They give way to
+            the author's own of the same name.
     """
 
+    stand_ins: Any = None
+
     def __init__(
-        self, setup: Setup, skip: ToolChoice, readonly: ToolChoice, timeout: float
+        self, mode: Mode, caller_of: Callable[[Any], Caller], skip: ToolChoice, readonly: ToolChoice
     ) -> None:
-        self._setup = setup
-        self._timeout = timeout
+        self.setup = mode.setup
+        self._timeout = mode.timeout
+        self._caller_of = caller_of
         self._warn_once = cache(partial(log.warning, "%s"))
-        self._argument = setup.resolver.argument
+        self._argument = self.setup.resolver.argument
         self.skips = _chooser("skip", skip)
         self._only_reads = _chooser("readonly", readonly)
+
+    def put_on(self, server: object) -> None:
+        if vars(server).setdefault(_ATTRIBUTE, self) is not self:
+            raise ValueError(
+                "This server is attached already. Call attach() once. "
+                "Give the tools of a second adapter @sessions.inject."
+            )
 
     def with_id(self, tool: Any) -> Any:
         """Return the tool as clients should see it."""
@@ -62,7 +81,7 @@ class Attachment:
         if clash := self._clash(tool):
             self._warn_once(str(clash))
             return tool
-        added = {self._argument: id_schema(self._setup.resolver.description)}
+        added = {self._argument: id_schema(self.setup.resolver.description)}
         properties = tool.parameters.get("properties", {}) | added
         return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
@@ -72,8 +91,12 @@ class Attachment:
         has_id = self._argument in own and not self._clash(tool)
         return own.pop(self._argument) if self._argument and has_id else None, own
 
-    def mode(self, tool: Any, *, uses_threads: bool = False) -> Mode:
+    async def open_early(self, call: Call, tool: Any, ctx: Any) -> None:
+        await call.open_early(self._mode(tool), self._caller_of(ctx), call.given)
+
+    def _mode(self, tool: Any, *, uses_threads: bool = False) -> Mode:
         return Mode(
+            setup=self.setup,
             timeout=self._timeout,
             tool=tool.name,
             readonly=self._only_reads(tool),
@@ -86,11 +109,10 @@ class Attachment:
         self,
         call: Call,
         tool: Any,
-        caller: Caller,
+        ctx: Any,
         arguments: Mapping[str, Any],
         run: Callable[[dict[str, Any]], Awaitable[Any]],
         results: ResultFormat,
-        *,
         uses_threads: bool,
     ) -> Any:
         """Call `run` with the arguments but the id, inside the caller's block."""
@@ -98,10 +120,9 @@ class Attachment:
 
         async def run_tool(call: Call) -> Any:
             call.refusal = call.refusal or self._clash(tool)
-            with extra_thread() if uses_threads else nullcontext():
-                return await run(own)
+            return await run(own)
 
-        mode = self.mode(tool, uses_threads=uses_threads)
+        mode, caller = self._mode(tool, uses_threads=uses_threads), self._caller_of(ctx)
         called = partial(Called, tool.name, own, results, call.request)
         return await call.use(
             mode, caller, call.given if given is None else given, run_tool, called
@@ -109,7 +130,7 @@ class Attachment:
 
     async def read(
         self,
-        caller: Caller,
+        ctx: Any,
         uri: str,
         templates: Callable[[], Awaitable[Iterable[str]]],
         run: Callable[[str], Awaitable[Any]],
@@ -119,13 +140,13 @@ class Attachment:
         address, _, query = uri.partition("?")
         prefix, fields = f"{self._argument}=", query.split("&")
         named = [unquote(each.removeprefix(prefix)) for each in fields if each.startswith(prefix)]
-        found = HANDLE.search(uri) if self._setup.resolver.has_handles else None
+        found = HANDLE.search(uri) if self.setup.resolver.has_handles else None
         given = named[0] if self._argument and named else found and found[0]
         if self._argument and named and not self._is_declared(address, await templates()):
             rest = "&".join(each for each in fields if not each.startswith(prefix))
             uri = f"{address}?{rest}" if rest else address
         hint = f" A resource takes it in its URI, as ?{prefix}..." if self._argument else ""
-        return await self._view(caller, given, partial(run, uri), make_error, hint)
+        return await self._view(ctx, given, partial(run, uri), make_error, hint)
 
     def _is_declared(self, address: str, templates: Iterable[str]) -> bool:
         """Whether a template for this address has the id in a query of its own."""
@@ -136,32 +157,33 @@ class Attachment:
 
     async def render(
         self,
-        caller: Caller,
+        ctx: Any,
         arguments: Mapping[str, Any] | None,
         run: Callable[[], Awaitable[Any]],
         make_error: ErrorMaker,
     ) -> Any:
         """Get a prompt. It gains no argument, but a handle in its own `<noun>_id` counts."""
         text = str((arguments or {}).get(str(self._argument)))
-        found = HANDLE.search(text) if self._setup.resolver.has_handles else None
-        return await self._view(caller, found and found[0], run, make_error)
+        found = HANDLE.search(text) if self.setup.resolver.has_handles else None
+        return await self._view(ctx, found and found[0], run, make_error)
 
     async def _view(
         self,
-        caller: Caller,
+        ctx: Any,
         given: object,
         run: Callable[[], Awaitable[Any]],
         make_error: ErrorMaker,
         hint: str = "",
     ) -> Any:
         async def view(call: Call) -> Any:
-            await call.open(Mode(timeout=self._timeout, readonly=True, is_view=True), caller, given)
+            mode = Mode(setup=self.setup, timeout=self._timeout, readonly=True, is_view=True)
+            await call.open(mode, self._caller_of(ctx), given)
             if isinstance(call.refusal, InvalidSessionId):
                 call.refusal = InvalidSessionId(f"{call.refusal}{hint}")
             with extra_thread():
                 return await run()
 
-        return await Call(self._setup, make_error).run(view)
+        return await Call(make_error).run(view)
 
     def _clash(self, tool: Any) -> SessionError | None:
         """A parameter of the tool's own may mean anything, so it never picks the session."""

@@ -5,7 +5,7 @@ import logging
 import re
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import FrameType
 from typing import (
@@ -20,7 +20,7 @@ from typing import (
     overload,
 )
 
-from attrs import define, evolve
+from attrs import evolve
 
 from .. import _arguments
 from .._errors import SessionError
@@ -28,8 +28,8 @@ from .._store._for_adapters import Session, SessionStore, StoreAccess
 from .._values import S
 from ..status import StatusBoard
 from ._advice import Advice
-from ._attachment import Attachment, ToolChoice
-from ._call import Call, Mode, Setup, call_that_expects
+from ._attachment import Attachment, ToolChoice, attachment_of
+from ._call import Call, Mode, Setup, call_that_expects, running_call
 from ._caller_block import CallerBlock
 from ._identity._caller import Caller, token_owner
 from ._identity._resolver import Identifier, Resolver
@@ -74,20 +74,6 @@ class Registration(NamedTuple):
     function: object
     results: ResultFormat | None = None
     in_thread: bool = True
-
-
-@define
-class Served:
-    """What an adapter has done to one server.
-
-    Attributes:
-        stand_ins: The framework's holder of the tools that `attach` has installed. They give way to
-            the author's own of the same name.
-    """
-
-    attachment: Attachment | None = None
-    is_installed: bool = False
-    stand_ins: Any = None
 
 
 class BaseAdapter(ABC, Generic[S]):
@@ -141,7 +127,8 @@ class BaseAdapter(ABC, Generic[S]):
         publisher = None if status is None else Publisher(status)
         if publisher is not None:
             access.on_erase.append(publisher.erase)
-        self._servers: weakref.WeakKeyDictionary[Any, Served] = weakref.WeakKeyDictionary()
+        # The servers that it has met, and whether `install` was called on each.
+        self._servers: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
         self._injected_tools: set[ToolSignature] = set()
         self._advice = Advice(noun, plural, self._registered)
         resolver = Resolver(access, identify, owner, self._advice)
@@ -170,19 +157,17 @@ class BaseAdapter(ABC, Generic[S]):
             readonly: Tools that get a read-only block, chosen in the same way.
             timeout: How long a writing tool waits for its session. By default, `lock_timeout`.
         """
-        attachment = Attachment(self._setup, skip, readonly, self._setup.store.timeout(timeout))
+        attachment = Attachment(self._mode(timeout), self.caller, skip, readonly)
         if not self._can_hook("attach", server):
             raise NotImplementedError(
                 f"{type(self).__name__} cannot attach to a whole server. "
                 "Put @sessions.inject on each tool."
             )
-        served = self._meet(server)
-        if served.attachment is not None:
-            raise ValueError("This server is attached already. Call attach() once.")
+        attachment.put_on(server)
+        self._meet(server)
         self._claim_namespace(server)
-        served.attachment = attachment
-        if self._setup.resolver.has_handles and not served.is_installed:
-            self._set_stand_ins(server, served, self._session_tools(_USUAL_TOOLS, None))
+        if self._setup.resolver.has_handles and not self._servers[server]:
+            self._set_stand_ins(server, attachment, self._session_tools(_USUAL_TOOLS, None))
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -209,7 +194,7 @@ class BaseAdapter(ABC, Generic[S]):
         The tool commits if it returns a result that is no error. With `new=True` it gets a session
         under a new handle, and should return `session.id`.
         """
-        mode = Mode(timeout=self._setup.store.timeout(timeout), readonly=readonly, new=new)
+        mode = self._mode(timeout, readonly=readonly, new=new)
         if new and not self._setup.resolver.has_handles:
             raise TypeError(
                 "new=True makes a handle that no call could pass back. Add by_handle to identify."
@@ -231,7 +216,7 @@ class BaseAdapter(ABC, Generic[S]):
         `ctx` is the framework's context or a `Caller`. With a context, a `SessionError` that leaves
         the block is also the framework's own error, so its text is not masked.
         """
-        mode = Mode(timeout=self._setup.store.timeout(timeout), readonly=readonly, by_hand=True)
+        mode = self._mode(timeout, readonly=readonly, by_hand=True)
         has_context = not isinstance(ctx, Caller)
         caller = self.caller(ctx) if has_context else ctx
         request = self._request_of(ctx) if has_context else None
@@ -242,7 +227,7 @@ class BaseAdapter(ABC, Generic[S]):
             self._advice.has_own_creator = True
 
         def new_call() -> Call:
-            call = Call(self._setup, partial(self._error_in, ctx))
+            call = Call(partial(self._error_in, ctx))
             call.request = request
             return call
 
@@ -264,15 +249,13 @@ class BaseAdapter(ABC, Generic[S]):
             describe: Returns a line of text about a state. With it, the list tool is added, and
                 its `details` have that line too.
         """
-        served = Served()
         if self._can_hook("install", server):
-            served = self._meet(server)
+            self._meet(server)
             self._claim_namespace(server)
-        functions = self._session_tools(tools, describe)
-        if served.stand_ins is not None:
-            self._set_stand_ins(server, served, [])
-        served.is_installed = True
-        for function in functions:
+            self._servers[server] = True
+            if (attachment := attachment_of(server)) and attachment.setup is self._setup:
+                self._set_stand_ins(server, attachment, [])
+        for function in self._session_tools(tools, describe):
             self.add_tool(server, function)
             self._advice.declared.append(signature_of(function))
 
@@ -319,11 +302,11 @@ class BaseAdapter(ABC, Generic[S]):
         """Raise `TypeError` for a server of the wrong kind."""
         return False
 
-    def _hook(self, server: Any, served: Served) -> None:
-        """Make a server's requests begin and end in a `Call`."""
+    def _hook(self, server: Any) -> None:
+        """Make a server's requests begin and end in a `Call`, unless they do already."""
 
-    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
-        """Put these in the place of a server's stand-ins."""
+    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
+        """Put these functions in the place of a server's stand-ins."""
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         return ()
@@ -342,11 +325,12 @@ class BaseAdapter(ABC, Generic[S]):
     def _error_in_tool(self, error: SessionError) -> Exception:
         return self.tool_error(explain(error))
 
-    def _meet(self, server: Any) -> Served:
-        if server not in self._servers:
-            self._servers[server] = Served()
-            self._hook(server, self._servers[server])
-        return self._servers[server]
+    def _mode(self, timeout: _arguments.Duration | None, **options: Any) -> Mode:
+        return Mode(setup=self._setup, timeout=self._setup.store.timeout(timeout), **options)
+
+    def _meet(self, server: Any) -> None:
+        self._servers.setdefault(server, False)
+        self._hook(server)
 
     def _claim_namespace(self, server: Any) -> None:
         kind = type(server).__name__
@@ -354,9 +338,12 @@ class BaseAdapter(ABC, Generic[S]):
             kind if _RANDOM_ENDING.sub("", server.name) == kind else server.name
         )
 
-    def _registered(self) -> dict[str, ToolSignature | None]:
-        tools = (tool for server in list(self._servers) for tool in self._tools_of(server))
-        return {tool.name: signature_of(tool.function) for tool in tools}
+    def _registered(self) -> Iterator[tuple[str, str, ToolSignature | None]]:
+        call = running_call()
+        for server in list(self._servers):
+            prefix = call.prefixes.get(server, "") if call else ""
+            for tool in self._tools_of(server):
+                yield prefix, tool.name, signature_of(tool.function)
 
     def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
         """Find the tool that the server has made of an injected function."""
@@ -377,7 +364,7 @@ class BaseAdapter(ABC, Generic[S]):
             signature = ToolSignature(tool.function(), self.context_type)
             function = self._expose(signature, tool.run, tool.mode, takes_id=tool.takes_id)
             vars(function)["hints"] = tool.effects | {"openWorldHint": False}
-            signature.role = kind
+            self._advice.roles[signature] = kind
             functions.append(function)
         return functions
 
@@ -391,7 +378,7 @@ class BaseAdapter(ABC, Generic[S]):
         function = self._expose(signature, tool, mode, takes_id=not mode.new)
         self._injected_tools.add(signature)
         if mode.new:
-            signature.role = "create"
+            self._advice.roles[signature] = "create"
             self._advice.declared.append(signature)
         return InjectedMethod(function) if signature.is_method else function
 
@@ -419,7 +406,7 @@ class BaseAdapter(ABC, Generic[S]):
             if registration is None and (registration := self._registration(ctx, signature)):
                 mode = evolve(mode, tool=mode.tool and registration.name)
             known = registration or unregistered
-            hooked = call_that_expects(setup, signature)
+            hooked = call_that_expects(signature)
 
             def called() -> Called:
                 sent = signature.sent_by_client(arguments)
@@ -431,13 +418,13 @@ class BaseAdapter(ABC, Generic[S]):
                     result = await in_thread(partial(tool, **arguments, **session))
                 else:
                     result = tool(**arguments, **session)
-                result = await result if inspect.isawaitable(result) else result
+                    result = await result if inspect.isawaitable(result) else result
                 # Without a hook, the framework checks the result only after the commit.
                 if not hooked and known.results and not hasattr(known.function, "__wrapped__"):
                     known.results.check(result)
                 return result
 
-            call = hooked or Call(setup, self._error_in_tool)
+            call = hooked or Call(self._error_in_tool)
             has_context = type(ctx) is not Caller
             caller = self.caller(ctx) if has_context else ctx
             call.request = self._request_of(ctx) if has_context else None

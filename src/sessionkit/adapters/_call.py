@@ -14,6 +14,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from time import monotonic
 from typing import Any
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -29,18 +30,27 @@ from .._errors import (
     StateError,
 )
 from .._store import _for_adapters as blocks
-from .._store._for_adapters import NO_OWNER, Key, Session, StoreAccess, new_handle
+from .._store._for_adapters import (
+    NO_OWNER,
+    BorrowedBlock,
+    Key,
+    Opening,
+    Session,
+    StoreAccess,
+    new_handle,
+)
 from ._identity._caller import Caller
 from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, raise_as_shown, unmasked
 from ._publisher import Publisher
 from ._replay import Called, CallId, Replay
-from ._threads import in_thread, outlasting_threads
+from ._threads import in_thread, waits_for_this_code
 
 Body = Callable[["Call"], Awaitable[Any]]
 Route = tuple[object, ...]  # The inner layers that lie ahead, each known by any value.
 
+_GLANCE = 0.01  # Seconds between a task's looks at the tool that has its session.
 _AWAITED_TASK = (
     "The tool that started this task still has the session. If that tool waits for the task, use "
     "current_session() in it instead of sessions.open()."
@@ -66,6 +76,7 @@ class Mode:
     """How a call uses its session.
 
     Attributes:
+        setup: That of the adapter whose session it is.
         tool: The author's tool that it runs. Such a call is counted, and can be a repeat.
         new: It gets a session under a new handle, which is removed again if the tool fails.
         creates: Whether a source other than handles may start the session.
@@ -76,6 +87,7 @@ class Mode:
         uses_threads: The tool may run in another thread than the one that holds the session.
     """
 
+    setup: Setup
     timeout: float
     tool: str | None = None
     readonly: bool = False
@@ -108,9 +120,9 @@ def running_call() -> "Call | None":
     return call
 
 
-def call_that_expects(setup: Setup, layer: object) -> "Call | None":
+def call_that_expects(layer: object) -> "Call | None":
     call = _innermost.get()
-    while call is not None and not (call.setup is setup and layer in call.expected):
+    while call is not None and layer not in call.expected:
         call = call.outer
     return call
 
@@ -132,11 +144,14 @@ class Call:
     Attributes:
         outer: The call within which this one was made.
         found: What an outer layer has looked up, for each inner one.
+        prefixes: What the client puts before the names of each mounted server's tools.
+        setup: It is known once an adapter has taken the call.
         request: The framework's object for the client's request, if there is one.
         given: The id argument. Calls within this one fall back on it.
         refusal: Why an attached tool runs without a session. `current_session()` raises it.
     """
 
+    setup: Setup
     caller: Caller
     request: object = None
     given: object = None
@@ -147,6 +162,7 @@ class Call:
     is_blocking = False
 
     _block: Any = None
+    _task: object = None  # The one that runs the tool.
     _owns_session = False  # False if it is an outer block's.
     _call_id: str | None = None
     _replay: Replay | None = None
@@ -155,20 +171,19 @@ class Call:
     _lender: "Call | None" = None
     _without_handle: Target | None = None  # The session that the maker of a handle would get.
 
-    def __init__(self, setup: Setup, make_error: ErrorMaker, expected: Route = ()) -> None:
-        self.setup = setup
+    def __init__(self, make_error: ErrorMaker, expected: Route = ()) -> None:
         self._make_error = make_error
         self.expected = expected
         self.found: dict[object, Any] = {}
+        self.prefixes: dict[object, str] = {}
         self.outer = _innermost.get()
-        self._tasks: list[object] = [None]  # Those that it waits for. None stands for threads.
         self._borrowers: dict[Call, object] = {}  # How far the block had come when each began.
         for calls in _watchers.get():
             calls.append(self)
 
     def make_error(self, error: SessionError) -> Exception:
         """The error as the framework shows it to the model."""
-        if isinstance(error, NoRoom):
+        if isinstance(error, NoRoom) and hasattr(self, "setup"):
             resolver = self.setup.resolver
             is_signed_in = error.is_own or bool(self.target and self.target.key[0])
             error = resolver.advice.for_no_room(
@@ -233,7 +248,7 @@ class Call:
                 blocks.count_call(session)
             if session and mode.uses_threads:
                 with blocks.lent_to_threads(session):
-                    result = await outlasting_threads(partial(self._in_own_task, body))
+                    result = await body(self)
             else:
                 result = await body(self)
             if session and replay:
@@ -243,10 +258,6 @@ class Call:
             self._failure = self._failure or error
             raise_as_shown(error, self.make_error)
             raise
-
-    async def _in_own_task(self, body: Body) -> Any:
-        self._tasks.append(asyncio.current_task())
-        return await body(self)
 
     async def open_early(self, mode: Mode, caller: Caller, given: object) -> None:
         """Open the block for the middleware. It may refuse the call, so an error must wait."""
@@ -260,10 +271,10 @@ class Call:
 
     async def open(self, mode: Mode, caller: Caller, given: object) -> None:
         """Find the caller's session, and open it."""
-        self.caller, self.given = caller, if_given(given)
+        self.setup, self.caller, self.given = mode.setup, caller, if_given(given)
         early = self.target if self._is_early else None
         self._is_early = False
-        self._tasks.append(None if self.is_blocking else asyncio.current_task())
+        self._task = None if self.is_blocking else asyncio.current_task()
         try:
             if early is not None and early == await self.find(mode):  # Middleware may sign in.
                 if self.refusal is not None:
@@ -303,7 +314,8 @@ class Call:
 
     async def _wait(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function that blocks."""
-        return function(*arguments) if self.is_blocking else await in_thread(function, *arguments)
+        work = partial(function, *arguments)
+        return work() if self.is_blocking else await in_thread(work)
 
     def _outer_calls(self) -> Iterator["Call"]:
         """Innermost first. One that has ended still counts for a task of its own request."""
@@ -315,12 +327,12 @@ class Call:
 
     def _leading_call(self) -> "Call | None":
         """The outer call whose session this one means if it names none."""
-        ours = (each for each in self._outer_calls() if each.setup is self.setup)
-        return next((each for each in ours if each.target or each.refusal or each.given), None)
+        taken = (each for each in self._outer_calls() if each.target or each.refusal or each.given)
+        return next((each for each in taken if each.setup is self.setup), None)
 
     async def enter(self, mode: Mode, target: Target) -> None:
         """Open a block on a session that has been found."""
-        block = self.outer and self._shared_block(mode, target.key)
+        block = self.outer and await self._shared_block(mode, target.key)
         self._owns_session = block is None
         block = block or self._own_block(mode, target)
         resolver = self.setup.resolver
@@ -328,10 +340,6 @@ class Call:
             session = block.__enter__() if self.is_blocking else await block.__aenter__()
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
-        except SessionBusy as error:
-            if mode.by_hand and self.outer and self.outer.session and self.outer.target == target:
-                raise SessionBusy(_AWAITED_TASK) from error
-            raise
         except StateError as error:
             raise resolver.advice.for_unreadable(error) from error.__cause__
         self.target, self.session, self._block = target, session, block
@@ -346,7 +354,7 @@ class Call:
             setup.resolver.connections.note_call(target.key[1])
         # Some clients connect anew for each call, and their reads must not evict real sessions.
         is_only_looking = mode.is_view or (mode.readonly and target.source is by_transport)
-        opening = blocks.Opening(
+        opening = Opening(
             target.key,
             mode.timeout,
             create=mode.new or (mode.creates and not is_handle),
@@ -359,21 +367,38 @@ class Call:
         )
         return setup.store.block(opening)
 
-    def _shared_block(self, mode: Mode, key: Key) -> Any:
+    async def _shared_block(self, mode: Mode, key: Key) -> Any:
         """A call from within a call on the same session must not wait for it."""
         outers = [each for each in self._outer_calls() if each.is_running]
         session = self.setup.store.already_open(key) if outers else None
         if session is None:
             return None
         lender = next((each for each in outers if each.session is session), None)
-        if mode.by_hand and lender and _current_task() not in lender._tasks:  # noqa: SLF001
-            return None  # This task may outlive the lender's block.
-        if blocks.is_readonly(session):
-            return blocks.borrowed(session) if mode.readonly else session.edit(mode.timeout)
+        is_readonly = blocks.is_readonly(session)
+        if mode.by_hand and lender:
+            must_wait = not (is_readonly or mode.readonly or self.is_blocking)
+            if not await lender.lends_to_this_task(must_wait, mode.timeout):
+                return None
+        if is_readonly:
+            return BorrowedBlock(session) if mode.readonly else session.edit(mode.timeout)
         if lender is not None:
             self._lender = lender
             lender._borrowers[self] = blocks.progress(session)  # noqa: SLF001
-        return blocks.borrowed(session)
+        return BorrowedBlock(session)
+
+    async def lends_to_this_task(self, must_wait: bool, timeout: float) -> bool:
+        """A task that the tool awaits shares its block. Any other may outlive that.
+
+        One that `must_wait` for its own does so until the tool ends, or comes to await it.
+        """
+        session, deadline = self.session, monotonic() + timeout
+        while self.session is session and not waits_for_this_code(self._task):
+            if not must_wait:
+                return False
+            if monotonic() >= deadline:
+                raise SessionBusy(_AWAITED_TASK)
+            await asyncio.sleep(_GLANCE)
+        return self.session is session
 
     async def _tell_of_loss(self, mode: Mode, target: Target, session: Session[Any]) -> None:
         """Fail once, if the source has just replaced a session that held something."""
@@ -381,9 +406,7 @@ class Call:
             return
         await self.close(_RollBack())
         if not mode.is_view:  # The model may never see what a resource says.
-            successor = self.setup.store.block(
-                blocks.Opening(target.key, mode.timeout, readonly=True)
-            )
+            successor = self.setup.store.block(Opening(target.key, mode.timeout, readonly=True))
             await self._wait(_pass_through, successor)
         raise self.setup.resolver.missing(target, reason)
 
@@ -456,13 +479,6 @@ def _failure_in(result: Any) -> BaseException | None:
 def _pass_through(block: Any) -> None:
     with block:
         pass
-
-
-def _current_task() -> object:
-    try:
-        return asyncio.current_task()
-    except RuntimeError:
-        return None
 
 
 def _explain_no_session(error: SessionError) -> SessionError:

@@ -85,10 +85,7 @@ class ToolSignature:
         state_types: What its `Session[...]` says that the state is.
         names: Its other parameters, in order.
         aliases: The names of parameters that have an alias, under which the SDK passes them.
-        role: What it does with sessions, if it is one to advise: "create", "end" and so on.
     """
-
-    role: str | None = None
 
     def __init__(
         self, tool: Callable[..., Any], context_type: type, frame: FrameType | None = None

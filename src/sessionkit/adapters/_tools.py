@@ -15,6 +15,7 @@ from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateErro
 from .._store._for_adapters import HANDLE, Session, SessionStore
 from .._values import Revision, SessionInfo
 from ._call import Call, Mode, Setup, running_call
+from ._identity._resolver import Target
 from ._identity._sources import by_handle
 
 log = logging.getLogger("sessionkit")
@@ -85,7 +86,7 @@ class SessionTools:
         self._noun = setup.resolver.noun
         self._plural = setup.resolver.advice.plural
         self._describe = describe
-        self._mode = Mode(timeout=setup.store.timeout(None), creates=False)
+        self._mode = Mode(setup=setup, timeout=setup.store.timeout(None), creates=False)
 
     def choose(self, wanted: Iterable[str]) -> dict[str, SessionTool]:
         tools = self._all()
@@ -182,6 +183,11 @@ class SessionTools:
                 raise self._resolver.missing(target, error.reason) from None
             message = f"There is nothing to copy: you have no {self._noun} yet, or it has ended."
             raise SessionNotFound(message, error.reason) from None
+        try:  # As with any new session, the copy goes again unless this call commits.
+            await call.enter(evolve(self._mode, new=True), Target((owner, handle), by_handle))
+        except StateError:
+            await call.setup.store.end((owner, handle))
+            raise
         return {f"{self._noun}_id": handle}
 
     async def _undo(

@@ -16,9 +16,10 @@ except ModuleNotFoundError as _error:
     raise
 
 from .._values import S
-from ._base import BaseAdapter, Registration, Served
+from ._attachment import Attachment
+from ._base import BaseAdapter, Registration
 from ._fastmcp._caches import guard_response_caches
-from ._fastmcp._middleware import SessionMiddleware
+from ._fastmcp._middleware import hook, hook_all_servers
 from ._fastmcp._providers import may_confuse_users, provider_of
 from ._fastmcp._results import Results
 from ._identity._caller import Caller, caller_from
@@ -57,6 +58,7 @@ class SessionAdapter(BaseAdapter[S]):
         server.tool(function, annotations=getattr(function, "hints", None))
 
     def _prepare(self) -> None:
+        hook_all_servers()
         guard_response_caches()
 
     def _can_hook(self, method: str, server: Any) -> bool:
@@ -68,28 +70,24 @@ class SessionAdapter(BaseAdapter[S]):
             )
         return True
 
-    def _hook(self, server: Any, served: Served) -> None:
-        layers = SessionMiddleware(server, served, self._setup, self.caller, self._error_in_tool)
-        server.middleware.insert(0, layers)
-        server.call_tool = layers.below_middleware(server.call_tool)
+    def _hook(self, server: Any) -> None:
+        hook(server)
 
-    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
-        if served.stand_ins is not None:
-            server.providers.remove(served.stand_ins)
-        served.stand_ins = LocalProvider()  # The server's own tools go before another provider's.
+    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
+        if attachment.stand_ins is not None:
+            server.providers.remove(attachment.stand_ins)
+        attachment.stand_ins = LocalProvider()  # The server's own tools go before a provider's.
         for function in tools:
-            self.add_tool(served.stand_ins, function)
-        server.add_provider(served.stand_ins)
+            self.add_tool(attachment.stand_ins, function)
+        server.add_provider(attachment.stand_ins)
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         for provider in server.providers:
             if isinstance(provider, LocalProvider):
                 with suppress(RuntimeError):  # A transform of the author's waits for something.
                     for tool in without_loop(provider.list_tools()):
-                        function, in_thread = (
-                            getattr(tool, "fn", None),
-                            getattr(tool, "run_in_thread", True),
-                        )
+                        function = getattr(tool, "fn", None)
+                        in_thread = getattr(tool, "run_in_thread", True)
                         yield Registration(tool.name, function, Results(tool), in_thread)
 
     def _server_of(self, ctx: Any) -> Any:

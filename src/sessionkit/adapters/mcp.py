@@ -1,19 +1,20 @@
 """The adapter for the official MCP SDK, 2.x and 1.x, high- and low-level."""
 
-import inspect
 from collections.abc import Callable, Iterable
-from functools import partial, wraps
+from functools import cache, partial, update_wrapper, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
+from weakref import WeakSet
 
 from .._errors import InvalidSessionId, SessionError, SessionNotFound
 from .._values import S
-from ._base import BaseAdapter, Registration, Served
+from ._attachment import Attachment, attachment_of
+from ._base import BaseAdapter, Registration
 from ._call import Call, call_that_expects, watching_calls
 from ._identity._caller import Caller, caller_from
 from ._messages import explain
-from ._signature import MARK, signature_of
+from ._signature import signature_of
 from ._threads import in_thread
 
 __all__ = ["SessionAdapter"]
@@ -38,6 +39,7 @@ _sdk = import_module(_PACKAGE)
 _types = import_module("mcp.types")
 _ToolError = import_module(f"{_PACKAGE}.exceptions").ToolError
 _Server = _sdk.MCPServer if _IS_SDK_2 else _sdk.FastMCP
+_hooked: WeakSet[Any] = WeakSet()
 
 
 class SessionAdapter(BaseAdapter[S]):
@@ -60,6 +62,9 @@ class SessionAdapter(BaseAdapter[S]):
         hints = getattr(function, "hints", None)
         server.add_tool(function, annotations=hints and _types.ToolAnnotations(**hints))
 
+    def _prepare(self) -> None:
+        _hook_servers_of_injected_tools()
+
     def _can_hook(self, method: str, server: Any) -> bool:
         if not isinstance(server, _Server):
             raise TypeError(
@@ -69,10 +74,10 @@ class SessionAdapter(BaseAdapter[S]):
             )
         return True
 
-    def _set_stand_ins(self, server: Any, served: Served, tools: list[Callable[..., Any]]) -> None:
-        served.stand_ins = import_module(f"{_PACKAGE}.tools").ToolManager()
+    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
+        attachment.stand_ins = import_module(f"{_PACKAGE}.tools").ToolManager()
         for function in tools:
-            self.add_tool(served.stand_ins, function)
+            self.add_tool(attachment.stand_ins, function)
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         for tool in _tool_manager(server).list_tools():
@@ -85,129 +90,156 @@ class SessionAdapter(BaseAdapter[S]):
         return _request_context(ctx)
 
     def _error_in(self, ctx: Any, error: SessionError) -> Exception:
-        method = getattr(_request_context(ctx), "method", "tools/call")
-        if not _IS_SDK_2 or (isinstance(ctx, self.context_type) and method == "tools/call"):
-            return self._error_in_tool(error)
-        # Anywhere but in a high-level tool, SDK 2 masks ToolError too.
-        is_callers_fault = isinstance(error, InvalidSessionId | SessionNotFound)
-        code = _INVALID_PARAMS if is_callers_fault else _INTERNAL_ERROR
-        shown: Exception = import_module("mcp.shared.exceptions").MCPError(code, explain(error))
-        return shown
+        return _error_in(ctx, error)
 
-    def _hook(self, server: Any, served: Served) -> None:
-        self._hook_tools(server, served)
-        self._hook_resources_and_prompts(server, served)
-        if _IS_SDK_2:
-            # The SDK's tracing stays first, so that the commit lies within the call's span.
-            is_traced = [type(each).__name__ for each in server.middleware[:1]] == [_TRACING]
-            server.middleware.insert(int(is_traced), partial(self._around_request, server))
+    def _hook(self, server: Any) -> None:
+        _hook(server)
 
-    async def _around_request(self, server: Any, ctx: Any, call_next: Any) -> Any:
-        """SDK 2's outermost middleware. Its results are as they go on the wire."""
-        if ctx.method == "resources/read":
-            with watching_calls() as calls:
-                result = await call_next(ctx)
-            if any(call.target for call in calls) and "ttlMs" in result:
-                return {**result, "ttlMs": 0, "cacheScope": "private"}
-            return result
-        if ctx.method != "tools/call":
-            return await call_next(ctx)
-        result = {}
 
-        async def handle(call: Call) -> Any:
-            nonlocal result
+def _error_in_tool(error: SessionError) -> Exception:
+    shown: Exception = _ToolError(explain(error))
+    return shown
+
+
+def _error_in(ctx: Any, error: SessionError) -> Exception:
+    method = getattr(_request_context(ctx), "method", "tools/call")
+    if not _IS_SDK_2 or (isinstance(ctx, _sdk.Context) and method == "tools/call"):
+        return _error_in_tool(error)
+    # Anywhere but in a high-level tool, SDK 2 masks ToolError too.
+    is_callers_fault = isinstance(error, InvalidSessionId | SessionNotFound)
+    code = _INVALID_PARAMS if is_callers_fault else _INTERNAL_ERROR
+    shown: Exception = import_module("mcp.shared.exceptions").MCPError(code, explain(error))
+    return shown
+
+
+@cache
+def _hook_servers_of_injected_tools() -> None:
+    """Nothing leads from `inject` to its server, and from within a request it is too late."""
+    add_tool = _Server.add_tool
+
+    @wraps(add_tool)
+    def add_and_hook(server: Any, fn: Any, *args: Any, **options: Any) -> Any:
+        if signature_of(fn):
+            _hook(server)
+        return add_tool(server, fn, *args, **options)
+
+    _Server.add_tool = add_and_hook
+
+
+def _hook(server: Any) -> None:
+    if server in _hooked:
+        return
+    _hooked.add(server)
+    _hook_tools(server)
+    _hook_resources_and_prompts(server)
+    if _IS_SDK_2:
+        # The SDK's tracing stays first, so that the commit lies within the call's span.
+        is_traced = [type(each).__name__ for each in server.middleware[:1]] == [_TRACING]
+        server.middleware.insert(int(is_traced), partial(_around_request, server))
+
+
+async def _around_request(server: Any, ctx: Any, call_next: Any) -> Any:
+    """SDK 2's outermost middleware. Its results are as they go on the wire."""
+    if ctx.method == "resources/read":
+        with watching_calls() as calls:
             result = await call_next(ctx)
-            if isinstance(result, dict) and result.get("isError"):
-                call.fail()
-            return result
+        if any(call.target for call in calls) and "ttlMs" in result:
+            return {**result, "ttlMs": 0, "cacheScope": "private"}
+        return result
+    if ctx.method != "tools/call":
+        return await call_next(ctx)
+    result = {}
 
-        layer = server, (ctx.params or {}).get("name")
-        try:
-            return await Call(self._setup, self._error_in_tool, (layer,)).run(handle)
-        except _ToolError as error:
-            if not result:
-                raise
-            # The commit has failed, outside the SDK's own handling.
-            envelope = {key: result[key] for key in ("resultType", "_meta") if key in result}
-            return envelope | {"content": [{"type": "text", "text": str(error)}], "isError": True}
+    async def handle(call: Call) -> Any:
+        nonlocal result
+        result = await call_next(ctx)
+        if isinstance(result, dict) and result.get("isError"):
+            call.fail()
+        return result
 
-    def _hook_tools(self, server: Any, served: Served) -> None:
-        # Middleware alone would not do: SDK 1 has none, and `server.call_tool()` passes it by.
-        manager = _tool_manager(server)
-        list_tools, get_tool, call_tool = manager.list_tools, manager.get_tool, manager.call_tool
+    layer = server, (ctx.params or {}).get("name")
+    try:
+        return await Call(_error_in_tool, (layer,)).run(handle)
+    except _ToolError as error:
+        if not result:
+            raise
+        # The commit has failed, outside the SDK's own handling.
+        envelope = {key: result[key] for key in ("resultType", "_meta") if key in result}
+        return envelope | {"content": [{"type": "text", "text": str(error)}], "isError": True}
 
-        def own_or_stand_in(name: str) -> Any:
-            return get_tool(name) or (served.stand_ins and served.stand_ins.get_tool(name))
 
-        def list_with_ids() -> list[Any]:
-            stand_ins = served.stand_ins.list_tools() if served.stand_ins else []
-            missing = [each for each in stand_ins if get_tool(each.name) is None]
-            return missing + list(map(shown, list_tools()))
+def _hook_tools(server: Any) -> None:
+    # Middleware alone would not do: SDK 1 has none, and `server.call_tool()` passes it by.
+    manager = _tool_manager(server)
+    list_tools, get_tool, call_tool = manager.list_tools, manager.get_tool, manager.call_tool
 
-        def shown(tool: Any) -> Any:
-            attachment = served.attachment
-            if attachment is None or signature_of(tool.fn) or attachment.skips(tool):
-                return tool
-            return attachment.with_id(tool)
+    def own_or_stand_in(name: str) -> Any:
+        stand_ins = getattr(attachment_of(server), "stand_ins", None)
+        return get_tool(name) or (stand_ins and stand_ins.get_tool(name))
 
-        async def call_in_block(
-            name: str, arguments: dict[str, Any], context: Any = None, convert_result: bool = False
-        ) -> Any:
-            tool, attachment = manager.get_tool(name), served.attachment
-            run = partial(call_tool, name, context=context, convert_result=convert_result)
-            signature = tool and (getattr(tool.fn, MARK, None) or signature_of(tool.fn))
-            if not signature and (tool is None or attachment is None or attachment.skips(tool)):
+    def list_with_ids() -> Any:
+        if (attachment := attachment_of(server)) is None:
+            return list_tools()
+        stand_ins = attachment.stand_ins.list_tools() if attachment.stand_ins else []
+        return [each for each in stand_ins if get_tool(each.name) is None] + [
+            each if signature_of(each.fn) or attachment.skips(each) else attachment.with_id(each)
+            for each in list_tools()
+        ]
+
+    async def call_in_block(
+        name: str, arguments: dict[str, Any], context: Any = None, convert_result: bool = False
+    ) -> Any:
+        tool, attachment = manager.get_tool(name), attachment_of(server)
+        run = partial(call_tool, name, context=context, convert_result=convert_result)
+        signature = tool and signature_of(tool.fn)
+        if not signature and (tool is None or attachment is None or attachment.skips(tool)):
+            return await run(arguments)
+
+        async def attempt(call: Call) -> Any:
+            if signature or attachment is None:
                 return await run(arguments)
-
-            async def attempt(call: Call) -> Any:
-                if signature or attachment is None:
-                    return await run(arguments)
-                ctx = _default_context(server) if context is None else context
-                call.request = _request_context(ctx)
-                threads = _uses_threads(tool)
-                return await attachment.use(
-                    call, tool, self.caller(ctx), arguments, run, _CONVERTED, uses_threads=threads
-                )
-
-            if call := call_that_expects(self._setup, (server, name)):
-                return await call.attempt((signature,), attempt)
-            return await Call(self._setup, self._error_in_tool, (signature,)).run(attempt)
-
-        manager.list_tools = list_with_ids
-        manager.get_tool = own_or_stand_in
-        manager.call_tool = call_in_block
-
-    def _hook_resources_and_prompts(self, server: Any, served: Served) -> None:
-        read_resource, get_prompt = server.read_resource, server.get_prompt
-
-        async def templates() -> list[str]:
-            listed = await server.list_resource_templates()
-            return [each.model_dump(by_alias=True)["uriTemplate"] for each in listed]
-
-        async def read_in_block(uri: Any, context: Any = None) -> Any:
-            run = partial(read_resource, context=context) if _IS_SDK_2 else read_resource
-            if served.attachment is None:
-                return await run(uri)
-            ctx = _default_context(server) if context is None else context
-            make_error = partial(self._error_in, ctx)
-            return await served.attachment.read(
-                self.caller(ctx), str(uri), templates, run, make_error
+            ctx = _context(server, context)
+            call.request = _request_context(ctx)
+            return await attachment.use(
+                call, tool, ctx, arguments, run, _CONVERTED, uses_threads=_uses_threads(tool)
             )
 
-        async def get_in_block(name: str, arguments: Any = None, context: Any = None) -> Any:
-            run = partial(get_prompt, name, arguments, *([context] if _IS_SDK_2 else []))
-            if served.attachment is None:
-                return await run()
-            ctx = _default_context(server) if context is None else context
-            make_error = partial(self._error_in, ctx)
-            return await served.attachment.render(self.caller(ctx), arguments, run, make_error)
+        if call := call_that_expects((server, name)):
+            return await call.attempt((signature,), attempt)
+        return await Call(_error_in_tool, (signature,)).run(attempt)
 
-        server.read_resource = read_in_block
-        server.get_prompt = get_in_block
-        if not _IS_SDK_2:  # It has handed the methods as they were to its low-level server.
-            low_level = server._mcp_server  # noqa: SLF001
-            low_level.read_resource()(read_in_block)
-            low_level.get_prompt()(get_in_block)
+    manager.list_tools = list_with_ids
+    manager.get_tool = own_or_stand_in
+    manager.call_tool = call_in_block
+
+
+def _hook_resources_and_prompts(server: Any) -> None:
+    read_resource, get_prompt = server.read_resource, server.get_prompt
+
+    async def templates() -> list[str]:
+        listed = await server.list_resource_templates()
+        return [each.model_dump(by_alias=True)["uriTemplate"] for each in listed]
+
+    async def read_in_block(uri: Any, context: Any = None) -> Any:
+        run = partial(read_resource, context=context) if _IS_SDK_2 else read_resource
+        if (attachment := attachment_of(server)) is None:
+            return await run(uri)
+        ctx = _context(server, context)
+        return await attachment.read(ctx, str(uri), templates, run, partial(_error_in, ctx))
+
+    async def get_in_block(name: str, arguments: Any = None, context: Any = None) -> Any:
+        run = partial(get_prompt, name, arguments, *([context] if _IS_SDK_2 else []))
+        if (attachment := attachment_of(server)) is None:
+            return await run()
+        ctx = _context(server, context)
+        return await attachment.render(ctx, arguments, run, partial(_error_in, ctx))
+
+    server.read_resource = read_in_block
+    server.get_prompt = get_in_block
+    if not _IS_SDK_2:  # It has handed the methods as they were to its low-level server.
+        low_level = server._mcp_server  # noqa: SLF001
+        low_level.read_resource()(read_in_block)
+        low_level.get_prompt()(get_in_block)
 
 
 class _Results:
@@ -233,18 +265,18 @@ class _Results:
 _CONVERTED = _Results(lambda converted: converted)
 
 
+class _Threaded(partial[Any]):
+    """A `def` tool in a thread of ours. The SDK looks through a `partial` for its parameters."""
+
+    async def __call__(self, /, *args: Any, **arguments: Any) -> Any:
+        return await in_thread(partial(super().__call__, *args, **arguments))
+
+
 def _uses_threads(tool: Any) -> bool:
-    """Whether it is a `def` tool. SDK 1 would run that on the event loop, so it gets a thread."""
-    if not (_IS_SDK_2 or tool.is_async):
-        function = tool.fn
-
-        @wraps(function)
-        async def threaded(**arguments: Any) -> Any:
-            result = await in_thread(partial(function, **arguments))
-            return await result if inspect.isawaitable(result) else result
-
-        tool.fn, tool.is_async = threaded, True
-    return not (tool.is_async and inspect.iscoroutinefunction(inspect.unwrap(tool.fn)))
+    """SDK 1 would run a `def` tool on the event loop, and SDK 2 let it outlive its block."""
+    if not tool.is_async:
+        tool.fn, tool.is_async = update_wrapper(_Threaded(tool.fn), tool.fn), True
+    return isinstance(tool.fn, _Threaded)
 
 
 def _tool_manager(server: Any) -> Any:
@@ -267,8 +299,10 @@ def _request_context(ctx: Any) -> Any:
     return ctx
 
 
-def _default_context(server: Any) -> Any:
-    """The context of a call that was passed none. SDK 1 can still find its request."""
+def _context(server: Any, passed: Any) -> Any:
+    """SDK 1 can find the request of a call that was passed no context."""
+    if passed is not None:
+        return passed
     return _sdk.Context(mcp_server=server) if _IS_SDK_2 else server.get_context()
 
 

@@ -1,8 +1,8 @@
-"""How an adapter hooks into a FastMCP server: above all its middleware, and below it."""
+"""How adapters hook into a FastMCP server: above all its middleware, and below it."""
 
 import inspect
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import cache, partial, wraps
 from typing import Any, NamedTuple
 
 from fastmcp import Context, FastMCP
@@ -15,134 +15,78 @@ from fastmcp.utilities.versions import VersionSpec
 
 from ..._errors import SessionError
 from ..._store._for_adapters import no_session_hooks
-from .._attachment import Attachment
-from .._base import Served
-from .._call import Call, Route, Setup, call_that_expects, watching_calls
-from .._identity._caller import Caller, caller_from
-from .._messages import ErrorMaker, unmasked
+from .._attachment import Attachment, attachment_of
+from .._call import Call, call_that_expects, watching_calls
+from .._identity._caller import caller_from
+from .._messages import explain, unmasked
 from .._signature import signature_of
+from .._threads import outlasting_threads
 from ._results import Results
 
 
-class _Origin(NamedTuple):
-    """Where a tool comes from.
+class _Found(NamedTuple):
+    """A tool, and where it comes from.
 
     Attributes:
         function: What it runs in the end, if that can be seen.
-        route: The mounted servers on the way to that, and its signature if it is injected.
-        has_session: Whether it is injected or installed, or on a server that is attached itself.
+        mounts: The mounted servers on the way to that, each with its own name for the tool.
+        has_session: Whether it is injected or installed, or gets one from a mounted server.
+        is_relay: Whether a transform has made it to call other tools, as the search transform does.
+        attachment: That of the server that was asked, if the tool gets its session from it.
     """
 
+    tool: Any
     function: Any
-    route: Route
+    mounts: list[tuple[FastMCP, str]]
     has_session: bool
-
-    @property
-    def is_relay(self) -> bool:
-        """Whether a transform has made it to call other tools, as the search transform does."""
-        module = getattr(self.function, "__module__", None) or ""
-        return module.startswith("fastmcp.") and ".transforms" in module
+    is_relay: bool
+    attachment: Attachment | None
 
 
-class SessionMiddleware(Middleware):
+class _SessionMiddleware(Middleware):
     """A server's first middleware. It makes each request that may have a session a `Call`."""
 
-    def __init__(
-        self,
-        server: FastMCP,
-        served: Served,
-        setup: Setup,
-        caller_of: Callable[[Any], Caller],
-        make_error: ErrorMaker,
-    ) -> None:
-        self.served = served
+    def __init__(self, server: FastMCP) -> None:
         self._server = server
-        self._setup = setup
-        self._caller_of = caller_of
-        self._make_error = make_error
-
-    def _attachment_of(self, tool: Tool | None, origin: _Origin) -> Attachment | None:
-        attachment = self.served.attachment
-        if attachment is None or tool is None or origin.has_session or origin.is_relay:
-            return None
-        return None if attachment.skips(tool) else attachment
 
     async def on_list_tools(self, context: Any, call_next: Any) -> Any:
         tools = await call_next(context)
-        return [await self._shown(tool) for tool in tools] if self.served.attachment else tools
+        return [await self._shown(each) for each in tools] if attachment_of(self._server) else tools
 
     async def _shown(self, tool: Tool) -> Any:
         # A cache returns bare copies, which do not show where a tool comes from.
         own = await _find(self._server, tool.name, tool.version) if type(tool) is Tool else tool
-        attachment = self._attachment_of(own, await _origin(own))
+        attachment = (await _traced(self._server, own)).attachment
         return attachment.with_id(tool) if attachment else tool
 
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
-        message, ctx = context.message, context.fastmcp_context
-        tool = await _find(self._server, message.name, _requested_version(context))
-        origin = await _origin(tool)
-        attachment = self._attachment_of(tool, origin)
-        if tool is None or not (attachment or origin.has_session or origin.is_relay):
+        server, message, ctx = self._server, context.message, context.fastmcp_context
+        found = await _traced(server, await _find(server, message.name, _version(context)))
+        attachment, layer = attachment_of(server), (server, message.name)
+        if not (found.attachment or found.has_session or (attachment and found.is_relay)):
             return await call_next(context)
-        layer = self._server, message.name
 
         async def handle(call: Call) -> Any:
-            call.found[layer] = tool, origin
+            call.found[layer] = found
             call.request = ctx.request_context
-            if self.served.attachment is None or origin.has_session:
+            for mounted, name in found.mounts:
+                prefix = message.name.removesuffix(name) if message.name.endswith(name) else ""
+                call.prefixes.setdefault(mounted, prefix)
+            if attachment is None or found.has_session:
                 return await call_next(context)
-            call.given, own = self.served.attachment.split(tool, message.arguments or {})
-            if attachment is not None:
-                await call.open_early(attachment.mode(tool), self._caller_of(ctx), call.given)
+            call.setup = attachment.setup
+            call.given, own = attachment.split(found.tool, message.arguments or {})
+            if not found.is_relay:
+                await attachment.open_early(call, found.tool, ctx)
             without_id = message.model_copy(update={"arguments": own})
             return await call_next(context.copy(message=without_id))
 
-        if call := call_that_expects(self._setup, layer):  # That of a server which mounts this one.
+        if call := call_that_expects(layer):  # That of a server which mounts this one.
             return await handle(call)
-        return await Call(self._setup, self._make_error, (layer,)).run(handle)
-
-    def below_middleware(self, call_tool: Callable[..., Any]) -> Callable[..., Any]:
-        """Wrap `server.call_tool`, which the last middleware calls, whenever that was added."""
-
-        @wraps(call_tool)
-        async def call_in_block(name: str, arguments: Any = None, **options: Any) -> Any:
-            if options.get("run_middleware", True):
-                return await call_tool(name, arguments, **options)
-            run, layer = partial(call_tool, name, **options), (self._server, name)
-            call = call_that_expects(self._setup, layer)
-            if call is not None and layer in call.found:
-                tool, origin = call.found[layer]
-                attempt = partial(self._attempt, tool, origin, arguments or {}, run)
-                return await call.attempt(origin.route, attempt)
-            # It may have no session. Or middleware has chosen another tool, or was passed by.
-            version = getattr(options.get("version"), "eq", None)
-            tool = await _find(self._server, name, version) if self.served.attachment else None
-            origin = await _origin(tool)
-            if tool is None or not self._attachment_of(tool, origin):
-                return await run(arguments)
-            attempt = partial(self._attempt, tool, origin, arguments or {}, run)
-            return await Call(self._setup, self._make_error).run(attempt)
-
-        return call_in_block
-
-    async def _attempt(
-        self, tool: Tool, origin: _Origin, arguments: Any, run: Callable[..., Any], call: Call
-    ) -> Any:
-        results = Results(tool)
-        if attachment := self._attachment_of(tool, origin):
-            caller = self._caller_of(_context(self._server))
-            threads = not inspect.iscoroutinefunction(origin.function)
-            result = await attachment.use(
-                call, tool, caller, arguments, run, results, uses_threads=threads
-            )
-        else:
-            result = await run(arguments)
-        if call.session is not None:
-            results.check(result)
-        return result
+        return await Call(_tool_error, (layer,)).run(handle)
 
     async def on_read_resource(self, context: Any, call_next: Any) -> Any:
-        message, attachment = context.message, self.served.attachment
+        message, ctx = context.message, context.fastmcp_context
 
         async def templates() -> list[str]:
             listed = await self._server.list_resource_templates(run_middleware=False)
@@ -152,38 +96,101 @@ class SessionMiddleware(Middleware):
             return call_next(context.copy(message=message.model_copy(update={"uri": uri})))
 
         with watching_calls() as calls:
-            if attachment is None:
-                result = await call_next(context)
+            if attachment := attachment_of(self._server):
+                result = await attachment.read(ctx, str(message.uri), templates, read, _tool_error)
             else:
-                caller, uri = self._caller_of(context.fastmcp_context), str(message.uri)
-                result = await attachment.read(caller, uri, templates, read, self._make_error)
+                result = await call_next(context)
         if any(call.target for call in calls) and hasattr(result, "cache_scope"):
             return result.model_copy(update={"ttl_ms": 0, "cache_scope": "private"})
         return result
 
     async def on_get_prompt(self, context: Any, call_next: Any) -> Any:
-        if self.served.attachment is None:
+        if (attachment := attachment_of(self._server)) is None:
             return await call_next(context)
-        caller, run = self._caller_of(context.fastmcp_context), partial(call_next, context)
-        arguments = context.message.arguments
-        return await self.served.attachment.render(caller, arguments, run, self._make_error)
+        ctx, arguments = context.fastmcp_context, context.message.arguments
+        return await attachment.render(ctx, arguments, partial(call_next, context), _tool_error)
 
 
-async def _origin(tool: Any) -> _Origin:
-    route: list[object] = []
-    is_attached = False
-    while tool is not None and not hasattr(tool, "fn"):
-        if mounted := getattr(tool, "_server", None):  # Nothing public leads to that server.
-            ours = [each for each in mounted.middleware if isinstance(each, SessionMiddleware)]
-            is_attached |= any(each.served.attachment for each in ours)
-            name = tool.get_span_attributes()["fastmcp.delegate.original_name"]
-            route.append((mounted, name))
-            tool = await _find(mounted, name, tool.version)
+def hook(server: FastMCP) -> None:
+    if not any(type(each) is _SessionMiddleware for each in server.middleware):
+        server.middleware.insert(0, _SessionMiddleware(server))
+
+
+@cache
+def hook_all_servers() -> None:
+    """Nothing leads from `inject` to its server, nor from that to a server which mounts it.
+
+    From within a request it is too late, so each server is hooked just before its first.
+    """
+    call_tool: Any = FastMCP.call_tool
+    read_resource: Any = FastMCP.read_resource
+
+    @wraps(call_tool)
+    async def call_hooked(server: FastMCP, name: str, arguments: Any = None, **options: Any) -> Any:
+        hook(server)
+        run = partial(call_tool, server, name, **options)
+        if options.get("run_middleware", True):
+            return await run(arguments)
+        version = getattr(options.get("version"), "eq", None)
+        return await _below_middleware(server, name, version, arguments or {}, run)
+
+    @wraps(read_resource)
+    async def read_hooked(server: FastMCP, *args: Any, **options: Any) -> Any:
+        hook(server)
+        return await read_resource(server, *args, **options)
+
+    FastMCP.call_tool = call_hooked  # type: ignore[method-assign]
+    FastMCP.read_resource = read_hooked  # type: ignore[method-assign]
+
+
+async def _below_middleware(
+    server: FastMCP, name: str, version: str | None, arguments: Any, run: Callable[..., Any]
+) -> Any:
+    """The last middleware calls `server.call_tool` again, whenever it was added."""
+
+    async def attempt(call: Call) -> Any:
+        results = Results(found.tool)
+        if found.attachment is None:
+            result = await run(arguments)
         else:
-            tool = getattr(tool, "parent_tool", None)  # It may have been transformed.
-    function = getattr(tool, "fn", None)
-    signature = signature_of(function)
-    return _Origin(function, (*route, signature), is_attached or signature is not None)
+            threads = not inspect.iscoroutinefunction(found.function)
+            run_tool = (lambda own: outlasting_threads(partial(run, own))) if threads else run
+            result = await found.attachment.use(
+                call, found.tool, _context(server), arguments, run_tool, results, threads
+            )
+        if call.session is not None:
+            results.check(result)
+        return result
+
+    call = call_that_expects((server, name))
+    if call is not None and (server, name) in call.found:
+        found: _Found = call.found[server, name]
+        return await call.attempt((*found.mounts, signature_of(found.function)), attempt)
+    # It may have no session. Or middleware has chosen another tool, or was passed by.
+    found = await _traced(server, attachment_of(server) and await _find(server, name, version))
+    return await (Call(_tool_error).run(attempt) if found.attachment else run(arguments))
+
+
+async def _traced(server: FastMCP, tool: Any) -> _Found:
+    inner, mounts = tool, []
+    skips = []  # What each attached server among the mounted ones says of it.
+    while inner is not None and not hasattr(inner, "fn"):
+        if mounted := getattr(inner, "_server", None):  # Nothing public leads to that server.
+            name = inner.get_span_attributes()["fastmcp.delegate.original_name"]
+            mounts.append((mounted, name))
+            inner = await _find(mounted, name, inner.version)
+            if inner is not None and (attachment := attachment_of(mounted)):
+                skips.append(attachment.skips(inner))
+        else:
+            inner = getattr(inner, "parent_tool", None)  # It may have been transformed.
+    function = getattr(inner, "fn", None)
+    has_session = bool(signature_of(function)) or not all(skips)
+    module = getattr(function, "__module__", None) or ""
+    is_relay = module.startswith("fastmcp.") and ".transforms" in module
+    attachment = attachment_of(server)
+    if tool is None or has_session or skips or is_relay or (attachment and attachment.skips(tool)):
+        attachment = None
+    return _Found(tool, function, mounts, has_session, is_relay, attachment)
 
 
 async def _find(server: FastMCP, name: str, version: str | None) -> Tool | None:
@@ -201,12 +208,16 @@ def _context(server: FastMCP) -> Any:
         return Context(server)
 
 
-def _requested_version(context: Any) -> str | None:
+def _version(context: Any) -> str | None:
     """FastMCP 4 puts it in the message, and FastMCP 3 leaves it in the request."""
     meta = context.message.meta or caller_from(context.fastmcp_context.request_context).meta
     ours = meta.get("fastmcp") if isinstance(meta, dict) else None
     version = ours.get("version") if isinstance(ours, dict) else None
     return version if isinstance(version, str) else None
+
+
+def _tool_error(error: SessionError) -> Exception:
+    return ToolError(explain(error))
 
 
 def _explain_no_session(error: SessionError) -> SessionError:
@@ -215,7 +226,7 @@ def _explain_no_session(error: SessionError) -> SessionError:
         get_server()
     except RuntimeError:
         return error
-    return unmasked(error, lambda error: ToolError(str(error)))
+    return unmasked(error, _tool_error)
 
 
 no_session_hooks.append(_explain_no_session)

@@ -1,0 +1,169 @@
+"""Less usual ways to a session: servers that no adapter was given, mounts, and a tool's tasks."""
+
+import asyncio
+
+import anyio
+import pytest
+from fastmcp import FastMCP
+from fastmcp.server.middleware import Middleware
+from support.clients import MODERN, NEWEST, ToolFailed, connect
+from support.shop import IS_NEWER, Cart, plain_server
+
+from sessionkit import SessionStore, current_session
+
+newer_only = pytest.mark.skipif(not IS_NEWER, reason="The older frameworks lack this.")
+
+
+def add() -> int:
+    current_session().state.items.append("tea")
+    return len(current_session().state.items)
+
+
+def shop(framework, **settings):
+    server, adapter = plain_server(framework, **settings)
+    sessions = adapter(SessionStore(state=Cart))
+    return server, sessions, sessions.store.create()
+
+
+def refuse_afterwards(server):
+    class Refusing(Middleware):
+        async def on_call_tool(self, context, call_next):
+            await call_next(context)
+            raise RuntimeError("Not allowed.")
+
+    async def refusing(ctx, call_next):
+        result = await call_next(ctx)
+        if ctx.method == "tools/call":
+            raise RuntimeError("Not allowed.")
+        return result
+
+    server.middleware.append(Refusing() if isinstance(server, FastMCP) else refusing)
+
+
+with_middleware = pytest.mark.parametrize("framework", ["fastmcp", "sdk"][: 1 + IS_NEWER])
+
+
+async def is_refused(server, tool, handle):
+    async with connect(server, mode=NEWEST) as call:
+        with pytest.raises(Exception, match=r"Not allowed|Internal"):
+            await call(tool, session_id=handle)
+
+
+@with_middleware
+async def test_the_first_request_is_rolled_back_with_inject_alone(framework):
+    server, sessions, handle = shop(framework)
+    server.tool(name="add")(sessions.inject(add))
+    refuse_afterwards(server)
+    await is_refused(server, "add", handle)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
+async def test_a_server_that_only_mounts_ours_rolls_back_too():
+    (server, sessions, handle), front = shop("fastmcp"), FastMCP("front")
+    sessions.attach(server)
+    server.tool(name="add")(lambda: add())
+    front.mount(server, namespace="shop")
+    refuse_afterwards(front)
+    await is_refused(front, "shop_add", handle)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
+@with_middleware
+async def test_a_fork_that_the_client_sees_fail_leaves_no_copy(framework):
+    server, sessions, handle = shop(framework)
+    sessions.install(server, tools=["fork"])
+    refuse_afterwards(server)
+    await is_refused(server, "fork_session", handle)
+    assert [each.session_id for each in sessions.store.list_sessions()] == [handle]
+
+
+@newer_only
+async def test_the_first_read_is_private_with_inject_alone(framework):
+    from mcp.server import CacheHint
+
+    settings = {"cache_hints": {"resources/read": CacheHint(300_000, "public")}}
+    if framework == "fastmcp":
+        settings = {"cache_ttl": 300, "cache_scope": "public"}
+    server, sessions, handle = shop(framework, **settings)
+    server.tool(name="add")(sessions.inject(add))
+
+    @server.resource("cart://{handle}")
+    async def items(handle: str, ctx: sessions.context_type) -> str:
+        async with sessions.open(ctx, handle, readonly=True) as session:
+            return str(session.state.items)
+
+    async with connect(server, mode=MODERN) as call:
+        result = await call.client.read_resource(f"cart://{handle}")
+    assert (result.ttl_ms, result.cache_scope) == (0, "private")
+
+
+@pytest.mark.parametrize("attached", ["front", "mounted"])
+async def test_an_error_names_a_tool_as_the_client_sees_it(attached):
+    (server, sessions, _), middle, front = shop("fastmcp"), FastMCP("middle"), FastMCP("front")
+    sessions.attach(front if attached == "front" else server)
+    server.tool(name="add")(lambda: add())
+    middle.mount(server, namespace="tea")
+    front.mount(middle, namespace="shop")
+    async with connect(front) as call:
+        (creator,) = (name for name in await call.tools() if "create" in name)
+        with pytest.raises(ToolFailed, match=f"Call {creator}, and pass"):
+            await call("shop_tea_add")
+
+
+async def test_two_adapters_share_a_server_but_only_one_attaches(framework):
+    server, sessions, _ = shop(framework)
+    lists = type(sessions)(SessionStore(state=Cart), noun="basket")
+    sessions.attach(server)
+    lists.install(server)
+    server.tool(name="add")(lists.inject(add))
+    with pytest.raises(ValueError, match="attached already"):
+        lists.attach(server)
+    async with connect(server) as call:
+        assert "create_session" in await call.tools()
+        assert await call("add", **await call("create_basket")) == 1
+        with pytest.raises(ToolFailed, match="Call create_basket, and pass"):
+            await call("add")
+
+
+async def gathered(work):
+    await asyncio.gather(work(), work())
+
+
+async def with_timeouts(work):
+    await asyncio.wait_for(work(), 60)
+    await asyncio.wait([asyncio.create_task(work())])
+
+
+async def in_task_groups(work):
+    async with asyncio.TaskGroup() as group:
+        group.create_task(work())
+    async with anyio.create_task_group() as group:
+        group.start_soon(work)
+
+
+async def awaited_later(work):
+    task = asyncio.create_task(gathered(work))
+    for _ in range(5):
+        await asyncio.sleep(0)
+    await task
+
+
+@pytest.mark.parametrize("run_twice", [gathered, with_timeouts, in_task_groups, awaited_later])
+async def test_a_task_that_its_tool_awaits_shares_the_tools_block(framework, run_twice):
+    server, sessions, handle = shop(framework)
+    sessions.attach(server)
+
+    @server.tool()
+    async def order(ctx: sessions.context_type, share: int) -> float:
+        async def work():
+            async with sessions.open(ctx, timeout=2):
+                add()
+
+        await run_twice(work)
+        return add() / share
+
+    async with connect(server) as call:
+        assert await call("order", share=1, session_id=handle) == 3
+        with pytest.raises(ToolFailed):
+            await call("order", share=0, session_id=handle)
+    assert sessions.store.snapshot(handle).state.items == ["tea"] * 3
