@@ -110,14 +110,12 @@ async def test_an_error_names_a_tool_as_the_client_sees_it(attached):
             await call("shop_tea_add")
 
 
-async def test_two_adapters_share_a_server_but_only_one_attaches(framework):
+async def test_an_error_names_no_tool_of_another_adapter(framework):
     server, sessions, _ = shop(framework)
     lists = type(sessions)(SessionStore(state=Cart), noun="basket")
     sessions.attach(server)
     lists.install(server)
     server.tool(name="add")(lists.inject(add))
-    with pytest.raises(ValueError, match="attached already"):
-        lists.attach(server)
     async with connect(server) as call:
         assert "create_session" in await call.tools()
         assert await call("add", **await call("create_basket")) == 1

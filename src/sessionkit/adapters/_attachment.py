@@ -19,7 +19,7 @@ from ._threads import extra_thread
 
 log = logging.getLogger("sessionkit")
 
-_ATTRIBUTE = "sessionkit_attachment"
+_ATTRIBUTE = "sessionkit_attachments"
 
 ToolTest = Callable[[Any], object]
 ToolChoice = str | ToolTest | Iterable[str | ToolTest]
@@ -40,8 +40,18 @@ def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
     return lambda tool: any(test(tool) for test in tests)
 
 
-def attachment_of(server: object) -> "Attachment | None":
-    return vars(server).get(_ATTRIBUTE)
+def attachments_of(server: object) -> "list[Attachment]":
+    """Several adapters can divide a server's tools among them, with `skip`."""
+    found: list[Attachment] = vars(server).setdefault(_ATTRIBUTE, [])
+    return found
+
+
+def attachment_for(server: object, tool: Any) -> "Attachment | None":
+    """The first that does not skip this tool."""
+    for attachment in attachments_of(server):
+        if not attachment.skips(tool):
+            return attachment
+    return None
 
 
 class Attachment:
@@ -66,13 +76,6 @@ class Attachment:
         self._argument = self.setup.resolver.argument
         self.skips = _chooser("skip", skip)
         self._only_reads = _chooser("readonly", readonly)
-
-    def put_on(self, server: object) -> None:
-        if vars(server).setdefault(_ATTRIBUTE, self) is not self:
-            raise ValueError(
-                "This server is attached already. Call attach() once. "
-                "Give the tools of a second adapter @sessions.inject."
-            )
 
     def with_id(self, tool: Any) -> Any:
         """Return the tool as clients should see it."""
@@ -131,10 +134,10 @@ class Attachment:
     async def read(
         self,
         ctx: Any,
-        uri: str,
+        make_error: ErrorMaker,
         templates: Callable[[], Awaitable[Iterable[str]]],
         run: Callable[[str], Awaitable[Any]],
-        make_error: ErrorMaker,
+        uri: str,
     ) -> Any:
         """Read a resource. The id is in its URI: as `?<noun>_id=`, or a handle anywhere."""
         address, _, query = uri.partition("?")
@@ -158,9 +161,9 @@ class Attachment:
     async def render(
         self,
         ctx: Any,
+        make_error: ErrorMaker,
         arguments: Mapping[str, Any] | None,
         run: Callable[[], Awaitable[Any]],
-        make_error: ErrorMaker,
     ) -> Any:
         """Get a prompt. It gains no argument, but a handle in its own `<noun>_id` counts."""
         text = str((arguments or {}).get(str(self._argument)))

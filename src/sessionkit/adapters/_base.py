@@ -28,7 +28,7 @@ from .._store._for_adapters import Session, SessionStore, StoreAccess
 from .._values import S
 from ..status import StatusBoard
 from ._advice import Advice
-from ._attachment import Attachment, ToolChoice, attachment_of
+from ._attachment import Attachment, ToolChoice, attachments_of
 from ._call import Call, Mode, Setup, call_that_expects, running_call
 from ._caller_block import CallerBlock
 from ._identity._caller import Caller, token_owner
@@ -163,7 +163,9 @@ class BaseAdapter(ABC, Generic[S]):
                 f"{type(self).__name__} cannot attach to a whole server. "
                 "Put @sessions.inject on each tool."
             )
-        attachment.put_on(server)
+        if self._attachment_on(server):
+            raise ValueError("This server is attached already. Call attach() once.")
+        attachments_of(server).append(attachment)
         self._meet(server)
         self._claim_namespace(server)
         if self._setup.resolver.has_handles and not self._servers[server]:
@@ -253,7 +255,7 @@ class BaseAdapter(ABC, Generic[S]):
             self._meet(server)
             self._claim_namespace(server)
             self._servers[server] = True
-            if (attachment := attachment_of(server)) and attachment.setup is self._setup:
+            if attachment := self._attachment_on(server):
                 self._set_stand_ins(server, attachment, [])
         for function in self._session_tools(tools, describe):
             self.add_tool(server, function)
@@ -327,6 +329,9 @@ class BaseAdapter(ABC, Generic[S]):
 
     def _mode(self, timeout: _arguments.Duration | None, **options: Any) -> Mode:
         return Mode(setup=self._setup, timeout=self._setup.store.timeout(timeout), **options)
+
+    def _attachment_on(self, server: Any) -> Attachment | None:
+        return next((each for each in attachments_of(server) if each.setup is self._setup), None)
 
     def _meet(self, server: Any) -> None:
         self._servers.setdefault(server, False)

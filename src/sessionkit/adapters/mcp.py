@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 from .._errors import InvalidSessionId, SessionError, SessionNotFound
 from .._values import S
-from ._attachment import Attachment, attachment_of
+from ._attachment import Attachment, attachment_for, attachments_of
 from ._base import BaseAdapter, Registration
 from ._call import Call, call_that_expects, watching_calls
 from ._identity._caller import Caller, caller_from
@@ -173,30 +173,30 @@ def _hook_tools(server: Any) -> None:
     manager = _tool_manager(server)
     list_tools, get_tool, call_tool = manager.list_tools, manager.get_tool, manager.call_tool
 
-    def own_or_stand_in(name: str) -> Any:
-        stand_ins = getattr(attachment_of(server), "stand_ins", None)
-        return get_tool(name) or (stand_ins and stand_ins.get_tool(name))
+    def stand_ins() -> dict[str, Any]:
+        holders = filter(None, (each.stand_ins for each in attachments_of(server)))
+        return {tool.name: tool for holder in holders for tool in holder.list_tools()}
 
-    def list_with_ids() -> Any:
-        if (attachment := attachment_of(server)) is None:
-            return list_tools()
-        stand_ins = attachment.stand_ins.list_tools() if attachment.stand_ins else []
-        return [each for each in stand_ins if get_tool(each.name) is None] + [
-            each if signature_of(each.fn) or attachment.skips(each) else attachment.with_id(each)
-            for each in list_tools()
-        ]
+    def shown(tool: Any) -> Any:
+        attachment = None if signature_of(tool.fn) else attachment_for(server, tool)
+        return attachment.with_id(tool) if attachment else tool
+
+    def list_with_ids() -> list[Any]:
+        missing = [tool for name, tool in stand_ins().items() if get_tool(name) is None]
+        return missing + list(map(shown, list_tools()))
 
     async def call_in_block(
         name: str, arguments: dict[str, Any], context: Any = None, convert_result: bool = False
     ) -> Any:
-        tool, attachment = manager.get_tool(name), attachment_of(server)
+        tool = manager.get_tool(name)
         run = partial(call_tool, name, context=context, convert_result=convert_result)
         signature = tool and signature_of(tool.fn)
-        if not signature and (tool is None or attachment is None or attachment.skips(tool)):
+        attachment = attachment_for(server, tool) if tool and not signature else None
+        if not (signature or attachment):
             return await run(arguments)
 
         async def attempt(call: Call) -> Any:
-            if signature or attachment is None:
+            if attachment is None:
                 return await run(arguments)
             ctx = _context(server, context)
             call.request = _request_context(ctx)
@@ -209,7 +209,7 @@ def _hook_tools(server: Any) -> None:
         return await Call(_error_in_tool, (signature,)).run(attempt)
 
     manager.list_tools = list_with_ids
-    manager.get_tool = own_or_stand_in
+    manager.get_tool = lambda name: get_tool(name) or stand_ins().get(name)
     manager.call_tool = call_in_block
 
 
@@ -222,17 +222,17 @@ def _hook_resources_and_prompts(server: Any) -> None:
 
     async def read_in_block(uri: Any, context: Any = None) -> Any:
         run = partial(read_resource, context=context) if _IS_SDK_2 else read_resource
-        if (attachment := attachment_of(server)) is None:
-            return await run(uri)
         ctx = _context(server, context)
-        return await attachment.read(ctx, str(uri), templates, run, partial(_error_in, ctx))
+        for attachment in attachments_of(server):
+            run = partial(attachment.read, ctx, partial(_error_in, ctx), templates, run)
+        return await run(str(uri))
 
     async def get_in_block(name: str, arguments: Any = None, context: Any = None) -> Any:
         run = partial(get_prompt, name, arguments, *([context] if _IS_SDK_2 else []))
-        if (attachment := attachment_of(server)) is None:
-            return await run()
         ctx = _context(server, context)
-        return await attachment.render(ctx, arguments, run, partial(_error_in, ctx))
+        for attachment in attachments_of(server):
+            run = partial(attachment.render, ctx, partial(_error_in, ctx), arguments, run)
+        return await run()
 
     server.read_resource = read_in_block
     server.get_prompt = get_in_block

@@ -15,7 +15,7 @@ from fastmcp.utilities.versions import VersionSpec
 
 from ..._errors import SessionError
 from ..._store._for_adapters import no_session_hooks
-from .._attachment import Attachment, attachment_of
+from .._attachment import Attachment, attachment_for, attachments_of
 from .._call import Call, call_that_expects, watching_calls
 from .._identity._caller import caller_from
 from .._messages import explain, unmasked
@@ -31,16 +31,16 @@ class _Found(NamedTuple):
         function: What it runs in the end, if that can be seen.
         mounts: The mounted servers on the way to that, each with its own name for the tool.
         has_session: Whether it is injected or installed, or gets one from a mounted server.
-        is_relay: Whether a transform has made it to call other tools, as the search transform does.
         attachment: That of the server that was asked, if the tool gets its session from it.
+        relays_for: The same, if a transform has made the tool to call others, as for a search.
     """
 
     tool: Any
     function: Any
     mounts: list[tuple[FastMCP, str]]
-    has_session: bool
-    is_relay: bool
-    attachment: Attachment | None
+    has_session: bool = False
+    attachment: Attachment | None = None
+    relays_for: Attachment | None = None
 
 
 class _SessionMiddleware(Middleware):
@@ -51,7 +51,8 @@ class _SessionMiddleware(Middleware):
 
     async def on_list_tools(self, context: Any, call_next: Any) -> Any:
         tools = await call_next(context)
-        return [await self._shown(each) for each in tools] if attachment_of(self._server) else tools
+        is_attached = attachments_of(self._server)
+        return [await self._shown(each) for each in tools] if is_attached else tools
 
     async def _shown(self, tool: Tool) -> Any:
         # A cache returns bare copies, which do not show where a tool comes from.
@@ -62,8 +63,8 @@ class _SessionMiddleware(Middleware):
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
         server, message, ctx = self._server, context.message, context.fastmcp_context
         found = await _traced(server, await _find(server, message.name, _version(context)))
-        attachment, layer = attachment_of(server), (server, message.name)
-        if not (found.attachment or found.has_session or (attachment and found.is_relay)):
+        attachment, layer = found.attachment or found.relays_for, (server, message.name)
+        if not (attachment or found.has_session):
             return await call_next(context)
 
         async def handle(call: Call) -> Any:
@@ -72,11 +73,11 @@ class _SessionMiddleware(Middleware):
             for mounted, name in found.mounts:
                 prefix = message.name.removesuffix(name) if message.name.endswith(name) else ""
                 call.prefixes.setdefault(mounted, prefix)
-            if attachment is None or found.has_session:
+            if attachment is None:
                 return await call_next(context)
             call.setup = attachment.setup
             call.given, own = attachment.split(found.tool, message.arguments or {})
-            if not found.is_relay:
+            if found.attachment:
                 await attachment.open_early(call, found.tool, ctx)
             without_id = message.model_copy(update={"arguments": own})
             return await call_next(context.copy(message=without_id))
@@ -95,20 +96,20 @@ class _SessionMiddleware(Middleware):
         def read(uri: str) -> Any:
             return call_next(context.copy(message=message.model_copy(update={"uri": uri})))
 
+        run: Callable[[str], Any] = read
+        for attachment in attachments_of(self._server):
+            run = partial(attachment.read, ctx, _tool_error, templates, run)
         with watching_calls() as calls:
-            if attachment := attachment_of(self._server):
-                result = await attachment.read(ctx, str(message.uri), templates, read, _tool_error)
-            else:
-                result = await call_next(context)
+            result = await run(str(message.uri))
         if any(call.target for call in calls) and hasattr(result, "cache_scope"):
             return result.model_copy(update={"ttl_ms": 0, "cache_scope": "private"})
         return result
 
     async def on_get_prompt(self, context: Any, call_next: Any) -> Any:
-        if (attachment := attachment_of(self._server)) is None:
-            return await call_next(context)
-        ctx, arguments = context.fastmcp_context, context.message.arguments
-        return await attachment.render(ctx, arguments, partial(call_next, context), _tool_error)
+        ctx, run = context.fastmcp_context, partial(call_next, context)
+        for attachment in attachments_of(self._server):
+            run = partial(attachment.render, ctx, _tool_error, context.message.arguments, run)
+        return await run()
 
 
 def hook(server: FastMCP) -> None:
@@ -139,8 +140,8 @@ def hook_all_servers() -> None:
         hook(server)
         return await read_resource(server, *args, **options)
 
-    FastMCP.call_tool = call_hooked  # type: ignore[method-assign]
-    FastMCP.read_resource = read_hooked  # type: ignore[method-assign]
+    FastMCP.call_tool = call_hooked  # type: ignore[assignment]
+    FastMCP.read_resource = read_hooked  # type: ignore[assignment]
 
 
 async def _below_middleware(
@@ -167,30 +168,29 @@ async def _below_middleware(
         found: _Found = call.found[server, name]
         return await call.attempt((*found.mounts, signature_of(found.function)), attempt)
     # It may have no session. Or middleware has chosen another tool, or was passed by.
-    found = await _traced(server, attachment_of(server) and await _find(server, name, version))
+    tool = await _find(server, name, version) if attachments_of(server) else None
+    found = await _traced(server, tool)
     return await (Call(_tool_error).run(attempt) if found.attachment else run(arguments))
 
 
 async def _traced(server: FastMCP, tool: Any) -> _Found:
-    inner, mounts = tool, []
-    skips = []  # What each attached server among the mounted ones says of it.
+    inner, mounts, has_session = tool, [], False
     while inner is not None and not hasattr(inner, "fn"):
         if mounted := getattr(inner, "_server", None):  # Nothing public leads to that server.
             name = inner.get_span_attributes()["fastmcp.delegate.original_name"]
             mounts.append((mounted, name))
             inner = await _find(mounted, name, inner.version)
-            if inner is not None and (attachment := attachment_of(mounted)):
-                skips.append(attachment.skips(inner))
+            has_session |= bool(inner and attachment_for(mounted, inner))
         else:
             inner = getattr(inner, "parent_tool", None)  # It may have been transformed.
     function = getattr(inner, "fn", None)
-    has_session = bool(signature_of(function)) or not all(skips)
+    has_session |= bool(signature_of(function))
+    if tool is None or has_session or any(attachments_of(each) for each, _ in mounts):
+        return _Found(tool, function, mounts, has_session)
     module = getattr(function, "__module__", None) or ""
-    is_relay = module.startswith("fastmcp.") and ".transforms" in module
-    attachment = attachment_of(server)
-    if tool is None or has_session or skips or is_relay or (attachment and attachment.skips(tool)):
-        attachment = None
-    return _Found(tool, function, mounts, has_session, is_relay, attachment)
+    if module.startswith("fastmcp.") and ".transforms" in module:
+        return _Found(tool, function, mounts, relays_for=next(iter(attachments_of(server)), None))
+    return _Found(tool, function, mounts, attachment=attachment_for(server, tool))
 
 
 async def _find(server: FastMCP, name: str, version: str | None) -> Tool | None:
