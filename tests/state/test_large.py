@@ -57,6 +57,7 @@ async def test_async_callers_work_on_a_large_state_in_a_thread_and_on_a_small_on
     assert was_off_the_loop()
     async with store.open(handle) as session:
         assert was_off_the_loop()
+        assert session.state.padding
     assert was_off_the_loop()
     async with store.open(handle, readonly=True) as session:
         assert session.state.padding

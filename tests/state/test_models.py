@@ -153,3 +153,17 @@ def test_what_a_model_can_dump_itself_has_the_models_json():
 def test_a_refusal_names_the_field(change, message):
     with pytest.raises(StateError, match=rf"Cannot save state\.{message}"):
         round_trip(Order, Order().model_copy(update=change))
+
+
+class Count(BaseModel):
+    number: int = 0
+
+
+class Nameless(BaseModel):
+    name: str = None
+
+
+@pytest.mark.parametrize("row", [Count.model_construct(number=True), Nameless()], ids=repr)
+def test_rows_keep_what_validation_would_convert_or_refuse(row):
+    cls = make_class("attrs", {"rows": list[type(row)]})
+    assert behaviour(round_trip(cls, cls([row]))) == behaviour(cls([row]))

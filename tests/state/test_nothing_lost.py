@@ -398,3 +398,10 @@ def test_the_settings_of_a_converter_shape_the_json():
     snapshot = store.snapshot(store.create(cls([Row(date.min)])))
     assert snapshot.state == cls([Row(date.min)])
     assert snapshot.to_dict()["state"] == {"rows": [{"dueDate": "0001-01-01", "n": 0}]}
+
+
+def test_plain_containers_need_no_note_unless_they_are_there_twice():
+    codec, row = Codec(None, (), None, 0), [1, 2]
+    assert b"types" not in codec.encode({"a": {"b": [1, 2], "c": [1, 2]}})
+    back = codec.decode(codec.encode({"when": date.min, "a": {"b": row, "c": 1}, "d": row}))
+    assert back["a"]["b"] is back["d"]

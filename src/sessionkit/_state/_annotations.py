@@ -12,18 +12,17 @@ from types import NoneType, UnionType
 from typing import Any, ForwardRef, NamedTuple, TypeVar, get_args, get_origin
 from uuid import UUID
 
-from cattrs import Converter
+from cattrs import Converter, override
 
 from . import _shapes
 from ._compare import plain
 from ._containers import MAPPINGS, SEQUENCES, Anything, Entries, FixedTuple, Items, TypedKeys
 from ._factories import Factories
-from ._form import Form, Misfit, Note, Walk
+from ._form import Form, Note, Walk
 from ._hooked import Adapted, Hooks, Wrapped
 from ._models import Model
-from ._plain import guarded
 from ._records import Record
-from ._scalars import JSON_SCALARS, NONE, PATH, SCALARS, TEXT, Member, Native
+from ._scalars import NONE, PATH, SCALARS, TEXT, Member, Native
 from ._subclasses import Family
 from ._unions import union_of
 
@@ -52,27 +51,11 @@ class Later(Form):
         self.name = name
         self._find = cache(find)
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        return self._find().write(value, walk)
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        return self._find().write(value, note, walk)
 
-    def read(self, stored: Any, note: Note) -> Any:
-        return self._find().read(stored, note)
-
-
-class Converted(Anything):
-    """A field of attrs with a converter and no annotation. The converter gets a class back."""
-
-    def __init__(self, forms: "Forms") -> None:
-        super().__init__(forms.anything.factories)
-        self._forms = forms
-
-    def write(self, value: Any, walk: Walk) -> Any:
-        try:
-            return walk.attempt(self._forms.anything, value)
-        except Misfit:
-            if type(value) in SEQUENCES or type(value) in MAPPINGS:
-                return super().write(value, walk)
-            return self._forms.of(type(value)).write(value, walk)
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        return self._find().read(stored, note, walk)
 
 
 def _special(hint: Any) -> str | None:
@@ -88,21 +71,18 @@ class Forms:
         self._factories = Factories()
         self._named: dict[Any, Form] = {}  # Classes and aliases, with the forms of their arguments.
         self._classes: list[type] = []
-        self._hooks = Hooks(
-            converter, cache(partial(self._own_form, scope=_NOWHERE)), self._classes
-        )
+        self._hooks = Hooks(converter, partial(self._own_form, scope=_NOWHERE))
         self.anything = Anything(self._factories)
 
     def of(self, hint: Any, scope: Scope = _NOWHERE) -> Form:
         """Return the form of an annotation. Raises `NameError` for a name that is not defined."""
         form = self._own_form(hint, scope)
-        if isinstance(hint, TypeVar | ForwardRef | str) or not self._hooks.apply_to(hint):
+        if isinstance(hint, TypeVar | ForwardRef | str):
             return form
-        return self._hooks.form_for(hint, form)
-
-    def guarded(self, hint: Any, form: Form) -> Form:
-        """Return a faster form for an annotation that has parts, all of them plain."""
-        return guarded(hint, form, self._hooks.apply_to)
+        is_renamed = _shapes.is_typed_dict(hint) and any(
+            each != override() for each in self._hooks.overrides(hint, self._hints(hint)).values()
+        )
+        return self._hooks.for_type(hint, form, is_renamed)
 
     def _own_form(self, hint: Any, scope: Scope) -> Form:
         origin = get_origin(hint) or hint
@@ -142,7 +122,7 @@ class Forms:
             return self._later(origin, origin.__name__, lambda: origin.__value__, inner)
         if origin is tuple and hint not in (tuple, typing.Tuple) and ... not in arguments:  # noqa: UP006
             name = f"tuple[{', '.join(form.name for form in forms)}]"
-            return FixedTuple(name, tuple, lambda: list(forms))
+            return FixedTuple(name, tuple, lambda: dict(enumerate(forms)))
         first, second, *_ = (*forms, self.anything, self.anything)
         if origin in SEQUENCES:
             return Items(origin, first)
@@ -150,7 +130,9 @@ class Forms:
             values = SCALARS[float] if origin is Counter else second
             return Entries(origin, first, values, self._factories)
         cls = origin if isinstance(origin, type) else type(origin)
-        return _scalar(cls) or self._with_fields(cls, forms, scope) or self._other(cls, hint, scope)
+        return (
+            _scalar(cls) or self._with_fields(hint, forms, scope) or self._other(cls, hint, scope)
+        )
 
     def _union(self, hints: Any, scope: Scope) -> Form:
         return union_of(self.of(hint, scope) for hint in hints)
@@ -158,20 +140,21 @@ class Forms:
     def _later(self, key: Any, name: str, find: Callable[[], Any], scope: Scope) -> Form:
         return self._named.setdefault((key, scope), Later(name, lambda: self.of(find(), scope)))
 
-    def _with_fields(self, cls: Any, arguments: tuple[Form, ...], outer: Scope) -> Form | None:
+    def _with_fields(self, hint: Any, arguments: tuple[Form, ...], outer: Scope) -> Form | None:
+        cls = get_origin(hint) or hint
         key = cls, arguments, outer.is_in_model
         if key in self._named:
             return self._named[key]
-        forms = cache(lambda: self._fields(cls, self._scope_of(cls, arguments, outer)))
+        forms = cache(lambda: self._fields(hint, self._scope_of(cls, arguments, outer)))
         if _shapes.is_model(cls):
             self._named[key] = Model(cls, forms, self.of)
         elif _shapes.is_record(cls):
-            self._named[key] = Record(cls, forms, self.of)
+            overrides = self._hooks.overrides(hint, self._hints(cls))
+            self._named[key] = Record(cls, overrides, forms, self.of)
         elif _shapes.is_typed_dict(cls):
-            keys = cache(lambda: (forms(), _shapes.required_keys(cls)))
-            self._named[key] = TypedKeys(cls.__name__, keys, self.anything)
-        elif issubclass(cls, tuple) and hasattr(cls, "_fields"):
-            self._named[key] = FixedTuple(cls.__name__, cls, lambda: list(forms().values()))
+            self._named[key] = TypedKeys(cls, forms, self.anything)
+        elif isinstance(cls, type) and issubclass(cls, tuple) and hasattr(cls, "_fields"):
+            self._named[key] = FixedTuple(cls.__name__, cls, forms)
         else:
             return None
         self._classes.append(cls)
@@ -189,30 +172,29 @@ class Forms:
                     variables[variable] = self.of(argument, so_far)
         return Scope(cls.__module__, tuple(variables.items()), is_in_model)
 
-    def _fields(self, cls: Any, scope: Scope) -> dict[str, Form]:
+    def _hints(self, cls: Any) -> dict[str, Any]:
+        return {name: _shapes.hint_of(cls, name, self._classes) for name in _shapes.fields(cls)}
+
+    def _fields(self, hint: Any, scope: Scope) -> dict[str, Form]:
         """The forms of a class's fields. `None` fits those whose default it is."""
-        hints = _shapes.field_hints(cls, self._classes)
-        fields = _shapes.declared_fields(cls)
-        optional = {name for name, field in fields.items() if field.default is None}
-        if _shapes.is_typed_dict(cls):
-            # A message's `model_dump()` has None for the keys that its dict may leave out.
-            optional = hints.keys() - _shapes.required_keys(cls)
-        elif issubclass(cls, tuple):
-            hints = {name: hints.get(name, Any) for name in cls._fields}
-            optional = {name for name in hints if cls._field_defaults.get(name, 0) is None}
-        elif _shapes.is_model(cls):
-            hints |= {"": Any} | _shapes.private_hints(cls)
-            optional |= cls.__private_attributes__.keys()
+        cls = get_origin(hint) or hint
+        hints = self._hints(cls)
+        overrides = self._hooks.overrides(hint, hints)
         forms = {}
-        for name, hint in hints.items():
-            form = self.of(hint, scope)
-            field = fields.get(name)
-            if hint is Any and getattr(field, "converter", None):
-                form = Converted(self)
+        for name, field in _shapes.fields(cls).items():
+            form = self.of(hints[name], scope)
+            if hints[name] is Any and field.converter:  # It gets a class back from the JSON.
+                form = Anything(self._factories, self.of)
             # Making a default can have side effects, so only a mapping's is looked at.
-            if field and any(word in form.name for word in ("dict[", "Mapping[", "Any")):
+            if any(word in form.name for word in ("dict[", "Mapping[", "Any")):
                 self._factories.learn(f"{cls.__name__}.{name}", _shapes.default_of(field))
-            forms[name] = self.guarded(hint, union_of([form, NONE]) if name in optional else form)
+            form = union_of([form, NONE]) if field.default is None else form
+            forms[name] = self._hooks.for_field(hints[name], form, overrides[name])
+        for name in ("", *cls.__private_attributes__) if _shapes.is_model(cls) else ():
+            try:
+                forms[name] = union_of([self.of(_shapes.hint_of(cls, name), scope), NONE])
+            except NameError:  # pydantic never needs to resolve a private attribute's annotation.
+                forms[name] = self.anything
         return forms
 
     def _other(self, cls: type, hint: Any, scope: Scope) -> Form:
@@ -240,9 +222,8 @@ class Forms:
         if allowed := [SCALARS[each] for each in SCALARS if is_abstract and issubclass(each, cls)]:
             return union_of(allowed)
         name = cls.__name__ if hint is cls else str(hint).replace("typing.", "")
-        return Family(
-            cls, self.of, Adapted(name, hint, self.anything) if scope.is_in_model else None
-        )
+        other = Adapted(name, hint, self.anything) if scope.is_in_model else None
+        return Family(cls, self.of, other)
 
 
 def _scalar(cls: type) -> Form | None:
@@ -260,7 +241,7 @@ def _literal(values: tuple[Any, ...]) -> Form:
     forms: list[Form] = []
     if scalars := tuple(value for value in values if type(value) in (str, int, bool, float)):
         name = f"Literal[{', '.join(map(repr, scalars))}]"
-        forms.append(Native(name, *JSON_SCALARS, only=scalars))
+        forms.append(Native(name, only=scalars))
     for kind in dict.fromkeys(map(type, values)):
         if issubclass(kind, Enum):
             forms.append(Member(kind, values))

@@ -1,42 +1,25 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Final, TypeVar, get_origin
+from typing import Annotated, Any, Final, get_origin
 
 import msgspec
 from cattrs import Converter
 
 from .. import _arguments
-from .._errors import LimitExceeded, MissingState, NewerState, StateError
-from . import _shapes
+from .._errors import LimitExceeded, MissingState, StateError
+from . import _problems, _shapes
 from ._annotations import Forms
-from ._compare import lost_attribute, same, share_a_part
-from ._form import (
-    CHANGE_IT,
-    LARGE,
-    NO_NOTE,
-    WALK,
-    Form,
-    Misfit,
-    Note,
-    TooLarge,
-    Unheard,
-    Unknown,
-    Walk,
-    describe,
-    facts_in,
-    note_of_part,
-    on_a_new_stack,
-    path_of,
-)
+from ._compare import lost_attribute, same
+from ._form import LARGE, Form, Note, Unknown, Walk, facts_in, note_of_part, with_a_whole_stack
 from ._json import from_bytes, to_bytes
 from ._migrations import Migration as Migration
 from ._migrations import migrate
-from ._models import check_version
-from ._records import copy_of
-
-T = TypeVar("T")
+from ._problems import Misfit, Refused, TooLarge, cannot_load, cannot_save, unreadable
+from ._records import copy_of, share_a_part
 
 _DICT = dict[str, Any]
 _MISSING = {"missing": True}
@@ -108,37 +91,30 @@ class Codec:
     # What follows is found on first use, when the forward references of the class can be resolved.
     @cached_property
     def _form(self) -> Form:
-        return self._forms.guarded(self._hint, self._forms.of(self._hint))
+        return self._forms.of(self._hint)
 
     @cached_property
     def _required(self) -> list[str]:
-        try:
-            _ = self._form
-            return [] if self._class is dict else _shapes.required_names(self._class)
-        except NameError as error:
-            raise _unresolved(error) from error
+        return [] if self._class is dict else _shapes.required_names(self._class)
 
     @cached_property
     def _shares_defaults(self) -> bool:
         """True for `items: list[str] = []`, which would show one session's items to the next."""
-        return share_a_part(self._class(), self._class())
+        return share_a_part(self._form, self._class(), self._class())
 
     def is_another_class(self, hint: Any) -> bool:
         """Whether `Session[hint]` is wrong for this store."""
-        if not (isinstance(hint, type) and _shapes.has_fields(hint)):
-            return False
-        return not issubclass(self._class, hint)
+        is_class = isinstance(hint, type) and _shapes.has_fields(hint)
+        return is_class and not issubclass(self._class, hint)
 
     def fresh(self) -> Any:
         """The state of a new session, which may be `NO_STATE`."""
-        if self._required:
-            return NO_STATE
-        if not self._shares_defaults:
-            return self._class()
         try:
-            return copy_of(self._class(), self._form)
-        except Misfit as error:
-            raise _refusal(error) from error
+            if self._form and self._required:  # The form comes first, to complete a model.
+                return NO_STATE
+            return copy_of(self._form, self._class()) if self._shares_defaults else self._class()
+        except (NameError, Refused) as error:
+            raise cannot_save(error) from error
 
     def missing(self) -> MissingState:
         """The error for reading `NO_STATE`."""
@@ -181,9 +157,9 @@ class Codec:
         if stored is None:
             return self.fresh(), None
         try:
-            return _with_a_whole_stack(self._read, stored)
+            return with_a_whole_stack(self._read, stored)
         except RecursionError as error:
-            raise _unreadable("it is damaged, or nested too deeply") from error
+            raise unreadable("it is damaged, or nested too deeply") from error
 
     def view(self, stored: bytes | None) -> tuple[Any, str]:
         """The state and its JSON with secrets masked, for a snapshot."""
@@ -195,77 +171,57 @@ class Codec:
         except StateError:  # A migration or a default has left what could not be saved.
             if stored is None:
                 raise
-        text = _with_a_whole_stack(lambda: to_bytes(shown(stored)))
+        text = with_a_whole_stack(lambda: to_bytes(shown(stored)))
         return state, text.decode("utf-8", "surrogatepass")
 
     def _save(self, state: Any, room: float, foreign: Foreign = None) -> bytes:
         if state is NO_STATE:
-            return to_bytes({"version": len(self._migrations), "state": None, "types": _MISSING})
+            return to_bytes(_Envelope(len(self._migrations), None, _MISSING))
         # The unknown fields of the state itself stay when a tool assigns another state.
         unknown = foreign | {id(state): foreign[0]} if foreign and 0 in foreign else foreign or {}
         try:
-            return _with_a_whole_stack(self._write, state, room, unknown, {})
+            return with_a_whole_stack(self._write, state, room, unknown, {})
         except (TooLarge, MemoryError) as error:
             if room == LARGE:
                 raise NotBrief from None
-            raise self._too_large(f"more than {room:,.0f}", _path(error, 2)) from None
-        except NameError as error:
-            raise _unresolved(error) from error
+            raise self._too_large(f"more than {room:,.0f}", _problems.path(error, 2)) from None
         except Exception as error:
-            raise _refusal(error) from error
+            raise cannot_save(error) from error
 
     def _write(self, state: Any, room: float, unknown: Unknown, labels: dict[int, int]) -> bytes:
         walk = Walk(room, unknown, labels)
-        token = WALK.set(walk)
-        try:
-            envelope = _Envelope(len(self._migrations), self._form.write(state, walk), walk.note)
-        finally:
-            WALK.reset(token)
-        if walk.repeated and not walk.labels:  # Write it again, to mark first occurrences too.
-            kept = [facts_in(note, "shared") for _, _, note in walk.unknown.values()]
-            first = 1 + max((label for labels in kept for label in labels), default=0)
-            labels = {key: first + n for n, key in enumerate(dict.fromkeys(walk.repeated))}
+        note: Note = {}
+        data = self._form.write(state, note, walk)
+        if not labels and len({*map(id, walk.seen)}) < len(walk.seen):
+            # Only now is it known what is there twice. Unknown fields keep the labels they have.
+            taken = [label for *_, kept in unknown.values() for label in facts_in(kept, "shared")]
+            twice = [key for key, times in Counter(map(id, walk.seen)).items() if times > 1]
+            labels = {key: label for label, key in enumerate(twice, max(taken, default=0) + 1)}
             return self._write(state, room, unknown, labels)
-        try:
-            stored = msgspec.json.encode(envelope)
-        except UnicodeError:
-            notes = {"types": walk.note} if walk.note else {}
-            stored = to_bytes({"version": envelope.version, "state": envelope.state} | notes)
+        stored = to_bytes(_Envelope(len(self._migrations), data, note))
         if walk.needs_reload and (path := lost_attribute(state, self._read(stored)[0])):
-            error = Misfit(
-                "it is not a field, and would not come back as it is",
-                "Declare it as a field, or compute it in a property or a cached_property.",
-            )
-            path_of(error).append(path)
-            raise error
+            remedy = "Declare it as a field, or compute it in a property or a cached_property."
+            raise Misfit("it is not a field, and would not come back as it is", remedy, at=path)
         return stored
 
     def _read(self, stored: bytes) -> tuple[Any, Foreign]:
         envelope = _open(stored)
         data, note, version = envelope.state, envelope.types, envelope.version
         if version > len(self._migrations):
-            raise _newer(f"it has version {version}, and this server {len(self._migrations)}")
+            raise _problems.newer(
+                f"it has version {version}, and this server {len(self._migrations)}"
+            )
         if note == _MISSING:
             return self.fresh(), None
         walk = Walk(is_migrated=version < len(self._migrations))
-        token = WALK.set(walk)
         try:
             if walk.is_migrated:
                 data, note = migrate(data, note, list(enumerate(self._migrations))[version:])
-            state = self._form.read(data, note)
+            state = self._form.read(data, note, walk)
         except (RecursionError, MemoryError):
             raise
-        except NameError as error:
-            raise _unresolved(error) from error
         except Exception as error:
-            if not (path_of(error) or isinstance(data, dict)):
-                raise _unreadable("it is damaged") from error
-            problem = f"{_path(error)}: {describe(error)}" if path_of(error) else describe(error)
-            if _is_unheard(error) and not walk.is_migrated:
-                raise _newer(f"{problem}. If that was removed, it needs a migration") from error
-            raise _unreadable(problem) from error
-        finally:
-            WALK.reset(token)
+            raise cannot_load(error, walk.is_migrated) from error
         if id(state) in walk.unknown:
             walk.unknown[0] = walk.unknown[id(state)]
         return state, walk.unknown or None
@@ -279,12 +235,12 @@ class Codec:
         )
 
 
+@dataclass(eq=False)
 class Likeness:
     """A state as it was at one moment."""
 
-    def __init__(self, codec: Codec, stored: bytes) -> None:
-        self.codec = codec
-        self.stored = stored
+    codec: Codec
+    stored: bytes
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Likeness):
@@ -297,26 +253,14 @@ class Likeness:
         return varies and same(state, self.codec.decode(other.stored))
 
 
-def _with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
-    try:
-        return work(*arguments)
-    except RecursionError:
-        return on_a_new_stack(work, *arguments)
-
-
 def _open(stored: bytes) -> _Envelope:
     try:
         try:
-            if len(stored) <= LARGE:
-                return _decode(stored)
-            # The state and its notes one by one, since no other thread runs meanwhile.
-            parts = msgspec.json.decode(stored, type=dict[str, msgspec.Raw])
-            whole = {name: msgspec.json.decode(part) for name, part in parts.items()}
-            return msgspec.convert(whole, _Envelope)
+            return _decode(stored)
         except ValueError:  # It may hold a lone surrogate.
             return msgspec.convert(from_bytes(stored), _Envelope)
     except ValueError as error:
-        raise _unreadable("it is damaged") from error
+        raise unreadable("it is damaged") from error
 
 
 def _masked(data: Any, note: Note) -> Any:
@@ -327,53 +271,9 @@ def _masked(data: Any, note: Note) -> Any:
     if note and isinstance(data, list | dict):
         for key in range(len(data)) if isinstance(data, list) else data:
             data[key] = _masked(data[key], note_of_part(note, key))
-    if any("secret" in inner for inner in note.get("keys", NO_NOTE).values()):
+    if any("secret" in inner for inner in note.get("keys", {}).values()):
         return _MASK
     return data
-
-
-def _unresolved(error: NameError) -> StateError:
-    return StateError(
-        f"The state class cannot be used: {error}. Import that name at run time, and define state "
-        "classes at module level."
-    )
-
-
-def _path(error: BaseException, most: int = 12) -> str:
-    steps = path_of(error)[::-1]
-    return "state" + "".join(steps[:most]) + ("..." if len(steps) > most > 2 else "")
-
-
-def _refusal(error: Exception) -> StateError:
-    if isinstance(error, RecursionError):
-        cause, remedy = "it is nested too deeply", "Store it as a flat list."
-    else:
-        cause, remedy = describe(error), getattr(error, "remedy", CHANGE_IT)
-    return StateError(
-        f"Cannot save {_path(error)}: {cause}. {remedy} The session keeps its last good state."
-    )
-
-
-def _is_unheard(error: Exception) -> bool:
-    """Whether what is stored has a choice that a newer class may have added."""
-    kinds = {each["type"] for each in error.errors()} if hasattr(error, "errors") else set()
-    return isinstance(error, Unheard) or bool(
-        kinds & {"enum", "literal_error", "union_tag_invalid"}
-    )
-
-
-def _newer(sign: str) -> NewerState:
-    return NewerState(
-        f"This session's state comes from a newer version of the server ({sign}). It was left as "
-        "it is. Try again shortly."
-    )
-
-
-def _unreadable(problem: str) -> StateError:
-    return StateError(
-        f"This session's stored state cannot be read: {problem}. It was left as it is. Use the "
-        "server version that wrote it, add a migration, or end the session and start a new one."
-    )
 
 
 def _check_class(cls: Any, given: Any) -> None:
@@ -391,10 +291,7 @@ def _check_class(cls: Any, given: Any) -> None:
             "ClassVar."
         )
     if _shapes.is_model(cls):
-        try:
-            check_version()
-        except Misfit as error:
-            raise TypeError(f"state={cls.__name__}: {error}. {error.remedy}") from None
+        _shapes.check_pydantic()
     # A model may still be waiting for a class that is defined further down.
     if _shapes.required_names(cls) or not getattr(cls, "__pydantic_complete__", True):
         return
@@ -403,5 +300,5 @@ def _check_class(cls: Any, given: Any) -> None:
     except Exception as error:
         raise TypeError(
             f"state={cls.__name__} has a default for each field, and yet fails to build with no "
-            f"arguments ({describe(error)})."
+            f"arguments ({_problems.describe(error)})."
         ) from error

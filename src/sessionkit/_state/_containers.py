@@ -1,47 +1,28 @@
 """The forms of what is stored as a JSON array, or as an object with free keys, and of `Any`."""
 
-import math
 from collections import ChainMap, Counter, OrderedDict, abc, defaultdict, deque
-from collections.abc import Callable, Iterable
-from functools import cached_property
+from collections.abc import Callable
 from itertools import repeat
 from types import MappingProxyType
 from typing import Any
 
+from . import _shapes
 from ._compare import plain, same
 from ._factories import Factories
-from ._form import (
-    CONVERT_IT,
-    KEEP_IT_OUT,
-    NO_NOTE,
-    Form,
-    Misfit,
-    Note,
-    Walk,
-    note_of_part,
-    notes_inside,
-    path_of,
-    plain_twin,
-    type_name,
-    unless_shared,
-)
+from ._form import Form, Note, Parts, Walk
 from ._json import dumps, parse
+from ._problems import CONVERT_IT, KEEP_IT_OUT, Misfit, plain_twin, type_name
+from ._records import WithFields
 from ._scalars import JSON_SCALARS, SCALARS, TEXT
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
 _MAPPINGS = (dict, OrderedDict, defaultdict, Counter, ChainMap, MappingProxyType)
-_KINDS: dict[Any, type] = {kind.__name__: kind for kind in (*_SEQUENCES, *_MAPPINGS)}
 _SCALARS_BY_NAME = {form.name: form for form in SCALARS.values()}
+_LISTS = (abc.MutableSequence, abc.Collection, abc.Container, abc.Iterable, abc.Reversible)
 
 # What an annotation reads back as, unless a note says otherwise.
-SEQUENCES: dict[Any, type] = {
-    abc.Sequence: tuple,
-    abc.Set: frozenset,
-    abc.MutableSet: set,
-    **dict.fromkeys(
-        (abc.MutableSequence, abc.Collection, abc.Container, abc.Iterable, abc.Reversible), list
-    ),
-} | {kind: kind for kind in _SEQUENCES}
+SEQUENCES: dict[Any, type] = {abc.Sequence: tuple, abc.Set: frozenset, abc.MutableSet: set}
+SEQUENCES |= dict.fromkeys(_LISTS, list) | {kind: kind for kind in _SEQUENCES}
 MAPPINGS: dict[Any, type] = {abc.Mapping: dict, abc.MutableMapping: dict}
 MAPPINGS |= {kind: kind for kind in _MAPPINGS}
 
@@ -52,92 +33,72 @@ class Items(Form):
     def __init__(self, annotated: type, item: Form) -> None:
         self.name = f"{annotated.__name__}[{item.name}]"
         self.kind = SEQUENCES[annotated]
-        self.allowed: set[type] = {
-            kind for kind in (*_SEQUENCES, range) if issubclass(kind, annotated)
+        self._allowed: Any = {
+            k.__name__: k for k in (*_SEQUENCES, range) if issubclass(k, annotated)
         }
         self._item = item
+        self._rows = item if isinstance(item, WithFields) else None
+        self.plain_parts = {list: (item, None)} if self.kind is list and not self._rows else {}
 
-    def forms_for(self, items: Any) -> Iterable[Form]:
-        return repeat(self._item)
+    def _parts(self, items: Any) -> Parts:
+        return enumerate(repeat(self._item, len(items)))
 
-    def write(self, value: Any, walk: Walk) -> Any:
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
         kind = type(value)
-        if kind not in self.allowed:
+        if kind not in self._allowed.values():
             raise self.misfit(value)
-        forms = self.forms_for(value)
-        walk.enter(value, 2 * len(value), is_mutable=kind.__hash__ is None)
-        data: list[Any] = []
-        notes = {}
-        last = NO_NOTE
-        try:
-            for item, form in zip(_in_order(value), forms, strict=False):
-                data.append(form.write(item, walk))
-                if walk.note:
-                    note = walk.take_note()
-                    notes[str(len(data) - 1)] = last = last if note == last else note
-        except Exception as error:
-            path_of(error).append(f"[{len(data)}]")
-            raise
-        if len(notes) == len(data) > 1 and all(note is last for note in notes.values()):
-            walk.note["each"], notes = last, {}
-        walk.leave(notes)
+        if walk.is_plain(self, value):
+            return value
+        walk.spend(len(value))
         if kind is range:
-            walk.note["range"] = [value.start, value.stop, value.step]
+            note["range"] = [value.start, value.stop, value.step]
         elif kind is not self.kind:
-            walk.note["type"] = kind.__name__
+            note["type"] = kind.__name__
         if kind is deque and value.maxlen is not None:
-            walk.note["maxlen"] = value.maxlen
+            note["maxlen"] = value.maxlen
+        data = list(value)
+        if kind in (set, frozenset):  # Its order differs between processes, which is no change.
+            data.sort(key=None if {*map(type, data)} in ({str}, {int}) else repr)
+        if data and self._rows and (rows := self._rows.write_rows(data, note, walk)):
+            return rows
+        walk.write_parts(value, data, self._parts(data), note, self.step)
+        notes = list(note["in"].values()) if "in" in note else []
+        if len(data) > 1 and notes[:1] and notes.count(notes[0]) == len(data):
+            note["each"] = note.pop("in")[0]
         return data
 
-    def read(self, stored: Any, note: Note) -> Any:
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
         if type(stored) not in _SEQUENCES:  # A migration may give a set.
             raise self.misfit(stored)
-        forms = self.forms_for(stored)
-        items: list[Any] = []
-        try:
-            for item, form in zip(stored, forms, strict=False):
-                items.append(form.read(item, note and note_of_part(note, len(items))))
-        except Exception as error:
-            path_of(error).append(f"[{len(items)}]")
-            raise
-        if "range" in note and range in self.allowed:
+        items = self._rows and self._rows.read_rows(stored, note, walk)
+        items = items or walk.read_parts(list(stored), self._parts(stored), note, self.step)
+        if "range" in note and "range" in self._allowed:
             numbers = range(*note["range"])
             if list(numbers[: len(items) + 1]) == items:  # Unless a migration has changed them.
                 return numbers
-        kind = _noted_kind(self, note)
+        kind: Any = self._allowed.get(note.get("type", ""), self.kind)
         if kind is deque and "maxlen" in note:
             if len(items) > note["maxlen"]:  # A migration has added some.
                 raise Misfit(f"it has more items than its bound of {note['maxlen']}")
-            return unless_shared(deque(items, note["maxlen"]), note)
-        return unless_shared(getattr(kind, "_make", kind)(items), note)
-
-
-def _in_order(items: Any) -> Any:
-    """A set's own order differs between processes, and would look like a change."""
-    if not isinstance(items, set | frozenset):
-        return items
-    return sorted(items, key=None if {*map(type, items)} in ({str}, {int}) else repr)
-
-
-def _noted_kind(form: "Items | Entries", note: Note) -> Any:
-    kind = _KINDS.get(note.get("type"))
-    return kind if kind in form.allowed else form.kind
+            return deque(items, note["maxlen"])
+        return getattr(kind, "_make", kind)(items)
 
 
 class FixedTuple(Items):
     """A tuple or a named tuple with a form for each position."""
 
-    def __init__(self, name: str, kind: type, find_forms: Callable[[], list[Form]]) -> None:
+    def __init__(self, name: str, kind: type, find_forms: Callable[[], dict[Any, Form]]) -> None:
         self.name = name
         self.kind = kind
-        self.allowed = {kind}
+        self._allowed = {name: kind}
+        self._rows = None
         self._find_forms = find_forms  # Called on first use: a class may contain its own kind.
 
-    def forms_for(self, items: Any) -> list[Form]:
-        forms = self._find_forms()
+    def _parts(self, items: Any) -> Parts:
+        forms = self._find_forms().values()
         if len(items) != len(forms):
             raise Misfit(f"expected {len(forms)} items for {self.name}, found {len(items)}")
-        return forms
+        return enumerate(forms)
 
 
 class Entries(Form):
@@ -146,174 +107,148 @@ class Entries(Form):
     def __init__(self, annotated: type, key: Form, value: Form, factories: Factories) -> None:
         self.name = f"{annotated.__name__}[{key.name}, {value.name}]"
         self.kind = MAPPINGS[annotated]
-        self.allowed = {kind for kind in _MAPPINGS if issubclass(kind, annotated)}
+        self._allowed = {kind.__name__: kind for kind in _MAPPINGS if issubclass(kind, annotated)}
+        self.plain_parts = {dict: (TEXT, value)} if self.kind is dict and str in key.plain else {}
         self._key = key
-        self._keeps_text_keys = key is TEXT or isinstance(key, Anything)
         self._value = value
         self._factories = factories
 
-    def forms_for(self, entries: Any) -> dict[str, Form]:
-        """The keys that have a form of their own."""
-        return {}
+    def _parts(self, entries: Any) -> Parts:
+        return zip(entries, repeat(self._value))
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        kind = type(value)
-        if kind not in self.allowed:
-            raise self.misfit(value)
-        forms = self.forms_for(value)
-        walk.enter(value, 5 * len(value))
-        data: Any = {}
-        notes = {}
-        key_notes: dict[str, Note] = {}
-        has_layers = kind is ChainMap and len(value.maps) > 1
-        try:
-            for key, item in () if has_layers else value.items():
-                if type(key) is str and self._keeps_text_keys:
-                    walk.spend(len(name := key))
-                else:
-                    name = self._name_for(key, value, data, key_notes, walk)
-                data[name] = forms.get(name, self._value).write(item, walk)
-                if walk.note:
-                    notes[name] = walk.take_note()
-        except Exception as error:
-            path_of(error).append(_step(key))
-            raise
-        if has_layers:
-            data = self._layers.write(list(value.maps), walk)
-        walk.leave(notes)
-        if key_notes:
-            walk.note["keys"] = key_notes
-        if kind is not self.kind:
-            walk.note["type"] = kind.__name__
-        if kind is defaultdict:
-            walk.note["factory"] = self._factories.describe(value.default_factory, self._value)
-        return data
-
-    def read(self, stored: Any, note: Note) -> Any:
-        kind = _noted_kind(self, note)
-        if kind is ChainMap and type(stored) is list:
-            layers = self._layers.read(
-                stored, {name: note[name] for name in note.keys() & {"in", "each"}}
-            )
-            return unless_shared(ChainMap(*layers), note)
-        if not isinstance(stored, dict):
-            raise self.misfit(stored)
-        forms = self.forms_for(stored)
-        notes = notes_inside(note)
-        key_notes = note.get("keys", NO_NOTE)
-        entries = {}
-        try:
-            for name, item in stored.items():
-                key = name if self._key is TEXT else self._key_for(name, key_notes.get(name, {}))
-                entries[key] = forms.get(name, self._value).read(item, notes.get(name, NO_NOTE))
-        except Exception as error:
-            path_of(error).append(_step(name))
-            raise
-        if kind is defaultdict:
-            factory = self._factories.find(note.get("factory", "values"), self._value)
-            return unless_shared(defaultdict(factory, entries), note)
-        return unless_shared(entries if kind is dict else kind(entries), note)
-
-    @cached_property
     def _layers(self) -> Form:
+        """The form of the maps of a `ChainMap`."""
         return Items(list, Entries(abc.Mapping, self._key, self._value, self._factories))
 
-    def _name_for(self, key: Any, mapping: Any, taken: Any, notes: Note, walk: Walk) -> str:
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        kind = type(value)
+        if kind not in self._allowed.values():
+            raise self.misfit(value)
+        if walk.is_plain(self, value):
+            return value
+        if kind is not self.kind:
+            note["type"] = kind.__name__
+        if kind is defaultdict:
+            note["factory"] = self._factories.describe(value.default_factory, self._value)
+        if kind is ChainMap and len(value.maps) > 1:
+            return self._layers().write(list(value.maps), note, walk)
+        walk.spend(3 * len(value))
+        data = dict(value)
+        walk.write_parts(value, data, self._parts(data), note, self.step)
+        if str in self._key.plain and {*map(type, data)} <= {str}:
+            walk.spend(sum(map(len, data)))
+            return data
+        named: dict[str, Any] = {}
+        notes = note.pop("in", {})
+        for key in data:
+            name = self._name_for(key, data, named, note, walk)
+            named[name] = data[key]
+            if key in notes:
+                note.setdefault("in", {})[name] = notes[key]
+        return named
+
+    def _name_for(self, key: Any, keys: Any, taken: Any, note: Note, walk: Walk) -> str:
         """Return the text that stands for a key, since JSON has no other keys, and add its note."""
+        inner: Note = {}
         try:
-            data = self._key.write(key, walk)
+            data = self._key.write(key, inner, walk)
         except Misfit as error:
-            raise Misfit(f"its key does not fit: {error}", error.remedy) from error
-        note = walk.take_note()
+            cause = f"its key does not fit: {error}"
+            raise Misfit(cause, error.remedy, at=self.step.format(key)) from error
         name: str = data if isinstance(data, str) else dumps(data)
 
         def is_taken() -> bool:
-            by_text = self._keeps_text_keys and not isinstance(key, str) and name in mapping
+            by_text = self._key.name == "Any" and not isinstance(key, str) and name in keys
             return by_text or name in taken
 
-        if is_taken() or (name is not data and (note or not same(key, self._key_for(name, {})))):
-            note["json"] = True
+        if is_taken() or (name is not data and (inner or not same(key, self._key_for(name, {})))):
+            inner["json"] = True
             name = dumps(data)
             while is_taken():  # As with the keys 1 and "1". Spaces mean nothing to the parser.
                 name += " "
-        if note:
-            notes[name] = note
+        if inner:
+            note.setdefault("keys", {})[name] = inner
         return name
+
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        kind: Any = self._allowed.get(note.get("type", ""), self.kind)
+        if kind is ChainMap and type(stored) is list:
+            return ChainMap(*self._layers().read(stored, note, walk))
+        if not isinstance(stored, dict):
+            raise self.misfit(stored)
+        entries = walk.read_parts(dict(stored), self._parts(stored), note, self.step)
+        if "keys" in note or str not in self._key.plain:
+            notes = note.get("keys", {})
+            entries = {self._key_for(name, notes.get(name, {})): entries[name] for name in entries}
+        if kind is defaultdict:
+            return kind(self._factories.find(note.get("factory", "values"), self._value), entries)
+        return kind(entries)
 
     def _key_for(self, name: Any, note: Note) -> Any:
         try:
-            return self._key.read(parse(name) if "json" in note else name, note)
+            return self._key.read(parse(name) if "json" in note else name, note, Walk())
         except Exception:  # JSON has made text of a number, a boolean or a tuple.
-            return self._key.read(parse(name), note)
-
-
-def _step(key: object) -> str:
-    return f"[{key[:40] if isinstance(key, str) else key!r:.60}]"
+            return self._key.read(parse(name), note, Walk())
 
 
 class TypedKeys(Entries):
     """A `TypedDict`. Keys that it does not declare are kept, with values of any type."""
 
-    def __init__(
-        self, name: str, find: Callable[[], tuple[dict[str, Form], set[str]]], other: "Anything"
-    ) -> None:
+    def __init__(self, cls: type, find_forms: Callable[[], dict[str, Form]], other: "Anything"):
         super().__init__(dict, TEXT, other, other.factories)
-        self.name = name
-        self.allowed = {dict}
-        self._find = find  # Called on first use: a class may contain its own kind.
+        self.name = cls.__name__
+        self.keys = _shapes.fields(cls).keys()
+        self.plain_parts = {}
+        self._allowed = {"dict": dict}
+        self._required = set(_shapes.required_names(cls))
+        self._find_forms = find_forms  # Called on first use: a class may contain its own kind.
 
-    @property
-    def keys(self) -> set[str]:
-        return set(self._find()[0])
-
-    def forms_for(self, entries: Any) -> dict[str, Form]:
-        forms, required = self._find()
-        if missing := required - entries.keys():
-            raise Misfit(
-                f"it lacks the key {min(missing)!r}, which {self.name} requires",
-                "Add the key, or mark it as NotRequired.",
-            )
-        return forms
+    def _parts(self, entries: Any) -> Parts:
+        if missing := self._required - entries.keys():
+            cause = f"it lacks the key {min(missing)!r}, which {self.name} requires"
+            raise Misfit(cause, "Add the key, or mark it as NotRequired.")
+        forms = self._find_forms()
+        return [(key, forms.get(key, self._value)) for key in entries]
 
 
 class Anything(Form):
     """Python's own types, each with a note that names it. Stored data never names another class."""
 
     name = "Any"
+    plain = frozenset(JSON_SCALARS)
 
-    def __init__(self, factories: Factories) -> None:
+    def __init__(self, factories: Factories, form_of: Callable[[type], Form] | None = None) -> None:
+        """With `form_of` it writes other classes too, for a field whose converter restores them."""
         self.factories = factories
+        self._form_of = form_of
         self._items = Items(abc.Iterable, self)
         self._entries = Entries(abc.Mapping, self, self, factories)
+        self.plain_parts = {list: (self, None), dict: (TEXT, self)}
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        kind = type(value)
-        if form := SCALARS.get(kind):
-            data = form.write(value, walk)
-            if kind not in JSON_SCALARS or (kind is float and not math.isfinite(value)):
-                walk.note["type"] = form.name
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        if type(value) in _SEQUENCES:
+            return self._items.write(value, note, walk)
+        if type(value) in _MAPPINGS:
+            return self._entries.write(value, note, walk)
+        if form := SCALARS.get(type(value := plain(value))):
+            data = form.write(value, note, walk)
+            if data is not value:
+                note["type"] = form.name
             return data
-        if kind in _SEQUENCES:
-            return self._items.write(value, walk)
-        if kind in _MAPPINGS:
-            return self._entries.write(value, walk)
-        if (converted := plain(value)) is not value:
-            return self.write(converted, walk)
-        raise self.misfit(value)
-
-    def read(self, stored: Any, note: Note) -> Any:
-        if not note:
-            return stored
-        if form := _SCALARS_BY_NAME.get(note.get("type", "")):
-            return form.read(stored, note)
-        if type(stored) is dict or note.get("type") == "ChainMap":
-            return self._entries.read(stored, note)
-        return self._items.read(stored, note) if type(stored) is list else stored
-
-    def misfit(self, value: object) -> Misfit:
+        if self._form_of:
+            return self._form_of(type(value)).write(value, note, walk)
         cause = f"this {type_name(value)} cannot be stored"
         twin = plain_twin(value)
         if type(value).__module__.startswith(("numpy", "pandas")):  # No annotation would help.
-            return Misfit(cause, f"Store {twin or 'a value of Python itself'}, or {KEEP_IT_OUT}.")
+            raise Misfit(cause, f"Store {twin or 'a value of Python itself'}, or {KEEP_IT_OUT}.")
         remedy = f"Store {twin}, or name its class in an annotation of the state class."
-        return Misfit(f"{cause} without an annotation", remedy if twin else CONVERT_IT)
+        raise Misfit(f"{cause} without an annotation", remedy if twin else CONVERT_IT)
+
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        if not note:
+            return stored
+        if form := _SCALARS_BY_NAME.get(note.get("type", "")):
+            return form.read(stored, note, walk)
+        if type(stored) is dict or note.get("type") == "ChainMap":
+            return self._entries.read(stored, note, walk)
+        return self._items.read(stored, note, walk) if type(stored) is list else stored

@@ -10,7 +10,8 @@ from copy import deepcopy
 from functools import partial
 from typing import Any, get_origin
 
-from ._form import Form, Refused
+from ._form import Form
+from ._problems import Refused
 from ._scalars import SCALARS
 
 _CLASSES = (list, tuple, set, frozenset, deque, dict, OrderedDict, Counter, defaultdict, *SCALARS)
@@ -25,7 +26,7 @@ class _Copies:
 
     def __init__(self, description: dict[str, Any], values: Form) -> None:
         self.description = description
-        self._sample = values.read(description["makes"], description["types"] or {})
+        self._sample = values.read_back(description["makes"], description["types"] or {})
 
     def __call__(self) -> Any:
         return deepcopy(self._sample)

@@ -1,22 +1,25 @@
-"""What all forms have in common: their interface, the progress of one walk, and their errors."""
+"""What all forms share: their interface, the walk through a value's parts, and their errors."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import ContextVar, copy_context
-from enum import Enum
+from contextvars import copy_context
+from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from ._compare import same
 from ._json import as_stored
-from ._shapes import is_record
+from ._problems import CHANGE_IT, Misfit, Refused, TooLarge, path_of, plain_twin, type_name
+from ._shapes import is_mutable
 
 T = TypeVar("T")
 
-_DEEPEST = 500
+_DEEPEST = 700
 
 LARGE = 32 * 1024
 """The bytes of JSON from which work on a state would be felt on an event loop."""
@@ -29,151 +32,6 @@ NO_NOTE: Note = {}
 Unknown = dict[int, tuple[Any, dict[str, Any], Note]]
 """By the id of a loaded object: the object, the stored fields that its class lacks, their note."""
 
-CHANGE_IT = "Give it a value of its annotated type, or widen the annotation."
-KEEP_IT_OUT = "keep it out of the state with @store.document or @store.live"
-CONVERT_IT = (
-    "Store plain data instead, annotate the field with a dataclass or a model, pass converter= "
-    f"for a type of your own, or {KEEP_IT_OUT}."
-)
-
-
-class Misfit(Exception):
-    """A value that its form cannot store or read, and what the author can do about it."""
-
-    def __init__(self, cause: str, remedy: str = CHANGE_IT) -> None:
-        super().__init__(cause)
-        self.remedy = remedy
-
-
-class Refused(Misfit):
-    """A value that must not be stored in any other way either."""
-
-
-class Unheard(Misfit):
-    """A stored choice that the annotation does not list, as a newer version of it may."""
-
-
-class TooLarge(Exception):
-    """The JSON has passed the limit of its `Walk`."""
-
-
-FATAL = (Refused, TooLarge, RecursionError, MemoryError, NameError)
-"""Errors after which it is no use to try another form."""
-
-
-def path_of(error: BaseException) -> list[str]:
-    """The steps from the failed value up to the state. Each form on the way appends its own."""
-    steps: list[str] = vars(error).setdefault("state_path", [])
-    return steps
-
-
-def at_field(name: str, work: Callable[..., T], *arguments: Any) -> T:
-    """Do work whose errors lie in a field."""
-    try:
-        return work(*arguments)
-    except Exception as error:
-        path_of(error).append(f".{name}")
-        raise
-
-
-def describe(error: BaseException) -> str:
-    """An error in one short line."""
-    text = str(error) if isinstance(error, Misfit) else f"{type(error).__name__}: {error}"
-    return " ".join(text.split())[:400]
-
-
-def type_name(value: object) -> str:
-    """The name of a value's class, with its package, since numpy has a `bool` too."""
-    kind = type(value)
-    package = kind.__module__.partition(".")[0]
-    return f"{package}.{kind.__name__}" if package in ("numpy", "pandas") else kind.__name__
-
-
-def plain_twin(value: object) -> str | None:
-    """How an author gets plain data from an object, in words."""
-    if isinstance(value, Enum):
-        return "its .value"
-    if is_record(type(value)):
-        return "its asdict()"
-    methods = ("model_dump", "_asdict", "to_dict", "tolist")
-    return next((f"its {name}()" for name in methods if hasattr(type(value), name)), None)
-
-
-class Walk(Struct):
-    """The progress of one save or load."""
-
-    room: float = math.inf  # The bytes that are left, by a count that is never too high.
-    unknown: Unknown = {}
-    labels: dict[int, int] = {}  # By id, for the objects that are known to be in the state twice.
-    loaded: dict[int, Any] = {}  # Those objects by their labels, in a load.
-    note: Note = {}  # Of the value that was written last, until its container takes it.
-    seen: dict[int, Any] = {}  # Mutable objects by id.
-    repeated: list[int] = []
-    inside: dict[int, None] = {}  # The ids of the objects that are being written.
-    depth: int = 0  # Of classes within classes.
-    is_migrated: bool = False  # What is read need not be JSON, and may be the author's object.
-    needs_reload: bool = False  # Only a load of the whole can show that all comes back.
-
-    def spend(self, size: int) -> None:
-        """Count bytes before they are made, so that a huge value is refused without a copy."""
-        self.room -= size
-        if self.room < 0:
-            raise TooLarge
-
-    def enter(self, value: object, size: int, is_mutable: bool = True) -> None:
-        """Begin an object that has parts."""
-        self.spend(size)
-        key = id(value)
-        if key in self.inside:
-            raise Refused("it contains itself", "Refer to the outer object by a key or an id.")
-        self.inside[key] = None
-        if len(self.inside) > 50:  # Reading can take more of the stack than writing.
-            self.needs_reload = True
-        if key in self.seen:
-            self.repeated.append(key)
-        elif is_mutable:
-            self.seen[key] = value
-
-    def leave(self, inner: dict[str, Note] | None = None) -> None:
-        """End the object that was entered last. `inner` has the notes of its parts."""
-        key, _ = self.inside.popitem()
-        if inner:
-            self.note["in"] = inner
-        if key in self.labels:
-            self.note["shared"] = self.labels[key]
-
-    def descend(self, work: Callable[..., Any], *arguments: Any) -> Any:
-        """Work on the fields of a class, which takes more of the stack than a list does."""
-        if self.depth >= _DEEPEST:
-            raise RecursionError
-        self.depth += 1
-        try:
-            return work(*arguments) if self.depth % 80 else on_a_new_stack(work, *arguments)
-        finally:
-            self.depth -= 1
-
-    def take_note(self) -> Note:
-        note, self.note = self.note, {}
-        return note
-
-    def attempt(self, form: "Form", value: Any) -> Any:
-        """Write a value. If it does not fit, nothing of it stays in the walk."""
-        room, seen, inside = self.room, len(self.seen), len(self.inside)
-        repeated = len(self.repeated)
-        try:
-            return form.write(value, self)
-        except Misfit:
-            self.room, self.note = room, {}
-            del self.repeated[repeated:]
-            for table, length in ((self.seen, seen), (self.inside, inside)):
-                while len(table) > length:
-                    table.popitem()
-            raise
-
-
-WALK: ContextVar[Walk] = ContextVar("walk")
-"""The current walk, for hooks that cattrs calls with a value alone."""
-
 
 def on_a_new_stack(work: Callable[..., T], *arguments: Any) -> T:
     """How deeply state may nest must not depend on how deep in its own stack the caller is."""
@@ -181,12 +39,32 @@ def on_a_new_stack(work: Callable[..., T], *arguments: Any) -> T:
         return thread.submit(copy_context().run, work, *arguments).result()
 
 
-def within(walk: Walk, work: Callable[..., Any], *arguments: Any) -> Any:
-    token = WALK.set(walk)
+def _is_stack_short() -> bool:
+    """Whether twenty more levels of state might not fit on this thread's stack."""
+    try:
+        return bool(sys._getframe(sys.getrecursionlimit() - 300))  # noqa: SLF001 (it is documented)
+    except ValueError:
+        return False
+
+
+def with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
     try:
         return work(*arguments)
-    finally:
-        WALK.reset(token)
+    except RecursionError:
+        return on_a_new_stack(work, *arguments)
+
+
+def note_of_part(note: Note, key: object) -> Note:
+    """The note of one part. The items of a list may have one in common."""
+    found: Note = note.get("in", NO_NOTE).get(str(key), note.get("each", NO_NOTE))
+    return found
+
+
+def facts_in(note: Note, name: str) -> list[Any]:
+    """What a note says under one name, of its value and of all parts."""
+    inner = filter(None, [note.get("each"), *note.get("in", NO_NOTE).values()])
+    own = [note[name]] if name in note else []
+    return own + [fact for each in inner for fact in facts_in(each, name)]
 
 
 class Form(ABC):
@@ -198,17 +76,26 @@ class Form(ABC):
     kind: Any = None
     """The class of the values that `read` returns when there is no note."""
 
-    @abstractmethod
-    def write(self, value: Any, walk: Walk) -> Any:
-        """Return the value as JSON data, and leave its note in `walk`. Raises `Misfit`."""
+    plain: frozenset[type] = frozenset()
+    """The classes whose values are their own JSON, if they are finite, and so need no call."""
+
+    plain_parts: Mapping[type, tuple["Form", "Form | None"]] = {}
+    """For `list` and `dict`, if they need no note: the forms of the items, or keys and values."""
+
+    step = "[{!r:.60}]"
+    """How a path shows the key of a part."""
 
     @abstractmethod
-    def read(self, stored: Any, note: Note) -> Any:
+    def write(self, value: Any, note: Note, walk: "Walk") -> Any:
+        """Return the value as JSON data, and fill in its note. Raises `Refused`."""
+
+    @abstractmethod
+    def read(self, stored: Any, note: Note, walk: "Walk") -> Any:
         """Return the value for JSON data, which may come from a migration or an older class."""
 
     def read_back(self, data: Any, note: Note) -> Any:
-        """Return what a load would make of what `write` has returned."""
-        return within(Walk(), self.read, as_stored(data), note)
+        """Return what a load would make of what `write` has made."""
+        return self.read(as_stored(data), as_stored(note), Walk())
 
     def misfit(self, value: object) -> Misfit:
         cause = f"expected {self.name:.200}, found {type_name(value)}"
@@ -217,39 +104,129 @@ class Form(ABC):
         return Misfit(cause)
 
 
-def unless_shared(value: Any, note: Note) -> Any:
-    """Return the value, or its twin from earlier in this load if the two were one object."""
-    if "shared" not in note:
-        return value
-    first = WALK.get().loaded.setdefault(note["shared"], value)
-    return first if same(first, value) else value  # A migration may have changed one.
+Parts = Iterable[tuple[Any, Form]]
+"""The keys or positions in a container, each with the form of what is there."""
 
 
-def notes_inside(note: Note) -> dict[str, Note]:
-    """The notes of a value's parts."""
-    inner: dict[str, Note] = note.get("in", NO_NOTE)
-    return inner
+class Walk(Struct):
+    """One save or load. It sees to size, depth, paths and sharing, whatever the container."""
 
+    room: float = math.inf  # The bytes that are left, by a count that is never too high.
+    unknown: Unknown = {}
+    shared: dict[int, Any] = {}  # What is there twice: labels by id, or in a load, it by label.
+    seen: list[Any] = []  # The mutable objects that were written.
+    inside: list[int] = []  # The ids of the containers that are being worked on.
+    is_migrated: bool = False  # What is read need not be JSON.
+    needs_reload: bool = False  # Only a load of the whole can show that all comes back.
 
-def note_of_part(note: Note, key: object) -> Note:
-    """The note of one part. The items of a list may have one in common."""
-    usual: Note = note.get("each", NO_NOTE)
-    return notes_inside(note).get(str(key), usual)
+    def spend(self, size: int) -> None:
+        """Count bytes before they are made, so that a huge value is refused without a copy."""
+        self.room -= size
+        if self.room < 0:
+            raise TooLarge
 
+    def attempt(self, write: Callable[..., Any], *arguments: Any) -> Any:
+        """Write a value. If it does not fit, nothing of it stays in the walk."""
+        room, seen = self.room, len(self.seen)
+        try:
+            return write(*arguments)
+        except Misfit:
+            self.room = room
+            del self.seen[seen:]
+            raise
 
-def facts_in(note: Note, name: str) -> Iterator[Any]:
-    """What a note says under one name, of its value and of all parts."""
-    if name in note:
-        yield note[name]
-    for inner in filter(None, [note.get("each"), *notes_inside(note).values()]):
-        yield from facts_in(inner, name)
+    def is_plain(self, form: Form, value: Any) -> bool:
+        """`are_plain` for one container. Only the outer ones try, lest each level look again."""
+        is_worth_it = len(self.inside) < 2 and type(value) in form.plain_parts and len(value) > 1
+        count = len(self.seen)
+        if is_plain := is_worth_it and self.are_plain([(form, [value])]):
+            del self.seen[count]  # The container around it sees to the value itself.
+        return is_plain
 
+    def are_plain(self, batches: list[tuple[Form, list[Any]]]) -> bool:
+        """Whether some values of each form are their own JSON. If so, they count as written.
 
-def mark_own(note: Note) -> Note:
-    """Note that a converter or pydantic was bypassed for a value. Both may have been."""
-    return note | {"own": note.get("own", 0) + 1}
+        Most state is like that, and one look at many values costs a fraction of a walk.
+        """
+        room = self.room
+        seen: list[Any] = []
+        for form, values in batches:
+            kinds: set[Any] = set(map(type, values))
+            for kind in kinds:
+                group: Any = values if len(kinds) == 1 else [x for x in values if type(x) is kind]
+                if kind in form.plain:
+                    room -= sum(map(len, group)) if kind is str else 0
+                    if kind is float and not math.isfinite(sum(group)):
+                        return False
+                    continue
+                # The number of batches bounds the depth, and so ends a circle.
+                is_container = kind in form.plain_parts and len(batches) < 100
+                if not is_container or (room := room - sum(map(len, group))) < 0:
+                    return False
+                seen += group
+                keys, items = form.plain_parts[kind]
+                batches.append((keys, list(chain.from_iterable(group))))
+                if items:
+                    batches.append((items, list(chain.from_iterable(map(dict.values, group)))))
+        if room < 0 or self.shared:
+            return False
+        self.room = room
+        self.seen += seen
+        return True
 
+    def write_parts(self, owner: Any, data: Any, parts: Parts, note: Note, step: str) -> None:
+        """Replace the parts in `data`, a shallow copy of `owner`, by their JSON."""
+        inside = self.inside
+        if id(owner) in inside:
+            raise Refused("it contains itself", "Refer to the outer object by a key or an id.")
+        if len(inside) >= _DEEPEST:
+            raise RecursionError
+        inside.append(id(owner))
+        if len(inside) > 50:  # With its notes, it may be too deep for the parser.
+            self.needs_reload = True
+        is_deep = not len(inside) % 20 and _is_stack_short()
+        try:
+            for key, form in parts:
+                item = data[key]
+                kind = type(item)
+                if kind in form.plain and (kind is not float or math.isfinite(item)):
+                    self.room -= len(item) + 2 if kind is str else 1
+                else:
+                    inner: Note = {}
+                    write = partial(on_a_new_stack, form.write) if is_deep else form.write
+                    data[key] = write(item, inner, self)
+                    if is_mutable(kind):
+                        self.seen.append(item)
+                        if id(item) in self.shared:
+                            inner["shared"] = self.shared[id(item)]
+                    if inner:
+                        note.setdefault("in", {})[key] = inner
+                if self.room < 0:
+                    raise TooLarge
+        except Exception as error:
+            path_of(error).append(step.format(key))
+            raise
+        finally:
+            self.inside.pop()
 
-def without_own(note: Note) -> Note:
-    rest = {name: fact for name, fact in note.items() if name != "own"}
-    return rest | {"own": note["own"] - 1} if note["own"] > 1 else rest
+    def read_parts(self, data: Any, parts: Parts, note: Note, step: str) -> Any:
+        """Return a copy of a JSON array or object, with the values of its parts."""
+        data = data.copy()
+        self.inside.append(id(data))
+        is_deep = not len(self.inside) % 20 and _is_stack_short()
+        try:
+            for key, form in parts:
+                inner = note and note_of_part(note, key)
+                if inner or type(data[key]) not in form.plain:
+                    read = partial(on_a_new_stack, form.read) if is_deep else form.read
+                    data[key] = item = read(data[key], inner, self)
+                    if "shared" in inner:
+                        first = self.shared.setdefault(inner["shared"], item)
+                        if same(first, item):  # Unless a migration has changed one.
+                            data[key] = first
+        except Exception as error:
+            path_of(error).append(step.format(key))
+            raise
+        finally:
+            self.inside.pop()
+        return data

@@ -1,96 +1,112 @@
 """Forms that leave a value to somebody else's code, and check that it comes back as it was."""
 
-# ruff: noqa: SLF001 (see `Hooks`)
-
 from collections.abc import Callable
 from contextlib import suppress
-from enum import Enum
-from functools import cached_property
-from pathlib import Path, PurePath
-from typing import Any
+from contextvars import ContextVar
+from functools import cache, cached_property, partial
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_origin
 
-from cattrs import Converter, UnstructureStrategy
+import attrs
+from cattrs import Converter, override
 
 from . import _shapes
-from ._compare import are_equal, is_mutable, same, strays
-from ._form import (
-    CONVERT_IT,
-    FATAL,
-    NO_NOTE,
-    WALK,
-    Form,
-    Misfit,
-    Note,
-    Walk,
-    describe,
-    facts_in,
-    mark_own,
-    type_name,
-    unless_shared,
-    without_own,
-)
+from ._compare import are_equal, same, strays
+from ._form import Form, Note, Unknown, Walk, facts_in
 from ._json import as_stored, to_bytes
 from ._models import DUMP
-from ._records import STOCK, add_unknown, keep_unknown
+from ._problems import CONVERT_IT, FATAL, Misfit, describe, type_name
+from ._records import STOCK
 from ._scalars import SCALARS
+
+_OVERRIDE = type(override())
+_UNKNOWN: ContextVar[Unknown] = ContextVar("unknown")  # For our forms, when a hook calls them.
+
+
+def _call(hook: Callable[[Any], Any], value: Any, walk: Walk) -> Any:
+    token = _UNKNOWN.set(walk.unknown)
+    try:
+        return hook(value)
+    finally:
+        _UNKNOWN.reset(token)
 
 
 class Checked(Form):
-    """A pair of functions that make the JSON of a value, and the value of that JSON."""
+    """A pair of functions that make the JSON of a value, and the value of that JSON.
 
-    remedy = CONVERT_IT
+    What they would alter is left to `bypass`. There is none for the author's own hooks, which may
+    be there to hide the value.
+    """
 
-    def __init__(
-        self, name: str, to_json: Callable[[Any], Any], from_json: Callable[[Any], Any]
-    ) -> None:
-        self.name = name
+    _mark = "own"  # How often `bypass` was used, since one such form may be inside another.
+
+    _other_marks: tuple[str, ...] = ()
+
+    def __init__(self, like: Form, to_json: Any, from_json: Any, bypass: Form | None) -> None:
+        self.name = like.name
+        self.kind = like.kind
         self._to_json = to_json
         self._from_json = from_json
+        self._bypass = bypass
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        is_new = id(value) not in walk.seen
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        own: Note = {}
+        misfit = None
+        try:  # This also sees to the size, and to circles and sharing, as no hook would.
+            fallback = self._bypass and walk.attempt(self._bypass.write, value, own, walk)
+        except Misfit as error:
+            misfit = error
         try:
-            data = as_stored(self._to_json(value))
-            back = self.read_back(data, NO_NOTE)
-            is_kept = self.is_kept(value, back)
+            if not misfit and (facts_in(own, "shared") or facts_in(own, "secret")):
+                raise Misfit("only a note can tell what it holds")
+            data = as_stored(_call(self._to_json, value, walk))
+            back = self.read_back(data, {})
+            is_equal = not self._bypass and type(back) is type(value) and are_equal(value, back)
+            if not (is_equal or same(value, back)):
+                raise Misfit(f"it would read back as another {type_name(back)}")
         except FATAL:
             raise
         except Exception as error:
-            cause = f"this {type_name(value)} cannot be stored and read back as {self.name}"
-            raise Misfit(f"{cause} ({describe(error)})", self.remedy) from error
-        if not is_kept:
-            other = "another" if type(back) is type(value) else type_name(back)
-            raise Misfit(f"this {type_name(value)} would read back as {other}", self.remedy)
-        if not (is_new and id(value) in walk.seen):  # The hooks may have used a form of ours.
-            walk.enter(value, 0, is_mutable(value))
-            walk.leave()
+            if not (self._bypass and self._fits(value)):
+                cause = f"this {type_name(value)} cannot be stored and read back as {self.name}"
+                remedy = CONVERT_IT if self._bypass else "Check the converter's hooks."
+                raise Misfit(f"{cause} ({describe(error)})", remedy) from error
+            if misfit:
+                raise misfit from error
+            note |= own | {self._mark: own.get(self._mark, 0) + 1}
+            return fallback
         if hasattr(value, "get_secret_value"):
-            walk.note["secret"] = True
-        if _shapes.has_fields(type(value)) and strays(value):
-            walk.needs_reload = True
+            note["secret"] = True
+        walk.needs_reload |= _shapes.has_fields(type(value)) and bool(strays(value))
         return data
 
-    def is_kept(self, value: Any, back: Any) -> bool:
-        return same(value, back)
+    def _fits(self, value: Any) -> bool:
+        """Whether `bypass` may have a value. Usually it is the judge of that itself."""
+        return True
 
-    def read(self, stored: Any, note: Note) -> Any:
-        return unless_shared(self._from_json(stored), note)
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        times = note.get(self._mark, 0)
+        if self._bypass and (times or note.keys() & self._other_marks):
+            return self._bypass.read(stored, note | {self._mark: times and times - 1}, walk)
+        return _call(self._from_json, stored, walk)
 
 
 class Adapted(Checked):
-    """A type that only pydantic knows, such as `HttpUrl` or `AwareDatetime`.
+    """A type that only pydantic knows, such as `HttpUrl` or `AwareDatetime`."""
 
-    A value that pydantic accepts, and whose JSON would lose something, is left to `fallback`.
-    """
+    _mark = "untyped"
+    _other_marks = ("type", "in", "keys")  # Version 1.1 left only the notes of `Any`.
 
-    def __init__(self, name: str, hint: Any, fallback: Form) -> None:
+    def __init__(self, name: str, hint: Any, anything: Form) -> None:
         super().__init__(
-            name,
+            anything,
             lambda value: self._adapter.dump_python(value, **DUMP),
             lambda stored: self._adapter.validate_json(to_bytes(stored)),
+            anything,
         )
+        self.name = name
         self._hint = hint
-        self._fallback = fallback
 
     @cached_property
     def _adapter(self) -> Any:
@@ -98,20 +114,11 @@ class Adapted(Checked):
 
         return TypeAdapter(self._hint)
 
-    def write(self, value: Any, walk: Walk) -> Any:
+    def _fits(self, value: Any) -> bool:
         with suppress(Exception):
-            probe = Walk(walk.room)
-            self._fallback.write(value, probe)
-            is_lossy = probe.note.keys() - {"type"}  # It has a fold, or the name of an offset.
-            if is_lossy or getattr(getattr(value, "tzinfo", None), "key", None):
-                self._adapter.validate_python(value, strict=True)
-                return self._fallback.write(value, walk)
-        return super().write(value, walk)
-
-    def read(self, stored: Any, note: Note) -> Any:
-        if note.keys() & {"type", "in", "each", "keys"}:  # The notes of the fallback.
-            return self._fallback.read(stored, note)
-        return super().read(stored, note)
+            self._adapter.validate_python(value, strict=True)
+            return True
+        return False
 
 
 class Wrapped(Form):
@@ -123,171 +130,128 @@ class Wrapped(Form):
         self._form = form
         self._unwrap = unwrap
 
-    def write(self, value: Any, walk: Walk) -> Any:
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
         if type(value) is not self.kind:
             raise self.misfit(value)
-        walk.enter(value, 0, is_mutable(value))
-        data = self._form.write(self._unwrap(value), walk)
-        if not same(value, self.read_back(data, walk.note)):
+        data = self._form.write(self._unwrap(value), note, walk)
+        if not same(value, self.read_back(data, note)):
             remedy = "Pass converter= with hooks for that class."
             raise Misfit(f"this {self.name} would read back as another", remedy)
-        walk.leave()
         if hasattr(value, "get_secret_value"):
-            walk.note["secret"] = True
+            note["secret"] = True
         elif strays(value):
             walk.needs_reload = True
         return data
 
-    def read(self, stored: Any, note: Note) -> Any:
-        inner = {name: fact for name, fact in note.items() if name != "shared"}
-        return unless_shared(self.kind(self._form.read(stored, inner)), note)
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        return self.kind(self._form.read(stored, note, walk))
 
 
-class Hooked(Checked):
-    """A type for which the author has written hooks. They may hide it, so none is bypassed."""
-
-    remedy = "Check the converter's hooks."
-
-    def is_kept(self, value: Any, back: Any) -> bool:
-        return same(value, back) or (type(back) is type(value) and are_equal(value, back))
+def _hook(find: Callable[..., Any], hint: Any) -> Any:
+    """One of a converter's hooks, or `None`: cattrs does not know all annotations."""
+    with suppress(Exception):
+        return find(hint, cache_result=False)
+    return None
 
 
-class Configured(Form):
-    """A type for which the author has configured cattrs. `own` stores what that would alter."""
-
-    def __init__(self, checked: Checked, own: Form, keys: set[str] | None) -> None:
-        """`keys` are all that cattrs may use for the fields of a class, if they are known."""
-        self.name = own.name
-        self.kind = own.kind
-        self._checked = checked
-        self._own = own
-        self._keys = keys
-
-    def write(self, value: Any, walk: Walk) -> Any:
-        try:
-            data = walk.attempt(self._checked, value)
-        except FATAL:
-            raise
-        except Misfit:
-            data = self._own.write(value, walk)
-            walk.note = mark_own(walk.note)
-            return data
-        if self._keys and id(value) in walk.unknown:
-            add_unknown(value, data, walk)
-        return data
-
-    def read(self, stored: Any, note: Note) -> Any:
-        # Version 1.1 also marked what cattrs wrote, if the union around it was bypassed.
-        keys = getattr(self._own, "keys", None)
-        is_cattrs_work = keys and note.keys() == {"own", "member"} and not set(stored) <= keys
-        if "own" in note and not is_cattrs_work:
-            return self._own.read(stored, without_own(note))
-        value = self._checked.read(stored, note)
-        if self._keys and not stored.keys() <= self._keys:
-            keep_unknown(value, stored, self._keys, note)
-        return value
+def _package(hook: Any) -> str:
+    """Where a hook was written. A function that cattrs has generated is in no module."""
+    return str(getattr(hook, "__module__", "builtins") or "cattrs") if hook else "cattrs"
 
 
 class Hooks:
-    """A copy of the author's converter, which uses our forms wherever it has no hook of its own."""
+    """What the author has told cattrs: with a converter, or with `override` in an annotation."""
 
-    def __init__(self, given: Converter | None, form_of: Callable[[Any], Form], met: list[type]):
-        """`met` has the classes of the state so far, to which quoted names may refer."""
-        self._met = met
-        self._form_of = form_of
+    def __init__(self, given: Converter | None, own_form: Callable[[Any], Form]) -> None:
+        self._original = given
         self._given = given and given.copy()
-        base = given or STOCK
-        # cattrs has no public way to tell the author's hooks from its own, and `copy` leaves
-        # those for unions behind.
-        self._unions = dict(base._union_struct_registry)
-        self._predicates: list[Any] = [self._unions.__contains__]
-        for dispatch, stock in (
-            (base._unstructure_func, base._unstruct_copy_skip),
-            (base._structure_func, base._struct_copy_skip),
-        ):
-            pairs = dispatch._function_dispatch._handler_pairs[:-stock]
-            classes = dispatch._single_dispatch.registry.keys() - {object, Enum, Path, PurePath}
-            self._predicates += [classes.__contains__, *(pair[0] for pair in pairs)]
-        self._has_options = bool(
-            base.omit_if_default
-            or base.type_overrides
-            or getattr(base, "use_alias", False)
-            or base.unstruct_strat is UnstructureStrategy.AS_TUPLE
+        self._own_form = cache(own_form)
+
+    def overrides(self, hint: Any, hints: dict[str, Any]) -> dict[str, Any]:
+        """The settings for each field of a class, from the annotations of the fields."""
+        given = self._given or STOCK
+        written = getattr(self._given and _hook(given.get_unstructure_hook, hint), "overrides", {})
+        read = getattr(self._given and _hook(given.get_structure_hook, hint), "overrides", {})
+        found = {}
+        for name, annotation in hints.items():
+            extras = [x for x in getattr(annotation, "__metadata__", ()) if type(x) is _OVERRIDE]
+            each = written.get(name, extras[0] if extras else override())
+            alias = _shapes.fields(get_origin(hint) or hint)[name].alias
+            found[name] = attrs.evolve(
+                each,
+                rename=each.rename or (alias if given.use_alias else None),
+                omit_if_default=each.omit_if_default or (given.omit_if_default or None),
+                struct_hook=read.get(name, each).struct_hook,
+            )
+        return found
+
+    def for_field(self, hint: Any, own: Form, settings: Any) -> Form:
+        """The form of a field, which may have hooks of its own."""
+        if not (settings.unstruct_hook or settings.struct_hook):
+            return own
+        write = settings.unstruct_hook or partial(self._write, hint=hint)
+        read = settings.struct_hook or self._read
+        return Checked(own, write, lambda stored: read(stored, hint), own)
+
+    def for_type(self, hint: Any, own: Form, has_overrides: bool = False) -> Form:
+        """The form of an annotation: `own`, unless the converter has hooks for it."""
+        if not (has_overrides or self._apply_to(hint)):
+            return own
+        # A copy of a converter lacks the hooks that read unions.
+        reader = self._original if hasattr(own, "members") else None
+        return Checked(
+            own,
+            lambda value: self._converter.unstructure(value, hint),
+            lambda stored: (reader or self._converter).structure(stored, hint),
+            None if self._are_written_for(hint) else own,
+        )
+
+    def _are_written_for(self, hint: Any) -> bool:
+        """Whether the author's own code makes the JSON of a type."""
+        hook = self._given and _hook(self._given.get_unstructure_hook, hint)
+        stock = (
+            dict,
+            list,
+            tuple,
+            set,
+            frozenset,
+            hook and _hook(STOCK.get_unstructure_hook, hint),
+        )
+        return hook not in stock and not _package(hook).startswith("cattrs")
+
+    def _apply_to(self, hint: Any) -> bool:
+        if not (self._given and self._original) or self._are_written_for(hint):
+            return bool(self._given)
+        write = _hook(self._given.get_unstructure_hook, hint)
+        read = _package(_hook(self._original.get_structure_hook, hint))
+        return hint not in list(SCALARS) and (
+            "cattrs.strategies" in _package(write) + read
+            or not read.startswith("cattrs")
+            or getattr(write, "__name__", "") == "unstructure_attrs_astuple"
         )
 
     @cached_property
     def _converter(self) -> Converter:
-        converter = (self._given or STOCK).copy(detailed_validation=False)
-        converter.register_unstructure_hook_factory(
-            lambda hint: not self.apply_to(hint),
-            lambda hint: lambda value: self._write(value, hint),
-        )
-        converter.register_structure_hook_func(lambda hint: not self.apply_to(hint), self._read)
-        for union, hook in self._unions.items():
-            converter.register_structure_hook(union, hook)
-        for kind in {*SCALARS, Path} - {type(None)}:  # Hooks for classes come before all others.
-            if not self._are_written_for(kind):
-                converter.register_unstructure_hook(
-                    kind, lambda each: self._write(each, type(each))
-                )
-                converter.register_structure_hook(kind, self._read)
+        """A copy of the author's converter, with our forms wherever it has no hook of its own."""
+        converter = (self._given or Converter()).copy(detailed_validation=False)
+
+        def is_ours(hint: Any) -> bool:
+            return not (self._apply_to(hint) or _shapes.is_typed_dict(hint))
+
+        converter.register_unstructure_hook_factory(is_ours, lambda h: partial(self._write, hint=h))
+        converter.register_structure_hook_func(is_ours, self._read)
+        for kind in filter(is_ours, {*SCALARS, Path} - {NoneType}):  # These come before factories.
+            converter.register_unstructure_hook(kind, lambda each: self._write(each, type(each)))
+            converter.register_structure_hook(kind, self._read)
         return converter
 
     def _write(self, value: Any, hint: Any) -> Any:
-        walk = WALK.get()
-        data = self._form_of(hint).write(value, walk)
-        note = walk.take_note()  # There is no place for it inside another hook's JSON.
-        if [*facts_in(note, "shared"), *facts_in(note, "secret")]:
-            raise Misfit("it holds a secret, or an object that is in the state twice")
+        note: Note = {}  # There is no place for it inside another hook's JSON.
+        data = self._own_form(hint).write(value, note, Walk(unknown=_UNKNOWN.get()))
+        if facts_in(note, "secret"):
+            raise Misfit("it holds a secret")
         return data
 
     def _read(self, stored: Any, hint: Any) -> Any:
         # cattrs has `None` for a field without an annotation.
-        return self._form_of(hint or Any).read(stored, NO_NOTE)
-
-    def _are_written_for(self, hint: Any) -> bool:
-        """Whether the author's own code makes the JSON of a type."""
-        if self._given is None:
-            return False
-        try:
-            hook = self._given.get_unstructure_hook(hint, cache_result=False)
-        except Exception:
-            return False
-        is_cattrs_choice = hook in (dict, list, tuple, set, frozenset) or (
-            hook is str and hint in (Path, PurePath)
-        )
-        module = str(getattr(hook, "__module__", "builtins") or "cattrs")
-        return not (is_cattrs_choice or module.startswith("cattrs"))
-
-    def apply_to(self, hint: Any) -> bool:
-        """Whether the author has told cattrs anything about a type."""
-        if _shapes.has_overrides(hint, self._met) or self._are_written_for(hint):
-            return True
-        if self._has_options and _shapes.is_record(hint):
-            return True
-        for is_meant in self._predicates:
-            with suppress(Exception):  # As in cattrs, a predicate need not expect every type.
-                if hint not in SCALARS and is_meant(hint):
-                    return True
-        return False
-
-    def form_for(self, hint: Any, own: Form) -> Form:
-        """The form of a type that the hooks apply to."""
-        is_written = self._are_written_for(hint)
-        checked = (Hooked if is_written else Checked)(
-            own.name,
-            lambda value: self._converter.unstructure(value, hint),
-            lambda stored: self._converter.structure(stored, hint),
-        )
-        checked.kind = own.kind
-        return checked if is_written else Configured(checked, own, self._keys(hint))
-
-    def _keys(self, hint: Any) -> set[str] | None:
-        if not _shapes.is_record(hint):
-            return None
-        overrides = getattr(self._converter.get_unstructure_hook(hint), "overrides", None)
-        if overrides is None:
-            return None
-        fields = _shapes.record_fields(hint)
-        names = {name for each in fields for name in (each.name, getattr(each, "alias", each.name))}
-        return names | {each.rename for each in overrides.values()}
+        return self._own_form(hint or Any).read(stored, {}, Walk(unknown=_UNKNOWN.get()))

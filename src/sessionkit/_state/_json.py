@@ -14,7 +14,7 @@ def to_bytes(value: Any) -> bytes:
     try:
         return msgspec.json.encode(value)
     except UnicodeError:
-        return dumps(value).encode("utf-8", "surrogatepass")
+        return dumps(msgspec.to_builtins(value)).encode("utf-8", "surrogatepass")
 
 
 def from_bytes(stored: bytes) -> Any:

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable
 from copy import deepcopy
 from typing import Any
 
-from ._form import Misfit, Note, note_of_part, notes_inside
+from ._form import Note, note_of_part
+from ._problems import Misfit
 
 Migration = Callable[[dict[str, Any]], dict[str, Any]]
 
@@ -60,7 +61,7 @@ class _Follower:
     def _follow(self, value: Any, old: Any, note: Note) -> Note:
         """`old` and `note` are what stood in the value's place. They count unless it has moved."""
         old, note = self._known.get(id(value), (old, note))
-        secret = {"secret": True} if "secret" in note else {}  # Rewritten, it is still one.
+        secret: Note = {"secret": True} if "secret" in note else {}  # Rewritten, it is still one.
         if type(old) is not type(value) or not (isinstance(value, list | dict) or old == value):
             old, note = None, secret
         facts = {name: fact for name, fact in note.items() if name not in ("in", "each")}
@@ -68,7 +69,7 @@ class _Follower:
             facts["changed"] = True
         parts = _parts(value)
         old_parts = _parts(old)
-        gone = [key for key in notes_inside(note) if key in old_parts and key not in parts]
+        gone = [key for key in note.get("in", ()) if key in old_parts and key not in parts]
         inner = {}
         for key, part in parts.items():
             source = key

@@ -11,59 +11,27 @@ from collections import abc
 from contextlib import suppress
 from datetime import date, datetime
 from enum import Enum
-from functools import cached_property
-from typing import Any, get_args, get_origin
+from types import NoneType, UnionType
+from typing import Any, Union, get_args, get_origin
 
 from . import _shapes
-from ._compare import are_equal, same, strays
-from ._form import (
-    FATAL,
-    LARGE,
-    NO_NOTE,
-    WALK,
-    Form,
-    Misfit,
-    Note,
-    Walk,
-    at_field,
-    describe,
-    facts_in,
-    mark_own,
-    notes_inside,
-    path_of,
-    unless_shared,
-    without_own,
-)
+from ._compare import are_equal, same
+from ._form import LARGE, Note, Walk, facts_in
 from ._json import as_stored, to_bytes
-from ._plain import PlainModels
-from ._records import WithFields, add_unknown, keep_unknown
-from ._scalars import SCALARS
+from ._problems import FATAL, Misfit, describe
+from ._records import WithFields
 
 log = logging.getLogger("sessionkit")
 
 DUMP: dict[str, Any] = {"mode": "json", "by_alias": True, "round_trip": True, "warnings": False}
-_PORTABLE = [SCALARS[kind] for kind in (str, int, float, bool, date, datetime)]
-_LOWEST_VERSION = (2, 11)  # The first that validates by the names of fields, on request.
-
-Written = dict[str, tuple[Any, Note]]
-"""The JSON and the note of fields, by name."""
+_PORTABLE = (str, int, float, bool, NoneType, date, datetime)
 
 
-def check_version() -> None:
-    from pydantic import VERSION
-
-    if tuple(map(int, VERSION.split(".")[:2])) < _LOWEST_VERSION:
-        raise Misfit(
-            f"models in the state need pydantic 2.11 or later, and this is {VERSION}",
-            "Upgrade pydantic.",
-        )
-
-
-def _is_portable(value: Any, kind: Any) -> bool:
-    """Whether pydantic's JSON of a value is ours, and loses nothing."""
-    if kind is datetime:
-        return type(value) is kind and not (value.tzinfo or value.fold)
-    return type(value) is kind and not (isinstance(value, float) and not math.isfinite(value))
+def _is_bare(hint: Any) -> bool:
+    """Whether an annotation asks nothing of a value that its form does not check."""
+    if get_origin(hint) in (list, dict, Union, UnionType):
+        return all(map(_is_bare, get_args(hint)))
+    return hint in (*_PORTABLE, Any) or _shapes.is_model(hint)
 
 
 def _is_beyond_a_dump(hint: Any) -> bool:
@@ -88,207 +56,198 @@ class Model(WithFields):
     """`forms` has those of the private attributes too, and under "" that of extras."""
 
     def __init__(self, cls: Any, *arguments: Any) -> None:
-        check_version()
+        _shapes.check_pydantic()
+        cls.model_rebuild(raise_errors=False)
         super().__init__(cls, *arguments)
+        declared = {name: cls.model_fields[name] for name in self.fields}
+        self.key_of = {name: field.serialization_alias or name for name, field in declared.items()}
+        self.generic = cls.__pydantic_generic_metadata__["origin"]
+        self._name_of = {key: name for name, key in self.key_of.items()}
         self._is_root = cls.__pydantic_root_model__
-        self._generic = cls.__pydantic_generic_metadata__["origin"]  # Page(...) fits Page[int].
-        self._converted: set[str] = set()
-        if not cls.__pydantic_complete__:
-            cls.model_rebuild(raise_errors=False)
-        fields = self._fields = _shapes.declared_fields(cls)
-        self._key_of = {name: field.serialization_alias or name for name, field in fields.items()}
-        self._name_of = {key: name for name, key in self._key_of.items()}
-        self.keys = self._name_of.keys()
-        self._size = sum(len(key) + 4 for key in self.keys)
-        self._has_validators = _shapes.has_validators(cls)
-        self._is_simple = _shapes.is_simple(cls)
         self._extra = cls.model_config.get("extra")
-        self._known = {*self.keys, *cls.model_fields, *cls.__private_attributes__}
+        self._converted: set[str] = set()
+        # By each key that the model takes, the attribute that it stands for.
+        self._known = {name: name for name in (*cls.model_fields, *cls.__private_attributes__)}
+        for name, field in declared.items():
+            for alias in getattr(field.validation_alias, "choices", [field.validation_alias]):
+                self._known[getattr(alias, "path", [alias])[0]] = name
+        self._known |= self._name_of
+        # The fields whose JSON the author has chosen are own only as a last resort.
+        decorators = cls.__pydantic_decorators__
+        chosen = {name for f in decorators.field_serializers.values() for name in f.info.fields}
+        chosen |= {name for name, field in declared.items() if "Serializer(" in repr(field)}
+        self._serialized = {*declared} if decorators.model_serializers or "*" in chosen else chosen
+        self._nested = {name for name, f in declared.items() if _is_beyond_a_dump(f.annotation)}
+        kinds = ("validators", "field_validators", "root_validators", "model_validators")
+        self._runs_code = (
+            any(getattr(decorators, kind) for kind in kinds)
+            or cls.__pydantic_post_init__
+            or cls.__pydantic_custom_init__
+            or "Validator(" in repr(declared)
+        )
+        fields = cls.model_fields.values()
+        settings = ("metadata", "exclude", "exclude_if", "validation_alias", "serialization_alias")
+        self.is_simple = not (
+            self._runs_code
+            or self._serialized
+            or self._is_root
+            or cls.model_config.keys()
+            - {"frozen", "validate_assignment", "arbitrary_types_allowed"}
+            or any(getattr(f, name, None) for f in fields for name in settings)
+            or not all(_is_bare(field.annotation) for field in fields)
+            or any(f.default is None and NoneType not in get_args(f.annotation) for f in fields)
+        )
 
-    @cached_property
-    def _serialized(self) -> set[str]:
-        """The fields whose JSON the author has chosen. They are own only as a last resort."""
-        decorators = self.kind.__pydantic_decorators__
-        serializers = decorators.field_serializers.values()
-        names = {name for each in serializers for name in each.info.fields}
-        if decorators.model_serializers or "*" in names:
-            return set(self._fields)
-        return names | {name for name, each in self._fields.items() if "Serializer(" in repr(each)}
+    def _note_unset(self, model: Any, note: Note) -> None:
+        if not (given := model.__pydantic_fields_set__) >= self.fields.keys():
+            note["unset"] = [name for name in self.fields if name not in given]
 
-    @cached_property
-    def _nested(self) -> set[str]:
-        names = {name for name, each in self._fields.items() if _is_beyond_a_dump(each.annotation)}
-        return names - self._serialized
+    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        given = [row.__pydantic_fields_set__ for row in rows]
+        self._note_unset(rows[0], note)
+        return list(map(vars, rows)) if given.count(given[0]) == len(rows) else []
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        if type(value) is not self.kind and type(value) is not self._generic:
-            return super().write(value, walk)
-        walk.enter(value, self._size, self._is_mutable)
-        written = self._needs_no_check and self._write_simply(value, walk)
-        data, notes = written or walk.descend(self._write_checked, value, walk)
-        private = value.__pydantic_private__ or len(vars(value)) > len(self._fields)
-        if private and (stored := self._write_private(value, walk)):
-            walk.note["private"] = stored
-        if self._is_root and notes:
-            walk.note["root"] = notes.pop("root")
-        walk.leave(notes)
-        given = value.__pydantic_fields_set__
-        if not given >= self._fields.keys():
-            walk.note["unset"] = [name for name in self._fields if name not in given]
-        if walk.unknown and id(value) in walk.unknown:
-            add_unknown(value, data, walk)
-        return data
+    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        validate = self.kind.__pydantic_validator__.validate_python
+        models = [validate(row) for row in rows]  # Not in one call, which lets no other thread run.
+        for model in models if note else ():
+            model.__pydantic_fields_set__.difference_update(note["unset"])
+        return models
 
-    def _write_simply(self, model: Any, walk: Walk) -> tuple[Any, Note] | None:
-        """The JSON of a model that needs no check, since it is sure to load as it is."""
-        values = vars(model)
-        if not all(_is_portable(values.get(name), kind) for name, kind in self._kinds.items()):
-            return None
-        data, notes = {}, {}
-        for name in self._fields:
-            data[name] = at_field(name, self.forms[name].write, values.get(name), walk)
-            if name not in self._kinds:
-                notes[name] = mark_own(walk.take_note())
-        return data, notes
-
-    @cached_property
-    def _kinds(self) -> dict[str, Any]:
-        """The annotations of the fields that are not lists of simple models."""
-        fields = self._fields.items()
-        return {
-            name: each.annotation
-            for name, each in fields
-            if type(self.forms[name]) is not PlainModels
-        }
-
-    @cached_property
-    def _needs_no_check(self) -> bool:
-        return self._is_simple and all(self.forms[name] in _PORTABLE for name in self._kinds)
-
-    def _write_checked(self, model: Any, walk: Walk) -> tuple[Any, Note]:
-        values = {name: getattr(model, name, None) for name in self._fields}
+    def write_fields(self, model: Any, note: Note, walk: Walk) -> Any:
+        values: dict[str, Any] = {name: getattr(model, name, None) for name in self.fields}
         values |= model.__pydantic_extra__ or {}
-        written: Written = {}
-        refused: dict[str, Misfit] = {}
-        own: Written = {}
+        written: dict[str, tuple[Any, Note]] = {}
+        refused, own = {}, set()
+        is_sure = self.is_simple
         for name in values:
+            if self.is_simple and self._is_sure(name, values[name]):
+                walk.spend(len(values[name]) if type(values[name]) is str else 1)
+                written[name] = values[name], {}
+                continue
             room = walk.room
             try:
-                written[name] = data, note = at_field(
-                    name, self._write_field, model, values, name, walk
-                )
-            except FATAL:
-                raise
+                data, inner = written[name] = self._write(model, values, name, walk)
             except Misfit as error:
                 refused[name] = error
                 continue
-            is_worth_it = note or (data and name in self._nested) or room - walk.room > LARGE
+            is_worth_it = (
+                inner
+                or (name in self._nested and (data or self.is_simple))
+                or room - walk.room > LARGE
+            )
             if is_worth_it and name not in self._serialized:
-                own[name] = data, note
-        data = self._settle(model, values, own, written, refused)
-        notes = {}
-        for name, (item, note) in written.items():
-            key = self._key_of.get(name, name)
-            if name in own:
-                notes[key] = mark_own(note)
-                data = item if self._is_root else data | {key: item}
-            elif any(facts_in(note, "secret")):  # A serializer of the author's may show it.
-                notes[key] = {"secret": True}
-        return data, notes
+                own.add(name)
+            else:
+                is_sure = False
+        if is_sure and not refused:
+            data = self._assemble(values, written, own, note)
+        else:
+            data = self._settle(model, values, written, refused, own, note, walk)
+        for name in (private := model.__pydantic_private__) or ():
+            with suppress(Misfit):  # What cannot be stored, such as a lock, must restore itself.
+                note.setdefault("private", {})[name] = self._write(model, private, name, walk)
+        walk.needs_reload |= bool(private) and len(private) > len(note.get("private", ()))
+        self._note_unset(model, note)
+        return data
 
-    def _form(self, name: str) -> Form:
-        return self.forms[name if name in self._fields else ""]
+    def _is_sure(self, name: str, item: Any) -> bool:
+        """Whether a field of a simple model comes back from the JSON that msgspec makes of it."""
+        kind = type(item)
+        if kind is not self.forms[name].kind:
+            return item is None and NoneType in self.forms[name].plain
+        if kind is datetime:
+            return not (item.tzinfo or item.fold)
+        return math.isfinite(item) if kind is float else kind in _PORTABLE
 
-    def _write_field(self, model: Any, values: Any, name: str, walk: Walk) -> tuple[Any, Note]:
+    def _write(self, model: Any, values: Any, name: str, walk: Walk) -> tuple[Any, Note]:
+        """The JSON and the note of one attribute."""
+        data = {name: values[name]}
+        parts = [(name, self.forms.get(name, self.forms[""]))]
+        note: Note = {}
         try:
-            return walk.attempt(self._form(name), values[name]), walk.take_note()
+            walk.attempt(walk.write_parts, model, data, parts, note, self.step)
         except Misfit as error:
             if "ValidatorIterator" not in str(error):
                 raise
-        values[name] = vars(model)[name] = _unwrap_iterators(values[name])
-        return walk.attempt(self._form(name), values[name]), walk.take_note()
+            data[name] = values[name] = vars(model)[name] = _unwrap_iterators(values[name])
+            walk.attempt(walk.write_parts, model, data, parts, note, self.step)
+        return data[name], note["in"][name] if note else {}
 
-    def _write_private(self, model: Any, walk: Walk) -> dict[str, Any]:
-        """What cannot be stored, such as a lock, has to come back by itself."""
-        private = {}
-        for name, item in strays(model).items():
-            try:
-                private[name] = [walk.attempt(self.forms[name], item), walk.take_note()]
-            except (Misfit, KeyError):
-                walk.needs_reload = True
-        return private
+    def _assemble(self, dumped: Any, written: Any, own: set[str], note: Note) -> Any:
+        """Return a dump with the own fields in it, and note these."""
+        notes = {}
+        for name, (data, inner) in written.items():
+            key = self.key_of.get(name, name)
+            if name in own:
+                notes[key] = inner | {"own": inner.get("own", 0) + 1}
+                if self._is_root:
+                    dumped = data
+                else:
+                    dumped[key] = data
+            elif inner and facts_in(inner, "secret"):  # A serializer of the author's may show it.
+                notes[key] = {"secret": True}
+        note |= {"in": notes} if notes and not self._is_root else notes
+        return dumped
 
     def _settle(
-        self, model: Any, values: Any, own: Written, written: Written, refused: dict[str, Misfit]
+        self,
+        model: Any,
+        values: Any,
+        written: Any,
+        refused: Any,
+        own: set[str],
+        note: Note,
+        walk: Walk,
     ) -> Any:
-        """Add to the `own` fields until the model reads back as it is, and return the others."""
+        """Add to the `own` fields until the model reads back as it is, and return its JSON."""
         while True:
+            failure = None
             try:
-                dumped = self._dump_without(model, own)
-                given = {name: values[name] for name in own}
-                if self._has_validators:  # They must not get at the values of the live state.
-                    given = {name: self._form(name).read_back(*own[name]) for name in own}
-                # A validator may know a key that the model does not, such as a former name.
-                unknown = WALK.get().unknown.get(id(model), (None, None))[1]
-                back = self._build(unknown | dumped if unknown else dumped, given, own)
+                is_all_own = own and len(own) == len(values)
+                dumped = {} if is_all_own else model.model_dump(**DUMP, exclude=own or None)
+                if id(model) in walk.unknown:  # A validator may know such a key, as a former name.
+                    dumped |= walk.unknown[id(model)][1]
+                data = self._assemble(as_stored(dumped), written, own, note)
+                # The author's code must not get at the values of the live state.
+                live = {name: values[name] for name in own}
+                back = self.read_back(data, note) if self._runs_code else self._build(data, live)
+                loaded = vars(back) | (back.__pydantic_extra__ or {})
+                suspects = [name for name in values if not same(values[name], loaded.get(name))]
             except FATAL:
                 raise
             except Exception as error:
-                blamed = self._blamed(error)
-                suspects = [blamed] if blamed else written.keys() - self._serialized
-                more = [name for name in written if name in suspects and name not in own]
-                if not more:
-                    cause = refused.get(blamed) if blamed else next(iter(refused.values()), None)
-                    raise cause or self._refusal(error, blamed) from error
-                own |= {name: written[name] for name in more}
-                continue
-            loaded = vars(back) | (back.__pydantic_extra__ or {})
-            altered = [name for name, item in values.items() if not same(item, loaded.get(name))]
-            for name in altered:
-                if name in own:
-                    raise self._refusal(Misfit("a validator changes it"), name)
-                if name in refused:
-                    self._accept_conversion(name, values[name], loaded.get(name), refused[name])
-            if not (more := [name for name in altered if name in written]):
-                return dumped
-            own |= {name: written[name] for name in more}
+                blamed, failure = self._blame(error, refused)
+                suspects = [blamed] if blamed else list(written.keys() - self._serialized)
+            if not (more := (written.keys() & suspects) - own):
+                break
+            own |= more
+        if failure:
+            raise failure
+        for name in suspects:
+            if name not in refused:
+                raise Misfit("a validator changes it", at=f".{name}")
+            self._accept_conversion(name, values[name], loaded.get(name), refused[name])
+        return data
 
-    def _dump_without(self, model: Any, own: Written) -> Any:
-        if not own:
-            return as_stored(model.model_dump(**DUMP))
-        if self._is_root or len(own) == len(self._fields) + len(model.__pydantic_extra__ or ()):
-            return {}
-        # A serializer of the whole model takes no notice of `exclude`.
-        keys = {self._key_of.get(name, name) for name in own}
-        dumped = as_stored(model.model_dump(**DUMP, exclude=set(own)))
-        return {key: item for key, item in dumped.items() if key not in keys}
-
-    def _blamed(self, error: Exception) -> str | None:
-        """The field at which a validation error begins."""
-        location = error.errors()[0]["loc"] if hasattr(error, "errors") else ()
-        if self._is_root:
-            return "root"
-        for name, field in self._fields.items():
-            if location and location[0] in (name, field.validation_alias, self._key_of[name]):
-                return str(name)
-        return None
-
-    def _refusal(self, error: Exception, name: str | None) -> Misfit:
-        # In a union, the members that were not meant complain of their tags and missing keys.
+    def _blame(self, error: Exception, refused: dict[str, Misfit]) -> tuple[str | None, Misfit]:
+        """The field at which a model fails to load, if that is known, and what to tell of it."""
         problems = error.errors() if hasattr(error, "errors") else []
+        location = problems and problems[0]["loc"]
+        name = "root" if self._is_root else self._known.get(location[0] if location else "")
+        if cause := refused.get(name) if name else next(iter(refused.values()), None):
+            return name, cause
+        # In a union, the members that were not meant complain of their tags and missing keys.
         problems.sort(key=lambda each: each["type"] in ("literal_error", "missing"))
-        cause = problems[0]["msg"] if problems else describe(error)
-        refusal = Misfit(
-            f"{self.name} would not load again ({cause})", "Give it a value that the model accepts."
-        )
-        path_of(refusal).extend([f".{name}"] if name else [])
-        return refusal
+        text = problems[0]["msg"] if problems else describe(error)
+        text = f"{self.name} would not load again ({text})"
+        return name, Misfit(text, "Give it a value that the model accepts.", name and f".{name}")
 
     def _accept_conversion(self, name: str, value: Any, back: Any, cause: Misfit) -> None:
         """Allow a value of another type that pydantic converts to an equal one, and say so once."""
         if not are_equal(value.value if isinstance(value, Enum) else value, back):
             raise cause
-        field = name if name in self._fields else "<extra>"  # An extra's name is data.
+        field = name if name in self.fields else "<extra>"  # An extra's name is data.
         if field not in self._converted:
             self._converted.add(field)
             log.warning(
@@ -296,91 +255,57 @@ class Model(WithFields):
                 f"may not behave the same: {cause}. {cause.remedy}"
             )
 
-    def read(self, stored: Any, note: Note) -> Any:
-        if note.get("class", self.name) != self.name:
-            return super().read(stored, note)
-        is_usual = self._needs_no_check and type(stored) is dict and "in" not in note
-        if is_usual and stored.keys() == self._kinds.keys() == self.keys:
-            model = self.kind.__pydantic_validator__.validate_python(stored)
-        else:
-            model = WALK.get().descend(self._read_fields, stored, note)
-        if note:
-            model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
-        return unless_shared(model, note)
-
-    def _read_fields(self, stored: Any, note: Note) -> Any:
+    def read_fields(self, stored: Any, note: Note, walk: Walk) -> Any:
         is_object = type(stored) is dict and not self._is_root
-        fields = stored if is_object else {"root": stored}
-        notes = notes_inside(note) if is_object else {"root": note.get("root", NO_NOTE)}
-        written: Written = {
-            self._name_of.get(key, key): (fields[key], without_own(each))
-            for key, each in notes.items()
-            if "own" in each and key in fields and (key in self.keys or self._extra == "allow")
-        }
-        own = {name: at_field(name, self._form(name).read, *each) for name, each in written.items()}
-        dumped = stored
-        has_unknown = is_object and self._extra != "allow" and not stored.keys() <= self.keys
-        if is_object and own:
-            dumped = {key: stored[key] for key in stored if self._name_of.get(key, key) not in own}
-        model = self._build(dumped, own, written)
-        if is_object:
-            self._restore(model, stored, own)
-        for name, (data, inner) in note.get("private", NO_NOTE).items():
+        fields, notes = (stored, note.get("in", {})) if is_object else ({"root": stored}, note)
+        own = {}
+        for key in filter(fields.__contains__, notes):
+            if notes[key].get("own") and (key in self.keys or self._extra == "allow"):
+                name = self._name_of.get(key, key)
+                inner = notes[key] | {"own": notes[key]["own"] - 1}  # A converter's is left.
+                own[name] = self._read(name, fields[key], inner, walk)
+        model = self._build(stored, own)
+        for name in self._nested - self._serialized - own.keys():
+            if fields.get(self.key_of[name]):
+                with suppress(Exception):  # Read by its form, it keeps its unknown fields.
+                    twin = self._read(name, fields[self.key_of[name]], {}, walk)
+                    vars(model).update({name: twin} if same(vars(model)[name], twin) else {})
+        for name, (data, inner) in note.get("private", {}).items():
             if name in self.kind.__private_attributes__:
-                model.__pydantic_private__[name] = self.forms[name].read(data, inner)
-        if has_unknown or "private" in note:
-            keep_unknown(model, stored if has_unknown else {}, self._known, note)
+                model.__pydantic_private__[name] = self._read(name, data, inner, walk)
+        model.__pydantic_fields_set__.difference_update(note.get("unset", ()))
+        if is_object and (stored.keys() != self.keys or "private" in note):
+            known = self._known | stored if self._extra == "allow" else self._known
+            self.mend(model, stored, known, note, walk)
         return model
 
-    @cached_property
-    def _accepted(self) -> set[Any]:
-        """The keys that the model takes, even if it forbids extras."""
-        aliases = [field.validation_alias for field in self._fields.values()]
-        choices = [each for alias in aliases for each in getattr(alias, "choices", [alias])]
-        return self._known | {getattr(each, "path", [each])[0] for each in choices}
+    def _read(self, name: str, data: Any, note: Note, walk: Walk) -> Any:
+        parts = [(name, self.forms.get(name, self.forms[""]))]
+        return walk.read_parts({name: data}, parts, {"each": note}, self.step)[name]
 
-    def _restore(self, model: Any, stored: dict[str, Any], own: dict[str, Any]) -> None:
-        """See to the fields that pydantic has filled by itself."""
-        for name in self._nested:
-            if name not in own and stored.get(self._key_of[name]):
-                with suppress(Exception):  # Read by its form, it keeps its unknown fields.
-                    twin = self.forms[name].read(stored[self._key_of[name]], NO_NOTE)
-                    if same(vars(model)[name], twin):
-                        vars(model)[name] = twin
-        if not stored.keys() >= self.keys:
-            missing = [each for each in self._fields.items() if self._key_of[each[0]] not in stored]
-            self._unshare_defaults(model, missing)
-
-    def _build(self, dumped: Any, own: dict[str, Any], written: Written) -> Any:
+    def _build(self, stored: Any, own: dict[str, Any]) -> Any:
         """Validate a model, and then put back the very values that pydantic has made copies of."""
-        if self._extra == "forbid" and type(dumped) is dict:
-            dumped = {key: item for key, item in dumped.items() if key in self._accepted}
+        if self._extra == "forbid" and type(stored) is dict:
+            stored = {key: item for key, item in stored.items() if key in self._known}
+        if not own and self.is_simple:
+            return self.kind.__pydantic_validator__.validate_python(stored)
         if not own:
-            try:
-                return self.kind.model_validate_json(to_bytes(dumped))
-            except ValueError:
-                if not self._is_simple:  # A simple one may hold a lone surrogate without a note.
-                    raise
-                return self.kind.model_validate(dumped)
+            return self.kind.model_validate_json(to_bytes(stored))
         try:
-            model = self._validate(dumped, own)
+            model = self._validate(stored, own)
         except Exception as error:
             try:  # A validator may insist on getting JSON, and no objects.
-                model = self._validate(dumped, {name: as_stored(written[name][0]) for name in own})
+                raw = {n: stored if self._is_root else stored[self.key_of.get(n, n)] for n in own}
+                model = self._validate(stored, as_stored(raw))
             except Exception:
                 raise error from None
-        for name, value in own.items():
-            holder = vars(model) if name in self._fields else model.__pydantic_extra__
-            holder[name] = value
+        for name, item in own.items():
+            (vars(model) if name in self.fields else model.__pydantic_extra__)[name] = item
             model.__pydantic_fields_set__.add(name)
         return model
 
-    def _validate(self, dumped: Any, own: dict[str, Any]) -> Any:
-        # With `name: str = None`, pydantic takes None as the default, and not as input.
-        given = {
-            name: value
-            for name, value in own.items()
-            if value is not None or getattr(self._fields.get(name), "default", ...) is not None
-        }
-        given = own["root"] if self._is_root else dumped | given
-        return self.kind.model_validate(given, strict=False, by_name=True)
+    def _validate(self, stored: Any, own: dict[str, Any]) -> Any:
+        if self._is_root:
+            return self.kind.model_validate(own["root"], strict=False)
+        given = {key: stored[key] for key in stored if self._name_of.get(key, key) not in own}
+        return self.kind.model_validate(given | self.arguments(own), strict=False, by_name=True)

@@ -1,232 +1,290 @@
 """The form of attrs classes and dataclasses, and what pydantic's models have in common with it."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property
-from typing import Any, NamedTuple
+from abc import abstractmethod
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, reduce
+from operator import itemgetter, or_
+from types import GenericAlias
+from typing import Any
 
-import attrs
 from cattrs import Converter, override
+from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs
+from msgspec import convert, defstruct
 
 from . import _shapes
-from ._compare import same, share_a_part, strays
-from ._form import (
-    FATAL,
-    NO_NOTE,
-    WALK,
-    Form,
-    Misfit,
-    Note,
-    Walk,
-    describe,
-    notes_inside,
-    path_of,
-    unless_shared,
-    within,
-)
+from ._compare import same, strays
+from ._form import NO_NOTE, Form, Note, Walk
+from ._problems import FATAL, Misfit, Refused, describe
 from ._subclasses import Family
 
-STOCK = Converter(detailed_validation=False)
+STOCK = Converter(detailed_validation=False, prefer_attrib_converters=True)
 
 
-def copy_of(value: Any, form: Form) -> Any:
+def share_a_part(form: Form, *values: Any) -> bool:
+    """Whether changing one of the values in place could change another."""
+    walks = [Walk() for _ in values]
+    for value, walk in zip(values, walks, strict=True):
+        with suppress(Refused):  # That is told, with its path, if it is still there at the commit.
+            walk.write_parts(None, [value], [(0, form)], {}, "")
+    return bool(set.intersection(*({*map(id, walk.seen)} for walk in walks)))
+
+
+def copy_of(form: Form, value: Any) -> Any:
     """A copy by way of JSON, which works for all that a state can hold."""
-    walk = Walk()
-    return form.read_back(within(walk, form.write, value, walk), walk.note)
-
-
-def keep_unknown(value: Any, stored: dict[str, Any], known: Any, note: Note) -> None:
-    """Remember the stored fields that a class lacks. Another version of it may need them."""
-    fields = {key: item for key, item in stored.items() if key not in known}
-    kept = {
-        "in": {key: each for key, each in notes_inside(note).items() if key in fields},
-        "unset": [name for name in note.get("unset", ()) if name not in known],
-        "private": {key: each for key, each in note.get("private", {}).items() if key not in known},
-    }
-    WALK.get().unknown[id(value)] = value, fields, kept
-
-
-def add_unknown(value: Any, data: Any, walk: Walk) -> None:
-    """Put back what `keep_unknown` has kept."""
-    _, fields, kept = walk.unknown[id(value)]
-    for key, item in fields.items():
-        data.setdefault(key, item)
-    for name, facts in kept.items():
-        if facts:
-            own = walk.note.get(name, type(facts)())
-            walk.note[name] = own + facts if isinstance(facts, list) else facts | own
+    note: Note = {}
+    return form.read_back(form.write(value, note, Walk()), note)
 
 
 class WithFields(Family):
-    """A class with fields, and its subclasses."""
+    """A class with fields, and its subclasses. It keeps the stored fields that it does not know."""
+
+    step = ".{}"
+
+    key_of: dict[str, str]
+    """The key under which each field is stored."""
+
+    generic: Any = None
+    """The class without its arguments, if that is another: `Page(...)` fits `Page[int]`."""
+
+    is_simple: bool
+    """Whether the class only holds its fields, so that it cannot refuse or alter them."""
 
     def __init__(
         self, cls: Any, find_forms: Callable[[], dict[str, Form]], form_of: Callable[[type], Form]
     ) -> None:
         super().__init__(cls, form_of)
         self.kind = cls
+        self.fields = _shapes.fields(cls)
         self._find_forms = find_forms
-        self._is_mutable = not _shapes.is_frozen(cls)
+        self._size = sum(len(name) + 3 for name in self.fields)
 
     @cached_property
     def forms(self) -> dict[str, Form]:
         """By field. They are found on first use, since a class may contain its own kind."""
         return self._find_forms()
 
-    def _unshare_defaults(self, value: Any, fields: Iterable[tuple[str, Any]]) -> None:
-        """A default such as `[]` would show one session's items to the next."""
-        for name, field in fields:
-            item = getattr(value, name, None)
-            if share_a_part(item, _shapes.default_of(field)):
-                object.__setattr__(value, name, copy_of(item, self.forms[name]))
+    @cached_property
+    def keys(self) -> set[str]:
+        return set(self.key_of.values())
 
+    @abstractmethod
+    def write_fields(self, value: Any, note: Note, walk: Walk) -> Any:
+        """`write`, for a value of this very class."""
 
-class _Noted(NamedTuple):
-    """A field's JSON with its note, on the way through cattrs."""
+    @abstractmethod
+    def read_fields(self, stored: Any, note: Note, walk: Walk) -> Any:
+        """`read`, for a value of this very class."""
 
-    data: Any
-    note: Note
+    @abstractmethod
+    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        """The fields of several values of a simple class, or nothing if their notes differ."""
 
+    @abstractmethod
+    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        """The reverse of `split_rows`."""
 
-def _hooks(name: str, form: Form) -> Any:
-    """A form as the hooks of one field."""
+    def arguments(self, values: dict[str, Any]) -> dict[str, Any]:
+        """With `name: str = None`, pydantic takes None as the default, and not as input."""
+        nones = [name for name, field in self.fields.items() if field.default is None]
+        return {key: item for key, item in values.items() if item is not None or key not in nones}
 
-    def write(value: Any) -> Any:
-        walk = WALK.get()
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        if type(value) is not self.kind and type(value) is not self.generic:
+            return super().write(value, note, walk)
+        walk.room -= self._size
+        data = self.write_fields(value, note, walk)
+        if id(value) in walk.unknown:
+            _, unknown, kept = walk.unknown[id(value)]
+            data |= {key: item for key, item in unknown.items() if key not in data}
+            for name, facts in kept.items():
+                own = note.get(name, type(facts)())
+                note[name] = own + facts if isinstance(facts, list) else facts | own
+        if not getattr(value, "__dict__", NO_NOTE).keys() <= self.fields.keys() and strays(value):
+            walk.needs_reload = True
+        return data
+
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        if note.get("class", self.name) != self.name:
+            return super().read(stored, note, walk)
+        return self.read_fields(stored, note, walk)
+
+    def mend(self, value: Any, stored: Any, known: Any, note: Note, walk: Walk) -> None:
+        """See to a value that another version of its class has stored."""
+        for name, key in self.key_of.items():
+            if key not in stored:  # A default such as `[]` would show one session's items to all.
+                form, item = self.forms[name], getattr(value, name, None)
+                if share_a_part(form, item, _shapes.default_of(self.fields[name])):
+                    object.__setattr__(value, name, copy_of(form, item))
+        kept = {
+            "in": {key: each for key, each in note.get("in", {}).items() if key not in known},
+            "unset": [name for name in note.get("unset", ()) if name not in known],
+            "private": {k: each for k, each in note.get("private", {}).items() if k not in known},
+        }
+        unknown = {key: item for key, item in stored.items() if key not in known}
+        if unknown or kept["private"]:
+            walk.unknown[id(value)] = value, unknown, {k: kept[k] for k in kept if kept[k]}
+
+    @cached_property
+    def _rows(self) -> Any:
+        """For msgspec, the JSON of a list of these, if their fields can all be plain."""
+        kinds = [(name, _plain_json(self.forms[name])) for name in self.fields]
+        if not (self.is_simple and all(kind for _, kind in kinds)):
+            return None
+        return GenericAlias(list, defstruct("Row", kinds, forbid_unknown_fields=True, gc=False))
+
+    def write_rows(self, rows: list[Any], note: Note, walk: Walk) -> list[Any]:
+        """`write` for many values at once, or nothing unless their fields are all plain."""
+        size = self._size * len(rows)
+        if not self._rows or walk.unknown or size > walk.room or {*map(type, rows)} != {self.kind}:
+            return []
+        if self.kind.__dictoffset__ and {*map(len, map(vars, rows))} != {len(self.fields)}:
+            return []
+        each: Note = {}
+        data = self.split_rows(rows, each)
+        columns = [(self.forms[name], list(map(itemgetter(name), data))) for name in self.fields]
+        if not (data and walk.are_plain(columns)):
+            return []
+        walk.spend(size)
+        walk.seen += rows if _shapes.is_mutable(self.kind) else ()
+        note |= {"each": each} if each else {}
+        return data
+
+    def read_rows(self, rows: Any, note: Note, walk: Walk) -> list[Any]:
+        """`read` for many values at once, or nothing unless their fields are all plain."""
+        each = note.get("each", NO_NOTE)
+        if not self._rows or walk.is_migrated or "in" in note or each.keys() - {"unset"}:
+            return []
         try:
-            data = form.write(value, walk)
-        except Exception as error:
-            path_of(error).append(f".{name}")
-            raise
-        return _Noted(data, walk.take_note()) if walk.note else data
+            convert(rows, self._rows)
+        except ValueError:
+            return []
+        return self.join_rows(rows, each)
 
-    def read(stored: Any, _: Any = None) -> Any:
-        try:
-            return form.read(*stored) if type(stored) is _Noted else form.read(stored, NO_NOTE)
-        except Exception as error:
-            path_of(error).append(f".{name}")
-            raise
 
-    return override(unstruct_hook=write, struct_hook=read)
+def _plain_json(form: Form) -> Any:
+    """The annotation of the JSON that a form reads as it is, if there is any."""
+    options: list[Any] = [*form.plain]
+    if form.name == "Any":
+        return Any
+    for kind, parts in form.plain_parts.items():
+        inner = tuple(_plain_json(part) for part in parts if part)
+        options += [GenericAlias(kind, inner)] if all(inner) else []
+    return reduce(or_, options) if options else None
+
+
+def _runs_no_code(cls: Any) -> bool:
+    """Whether building a record only assigns its fields."""
+    generated = getattr(cls.__init__, "__code__", None)
+    fields = _shapes.fields(cls).values()
+    hooks = ("__attrs_pre_init__", "__attrs_post_init__", "__post_init__")
+    has_setter = hasattr(cls, "__dataclass_params__") and cls.__setattr__ is not object.__setattr__
+    return (
+        generated is not None
+        and generated.co_filename.startswith(("<attrs", "<string"))
+        and generated.co_argcount + generated.co_kwonlyargcount == 1 + len(fields)  # No InitVar.
+        and not any(hasattr(cls, hook) for hook in hooks)
+        and not any(field.validator or field.converter or not field.init for field in fields)
+        and not (has_setter and _shapes.is_mutable(cls))
+    )
 
 
 class Record(WithFields):
     """An object with a key for each field. Reading calls the class, so its validators run."""
 
-    def __init__(self, cls: Any, *arguments: Any) -> None:
+    def __init__(self, cls: Any, overrides: dict[str, Any], *arguments: Any) -> None:
+        """`overrides` has what the author has told cattrs about each field."""
         super().__init__(cls, *arguments)
-        self._fields = _shapes.declared_fields(cls)
-        self.keys = self._fields.keys()
-        self._size = sum(len(name) + 4 for name in self.keys)
-        self._runs_code = not _shapes.runs_no_code(cls)
+        self.key_of = {name: overrides[name].rename or name for name in self.fields}
+        self._runs_code = not _runs_no_code(cls) or any(each.omit for each in overrides.values())
+        self.is_simple = not self._runs_code and all(o == override() for o in overrides.values())
         # What a frozen class computes for itself is stored only if it would come out otherwise.
-        hidden = [name for name, field in self._fields.items() if not field.init]
-        self._assigned = hidden if self._is_mutable else []
-        # With `name: str = None`, pydantic takes None as the default, and not as an argument.
-        validated = self._fields.values() if _shapes.has_pydantic_schema(cls) else ()
-        self._none_by_default = [field.name for field in validated if field.default is None]
-
-    @cached_property
-    def _hooks(self) -> dict[str, Any]:
-        return {name: _hooks(name, form) for name, form in self.forms.items()}
-
-    @cached_property
-    def _cattrs(self) -> tuple[Any, Any]:
-        """The functions that cattrs makes for the arguments of the class: to JSON, and from it."""
-        arguments = {
-            name: attrs.field(
-                default=None if _shapes.has_default(field) else attrs.NOTHING,
-                alias=getattr(field, "alias", name),
-                kw_only=True,
-                type=object,
-            )
-            for name, field in self._fields.items()
+        hidden = [name for name, field in self.fields.items() if not field.init]
+        self._assigned = hidden if _shapes.is_mutable(cls) else []
+        is_positional = self.is_simple and not cls.__init__.__code__.co_kwonlyargcount  # Faster.
+        # cattrs takes the class apart and builds it, and leaves the values of fields to our forms.
+        fields = [
+            field.evolve(type=object, converter=identity, kw_only=not is_positional)
+            for field in self.fields.values()
             if field.init
+        ]
+        options: Any = {
+            name: override(each.omit_if_default, each.rename, each.omit, unstruct_hook=identity)
+            for name, each in overrides.items()
         }
-        given = _shapes.as_attributes(arguments), self.kind, STOCK
-        # The forms of the fields have seen to type variables.
-        variables = {each.__name__: object for each in getattr(self.kind, "__parameters__", ())}
-        return (
-            make_dict_unstructure_fn_from_attrs(*given, variables, **self._hooks),
-            make_dict_structure_fn_from_attrs(*given, variables, **self._hooks),
-        )
+        variables = {each.__name__: object for each in getattr(cls, "__parameters__", ())}
+        self._split = make_dict_unstructure_fn_from_attrs(fields, cls, STOCK, variables, **options)
+        self._join = make_dict_structure_fn_from_attrs(fields, cls, STOCK, variables, **options)
 
-    def write(self, value: Any, walk: Walk) -> Any:
-        if type(value) is not self.kind:
-            return super().write(value, walk)
-        walk.enter(value, self._size, self._is_mutable)
-        data = walk.descend(self._cattrs[0], value)
-        notes: dict[str, Note] = {}
-        self._complete(value, data, self._assigned, notes)
-        if self._runs_code and (altered := self._altered(value, data, {"in": notes})):
-            self._complete(value, data, altered, notes)
-            walk.note["assign"] = altered
-            if lost := self._altered(value, data, {"in": notes, "assign": altered}):
-                raise Misfit(f"{self.name}.{lost[0]} would read back as another value")
-        walk.leave(notes)
-        if walk.unknown and id(value) in walk.unknown:
-            add_unknown(value, data, walk)
-        if not getattr(value, "__dict__", NO_NOTE).keys() <= self.keys and strays(value):
-            walk.needs_reload = True
+    @cached_property
+    def _by_key(self) -> dict[str, Form]:
+        return {key: self.forms[name] for name, key in self.key_of.items()}
+
+    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        return list(map(self._split, rows))
+
+    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
+        return list(map(self._join, rows))
+
+    def write_fields(self, value: Any, note: Note, walk: Walk) -> Any:
+        data: dict[str, Any] = self._split(value)
+        if self.is_simple:
+            walk.write_parts(value, data, self._by_key.items(), note, self.step)
+            return data
+        walk.write_parts(value, data, [(key, self._by_key[key]) for key in data], note, self.step)
+        self._add(value, self._assigned, data, note, walk)
+        if self._runs_code and (altered := self._altered(value, data, note)):
+            self._add(value, altered, data, note, walk)
+            note["assign"] = altered
+            if lost := self._altered(value, data, note):
+                raise Misfit("it would read back as another value", at=f".{lost[0]}")
         return data
 
-    def _complete(self, value: Any, data: Any, names: list[str], notes: dict[str, Note]) -> None:
-        """Add fields that are no arguments, if they have a value, and take out all notes."""
+    def _add(self, value: Any, names: list[str], data: Any, note: Note, walk: Walk) -> None:
+        """Write fields that cattrs has left out, if they have a value."""
         for name in names:
-            if name not in data and hasattr(value, name):
-                data[name] = self._hooks[name].unstruct_hook(getattr(value, name))
-        for name, item in data.items():
-            if type(item) is _Noted:
-                data[name], notes[name] = item
+            if (key := self.key_of[name]) not in data and hasattr(value, name):
+                data[key] = getattr(value, name)
+                walk.write_parts(value, data, [(key, self.forms[name])], note, self.step)
 
-    def _altered(self, record: Any, data: Any, note: Note) -> list[str]:
+    def _altered(self, value: Any, data: Any, note: Note) -> list[str]:
         """The fields that the class's own code would change. It may also refuse the values."""
         try:
             back = self.read_back(data, note)
         except FATAL:
             raise
         except Exception as error:
-            raise Misfit(
-                f"this {self.name} would not load again ({describe(error)})",
-                "Give it values that its class accepts as arguments.",
-            ) from error
-        return [
-            name
-            for name in self.keys
-            if not same(getattr(record, name, None), getattr(back, name, None))
-        ]
+            cause = f"this {self.name} would not load again ({describe(error)})"
+            raise Misfit(cause, "Give it values that its class accepts as arguments.") from error
+        return [n for n in self.fields if not same(getattr(value, n, None), getattr(back, n, None))]
 
-    def read(self, stored: Any, note: Note) -> Any:
-        if note.get("class", self.name) != self.name:
-            return super().read(stored, note)
+    def read_fields(self, stored: Any, note: Note, walk: Walk) -> Any:
         if type(stored) is not dict:
             raise self.misfit(stored)
-        given, assigned = stored, self._assigned
-        if note or self._none_by_default:
-            notes = {key: each for key, each in notes_inside(note).items() if key in stored}
-            given = stored | {key: _Noted(stored[key], each) for key, each in notes.items()}
-            for name in self._none_by_default:
-                if given.get(name, ...) is None:
-                    del given[name]
+        if self.is_simple and stored.keys() == self.keys:
+            return self._join(walk.read_parts(stored, self._by_key.items(), note, self.step), None)
+        stored, notes = self._under_keys(stored), self._under_keys(note.get("in", {}))
+        for name in _shapes.required_names(self.kind):
+            if self.key_of[name] not in stored:
+                raise Misfit("it is missing, and has no default", at=f".{name}")
+        parts = [(key, form) for key, form in self._by_key.items() if key in stored]
+        given = walk.read_parts(stored, parts, {"in": notes}, self.step)
+        is_validated = _shapes.has_pydantic_schema(self.kind)
+        value = self._join(self.arguments(given) if is_validated else given, None)
+        assigned = [*self._assigned, *note.get("assign", ())]
+        for name, key in self.key_of.items():
             # A converter would make a copy of what is shared.
-            shared = [key for key, each in notes.items() if "shared" in each]
-            assigned = [*assigned, *note.get("assign", ()), *(shared if self._runs_code else ())]
-        missing = [] if stored.keys() == self.keys else self._missing(stored)
-        record = WALK.get().descend(self._cattrs[1], given)
-        for name in assigned:
-            if name in given and name in self.keys:
-                object.__setattr__(record, name, self._hooks[name].struct_hook(given[name]))
-        if missing:
-            self._unshare_defaults(record, missing)
-        if not stored.keys() <= self.keys:
-            keep_unknown(record, stored, self.keys, note)
-        return unless_shared(record, note) if note else record
+            if key in given and (name in assigned or "shared" in notes.get(key, ())):
+                object.__setattr__(value, name, given[key])
+        if stored.keys() != self.keys:
+            self.mend(value, stored, self.keys, {"in": notes}, walk)
+        return value
 
-    def _missing(self, stored: dict[str, Any]) -> list[tuple[str, Any]]:
-        missing = [(name, field) for name, field in self._fields.items() if name not in stored]
-        for name, field in missing:
-            if field.init and not _shapes.has_default(field):
-                error = Misfit("it is missing, and has no default")
-                path_of(error).append(f".{name}")
-                raise error
-        return missing
+    def _under_keys(self, stored: dict[str, Any]) -> dict[str, Any]:
+        """A field that cattrs renames may have been stored under its name, or its alias."""
+        if stored.keys() <= self.keys:
+            return stored
+        keys = {self.fields[name].alias: key for name, key in self.key_of.items()} | self.key_of
+        moved = {k: keys[k] for k in keys.keys() - self.keys if keys[k] not in stored}
+        return {moved.get(key, key): item for key, item in stored.items()}

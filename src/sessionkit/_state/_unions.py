@@ -4,7 +4,8 @@ from collections.abc import Iterable
 from typing import Any
 
 from ._compare import plain
-from ._form import FATAL, Form, Misfit, Note, Unheard, Walk, path_of
+from ._form import Form, Note, Walk
+from ._problems import FATAL, Misfit, Unheard, path_of
 from ._scalars import NONE, Native
 
 
@@ -16,6 +17,7 @@ class Union(Form):
         # Beside `None`, a single member needs no note.
         self._only = others[0] if len(others) == 1 else None
         self.kind = self._only and self._only.kind
+        self.plain_parts = self._only.plain_parts if self._only else {}
         self.members: dict[str, Form] = {}
         members = [*others, NONE] if self._only else members
         self.name = " | ".join(member.name for member in members)
@@ -25,44 +27,45 @@ class Union(Form):
                 name += "'"
             self.members[name] = member
         self._natives = [member for member in members if isinstance(member, Native)]
+        self.plain = frozenset().union(*(member.plain for member in self._natives))
 
-    def write(self, value: Any, walk: Walk) -> Any:
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
         if self._only:
-            data = None if value is None else self._only.write(value, walk)
+            data = None if value is None else self._only.write(value, note, walk)
             if data is None and value is not None:  # An enum's member can have the value None.
-                walk.note["some"] = True
+                note["some"] = True
             return data
         errors = []
         kind = type(plain(value))
         for name, member in sorted(self.members.items(), key=lambda each: each[1].kind is not kind):
             try:
-                data = walk.attempt(member, value)
-            except FATAL:
-                raise
+                data = walk.attempt(member.write, value, note, walk)
             except Misfit as error:
+                note.clear()
                 if member.kind is kind or path_of(error):
                     errors.append(error)
                 continue
-            if walk.note or type(data) is not kind or not self._stands_for_itself(data):
+            if note or type(data) is not kind or not self._stands_for_itself(data):
                 # A recursive alias can put one union directly into another.
-                walk.note["member"] = [name, *walk.note.get("member", ())]
+                note["member"] = [name, *note.get("member", ())]
             return data
         raise max(errors, key=_closeness, default=self.misfit(value))
 
-    def read(self, stored: Any, note: Note) -> Any:
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
         if self._only:
-            return None if stored is None and "some" not in note else self._only.read(stored, note)
+            is_none = stored is None and "some" not in note
+            return None if is_none else self._only.read(stored, note, walk)
         name = named = None
         if note.get("member"):
             name, *inner = note["member"]
             named = self.members.get(name)
             note = note | {"member": inner}
             if named and "changed" not in note:
-                return named.read(stored, note)
+                return named.read(stored, note, walk)
             # With a converter, version 1.1 named a union within this one as a whole.
             parts = [each for key, each in self.members.items() if f"| {key} |" in f"| {name} |"]
             if parts and not named:
-                return union_of(parts).read(stored, note)
+                return union_of(parts).read(stored, note, walk)
         if self._stands_for_itself(stored):
             return stored
         # It comes from a migration, from version 1.0, or from a time when this was no union.
@@ -70,7 +73,7 @@ class Union(Form):
         members = self.members.values()
         for member in sorted(members, key=lambda each: (_distance(each, stored), each != named)):
             try:
-                return member.read(stored, note)
+                return member.read(stored, note, walk)
             except FATAL:
                 raise
             except Exception as error:
