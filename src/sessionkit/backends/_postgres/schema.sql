@@ -272,6 +272,7 @@ SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off
 LANGUAGE plpgsql AS $$
 DECLARE
     creates boolean := request->'creates';
+    calls jsonb := request->'calls';
     stored record;
     c jsonb;
     answer record;
@@ -306,17 +307,19 @@ BEGIN
         FROM jsonb_array_elements_text(request->'keys') key;
     END IF;
 
-    FOR i IN 0 .. jsonb_array_length(request->'calls') - 1 LOOP
-        c := request->'calls'->i;
-        IF c->>'method' = 'counters' THEN
-            PERFORM sessionkit.add_to_counters(space, changes);
-            changes := NULL;
+    FOR i IN 0 .. jsonb_array_length(calls) - 1 LOOP
+        c := calls->i;
+        IF c->>'method' = 'put' THEN
+            answer := sessionkit.write(space, stored.shift, c, contents);
+        ELSIF c->>'method' = 'set_alive' THEN
+            answer := sessionkit.set_lease(space, c, (request->'lease')::float);
+        ELSE
+            IF c->>'method' = 'counters' THEN
+                PERFORM sessionkit.add_to_counters(space, changes);
+                changes := NULL;
+            END IF;
+            answer := sessionkit.read(space, c);
         END IF;
-        answer := CASE c->>'method'
-            WHEN 'put' THEN sessionkit.write(space, stored.shift, c, contents)
-            WHEN 'set_alive' THEN sessionkit.set_lease(space, c, (request->'lease')::float)
-            ELSE sessionkit.read(space, c)
-        END;
         IF c ? 'changes' AND json_typeof(answer.reply) = 'number' THEN
             changes := array_append(changes, c->'changes');
         END IF;
