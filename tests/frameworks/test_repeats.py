@@ -93,6 +93,16 @@ async def test_a_repeat_is_known_by_what_the_client_sent(offer):
         assert [await call("place", {"callId": "1"}, order=each) for each in orders] == [1, 1, 2]
 
 
+async def test_a_default_that_is_new_each_time_hides_no_repeat(offer):
+    @offer
+    def place(number: str = Field(default_factory=lambda: uuid4().hex)) -> int:
+        current_session().state.items.append(number)
+        return len(current_session().state.items)
+
+    async with connect(offer.server) as call:
+        assert [await call("place", {"callId": "1"}) for _ in range(2)] == [1, 1]
+
+
 async def test_the_repeat_of_a_huge_result_is_told_that_it_took_effect(offer):
     runs = []
 

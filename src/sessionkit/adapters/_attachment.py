@@ -13,7 +13,7 @@ from .._store._for_adapters import HANDLE
 from ._call import Call, Mode
 from ._identity._caller import Caller
 from ._messages import ErrorMaker
-from ._replay import Called, ResultFormat
+from ._replay import ResultFormat
 from ._signature import id_schema
 from ._threads import extra_thread
 
@@ -113,23 +113,20 @@ class Attachment:
         call: Call,
         tool: Any,
         ctx: Any,
-        arguments: Mapping[str, Any],
         run: Callable[[dict[str, Any]], Awaitable[Any]],
         results: ResultFormat,
         uses_threads: bool,
     ) -> Any:
-        """Call `run` with the arguments but the id, inside the caller's block."""
-        given, own = self.split(tool, arguments)
+        """Call `run` with the call's arguments but the id, inside the caller's block."""
+        given, own = self.split(tool, call.arguments)
 
         async def run_tool(call: Call) -> Any:
             call.refusal = call.refusal or self._clash(tool)
             return await run(own)
 
         mode, caller = self._mode(tool, uses_threads=uses_threads), self._caller_of(ctx)
-        called = partial(Called, tool.name, own, results, call.request)
-        return await call.use(
-            mode, caller, call.given if given is None else given, run_tool, called
-        )
+        given = call.given if given is None else given
+        return await call.use(mode, caller, given, run_tool, results)
 
     async def read(
         self,

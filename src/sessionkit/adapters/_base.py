@@ -3,6 +3,7 @@
 import inspect
 import logging
 import re
+import sys
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
@@ -36,7 +37,7 @@ from ._identity._resolver import Identifier, Resolver
 from ._identity._sources import by_handle
 from ._messages import explain
 from ._publisher import Publisher
-from ._replay import Called, CallId, ResultFormat, call_id_reader
+from ._replay import CallId, ResultFormat, call_id_reader
 from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature, signature_of
 from ._threads import in_thread
 from ._tools import SessionTools
@@ -202,8 +203,8 @@ class BaseAdapter(ABC, Generic[S]):
                 "new=True makes a handle that no call could pass back. Add by_handle to identify."
             )
         if tool is None:
-            return lambda tool: self._injected(tool, mode, _frame_of_caller())
-        return self._injected(tool, mode, _frame_of_caller())
+            return lambda tool: self._injected(tool, mode, sys._getframe(1))  # noqa: SLF001
+        return self._injected(tool, mode, sys._getframe(1))  # noqa: SLF001
 
     def open(
         self,
@@ -413,10 +414,6 @@ class BaseAdapter(ABC, Generic[S]):
             known = registration or unregistered
             hooked = call_that_expects(signature)
 
-            def called() -> Called:
-                sent = signature.sent_by_client(arguments)
-                return Called(known.name, sent, known.results, call.request)
-
             async def run_tool(call: Call) -> Any:
                 session = {signature.session: call.session} if signature.session else {}
                 if mode.uses_threads and known.in_thread:
@@ -434,14 +431,10 @@ class BaseAdapter(ABC, Generic[S]):
             caller = self.caller(ctx) if has_context else ctx
             call.request = self._request_of(ctx) if has_context else None
             if hooked:
-                return await call.use(mode, caller, given, run_tool, called)
-            return await call.run(lambda _: call.use(mode, caller, given, run_tool, called))
+                return await call.use(mode, caller, given, run_tool, known.results)
+            unsent = ("self", signature.context)
+            call.arguments = {name: each for name, each in arguments.items() if name not in unsent}
+            return await call.run(lambda _: call.use(mode, caller, given, run_tool, known.results))
 
         signature.apply_to(wrapper, id_name, setup.resolver.description)
         return wrapper
-
-
-def _frame_of_caller() -> FrameType:
-    """The frame that called the function which calls this one."""
-    frame: Any = inspect.currentframe()
-    return frame.f_back.f_back  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ An inner layer finds its call by `expected`. Where there is none, it runs a call
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache, partial
@@ -44,7 +44,7 @@ from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, raise_as_shown, unmasked
 from ._publisher import Publisher
-from ._replay import Called, CallId, Replay
+from ._replay import CallId, Replay, ResultFormat
 from ._threads import in_thread, waits_for_this_code
 
 Body = Callable[["Call"], Awaitable[Any]]
@@ -147,12 +147,14 @@ class Call:
         prefixes: What the client puts before the names of each mounted server's tools.
         setup: It is known once an adapter has taken the call.
         request: The framework's object for the client's request, if there is one.
+        arguments: The tool's, as they were sent. Validation may fill in a new default each time.
         given: The id argument. Calls within this one fall back on it.
         refusal: Why an attached tool runs without a session. `current_session()` raises it.
     """
 
     setup: Setup
     caller: Caller
+    arguments: Mapping[str, Any]
     request: object = None
     given: object = None
     target: Target | None = None
@@ -231,17 +233,16 @@ class Call:
         self._failure = self._failure or _FailedResult()
 
     async def use(
-        self, mode: Mode, caller: Caller, given: object, body: Body, called: Callable[[], Called]
+        self, mode: Mode, caller: Caller, given: object, body: Body, results: ResultFormat | None
     ) -> Any:
-        """Run a tool with its session. `called` describes it, if it may be a repeat."""
+        """Run a tool with its session. If it is a repeat, return its first result."""
         self.expected = ()
         try:
             await self.open(mode, caller, given)
             session, replay = self.session, None
             if session and self._owns_session and mode.tool:
                 if self._call_id:
-                    replay = self._replay or Replay(self._call_id, called(), self.setup.store.now)
-                    self._replay = replay
+                    replay = self._replay = self._replay or self._new_replay(mode.tool, results)
                     if found := await replay.find(session):
                         self._failure = _RollBack()
                         return replay.first_result(found)
@@ -258,6 +259,11 @@ class Call:
             self._failure = self._failure or error
             raise_as_shown(error, self.make_error)
             raise
+
+    def _new_replay(self, tool: str, results: ResultFormat | None) -> Replay:
+        id_name = self.setup.resolver.argument  # A handle has several spellings.
+        own = {name: value for name, value in self.arguments.items() if name != id_name}
+        return Replay([self._call_id, tool, own], results, self.request, self.setup.store.now)
 
     async def open_early(self, mode: Mode, caller: Caller, given: object) -> None:
         """Open the block for the middleware. It may refuse the call, so an error must wait."""

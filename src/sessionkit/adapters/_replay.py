@@ -6,9 +6,9 @@ and written with its commit, so a call and the memory of it are stored together 
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import fields, is_dataclass
+from pprint import saferepr
 from typing import Any, NamedTuple, Protocol
 
 from .. import _arguments
@@ -39,15 +39,6 @@ class ResultFormat(Protocol):
     def load(self, stored: dict[str, Any]) -> Any: ...
 
 
-class Called(NamedTuple):
-    """What a client has called. `request` is the framework's object for its request, if any."""
-
-    tool: str
-    arguments: Mapping[str, Any]
-    results: ResultFormat | None
-    request: object
-
-
 class _Entry(NamedTuple):
     fingerprint: str
     time: int
@@ -69,24 +60,6 @@ def call_id_reader(replay: bool | CallId | None) -> CallId | None:
     return checked
 
 
-def _canonical(value: Any) -> str:
-    """Spell an argument, which may have been validated, the same way in every process."""
-    if isinstance(value, Mapping):
-        return str(sorted((_canonical(key), _canonical(each)) for key, each in value.items()))
-    if isinstance(value, set | frozenset):
-        return str(sorted(map(_canonical, value)))
-    if isinstance(value, list | tuple):
-        return str(list(map(_canonical, value)))
-    if hasattr(value, "model_fields_set"):  # A default may be new each time, such as the time.
-        return _canonical({name: getattr(value, name) for name in value.model_fields_set})
-    if is_dataclass(value):
-        return _canonical([getattr(value, each.name, None) for each in fields(value)])
-    if hasattr(value, "get_secret_value"):
-        return repr(value.get_secret_value())
-    text = repr(value)
-    return type(value).__name__ if text == object.__repr__(value) else text  # Not its address.
-
-
 def _to_json(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode("utf-8", "surrogatepass")
 
@@ -100,16 +73,23 @@ def _is_json(value: object) -> bool:
 
 
 class Replay:
-    """One call's use of its session's results: `find` before the tool runs, `keep` after it."""
+    """One call's use of its session's results: `find` before the tool runs, `keep` after it.
+
+    Args:
+        sent: What the call has in common with its repeats.
+        request: The framework's object for the client's request, if there is one.
+    """
 
     _is_counted = False
 
-    def __init__(self, call_id: str, called: Called, clock: Callable[[], int]) -> None:
-        self._call = _canonical([call_id, called.tool, called.arguments])
-        self._results = called.results
+    def __init__(
+        self, sent: object, results: ResultFormat | None, request: object, clock: Callable[[], int]
+    ) -> None:
+        self._call = saferepr(sent)  # It sorts the keys of dicts.
+        self._results = results
         self._clock = clock
         # A tool may make the same call twice through its server, both with its own request's id.
-        notes = {} if called.request is None else vars(called.request)
+        notes = {} if request is None else vars(request)
         self._earlier_in_request: Counter[str] = notes.setdefault("sessionkit_calls", Counter())
 
     def _entries(self, session: Session[Any]) -> list[_Entry]:

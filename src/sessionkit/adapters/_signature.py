@@ -3,7 +3,7 @@
 import inspect
 import re
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter
 from types import FrameType, MethodType, SimpleNamespace, UnionType
@@ -51,19 +51,10 @@ def _is_a(hint: Any, kind: type) -> bool:
     return isinstance(origin or hint, type) and issubclass(origin or hint, kind)
 
 
-def _marks(parameter: Parameter) -> tuple[object, ...]:
-    return parameter.default, *getattr(parameter.annotation, "__metadata__", ())
-
-
 def _aliases(parameter: Parameter) -> list[str]:
-    found = (getattr(mark, "alias", None) for mark in _marks(parameter))
+    marks = parameter.default, *getattr(parameter.annotation, "__metadata__", ())
+    found = (getattr(mark, "alias", None) for mark in marks)
     return [each for each in found if isinstance(each, str)]
-
-
-def _is_dependency(parameter: Parameter) -> bool:
-    """Whether the framework fills it in: FastMCP's `Depends(...)` or the SDK's `Resolve(...)`."""
-    names = {kind.__name__ for mark in _marks(parameter) for kind in type(mark).__mro__}
-    return not names.isdisjoint({"Dependency", "Resolve"})
 
 
 def _own_signature(tool: Callable[..., Any]) -> inspect.Signature:
@@ -129,15 +120,11 @@ class ToolSignature:
         self.names = [each.name for each in self._parameters]
         self.aliases = {alias: each.name for each in parameters for alias in _aliases(each)}
         self.is_method = inspect.isfunction(tool) and self.names[:1] == ["self"]
-        self._not_sent = {"self", *contexts} | {p.name for p in parameters if _is_dependency(p)}
 
     def by_name(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
         if not arguments.keys().isdisjoint(self.aliases.keys() - self.names):
             arguments = {self.aliases.get(name, name): each for name, each in arguments.items()}
         return arguments | dict(zip(self.names, args, strict=False))
-
-    def sent_by_client(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        return {name: value for name, value in arguments.items() if name not in self._not_sent}
 
     def apply_to(self, wrapper: Callable[..., Any], argument: str | None, description: str) -> None:
         """Make `wrapper` look like the tool, without the session and with a context and the id."""

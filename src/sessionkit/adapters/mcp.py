@@ -196,13 +196,12 @@ def _hook_tools(server: Any) -> None:
             return await run(arguments)
 
         async def attempt(call: Call) -> Any:
+            call.arguments = arguments
             if attachment is None:
                 return await run(arguments)
             ctx = _context(server, context)
             call.request = _request_context(ctx)
-            return await attachment.use(
-                call, tool, ctx, arguments, run, _CONVERTED, uses_threads=_uses_threads(tool)
-            )
+            return await attachment.use(call, tool, ctx, run, _CONVERTED, _uses_threads(tool))
 
         if call := call_that_expects((server, name)):
             return await call.attempt((signature,), attempt)

@@ -150,14 +150,14 @@ async def _below_middleware(
     """The last middleware calls `server.call_tool` again, whenever it was added."""
 
     async def attempt(call: Call) -> Any:
-        results = Results(found.tool)
+        call.arguments, results = arguments, Results(found.tool)
         if found.attachment is None:
             result = await run(arguments)
         else:
             threads = not inspect.iscoroutinefunction(found.function)
             run_tool = (lambda own: outlasting_threads(partial(run, own))) if threads else run
             result = await found.attachment.use(
-                call, found.tool, _context(server), arguments, run_tool, results, threads
+                call, found.tool, _context(server), run_tool, results, threads
             )
         if call.session is not None:
             results.check(result)
