@@ -1,6 +1,7 @@
 """Less usual ways to a session: servers that no adapter was given, mounts, and a tool's tasks."""
 
 import asyncio
+from contextlib import suppress
 
 import anyio
 import pytest
@@ -123,6 +124,23 @@ async def test_an_error_names_no_tool_of_another_adapter(framework):
             await call("add")
 
 
+async def test_a_def_tool_that_passes_its_timeout_fails_and_is_rolled_back():
+    server, sessions, handle = shop("fastmcp")
+
+    @server.tool(timeout=0.01)
+    @sessions.inject
+    def slow() -> int:
+        with suppress(asyncio.CancelledError):
+            while True:
+                anyio.from_thread.check_cancelled()
+        return add()
+
+    async with connect(server) as call:
+        with pytest.raises(Exception, match=r"timed out|Error calling"):
+            await call("slow", session_id=handle)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
 async def gathered(work):
     await asyncio.gather(work(), work())
 
@@ -146,7 +164,13 @@ async def awaited_later(work):
     await task
 
 
-@pytest.mark.parametrize("run_twice", [gathered, with_timeouts, in_task_groups, awaited_later])
+async def on_another_loop(work):
+    await asyncio.to_thread(asyncio.run, gathered(work))
+
+
+@pytest.mark.parametrize(
+    "run_twice", [gathered, with_timeouts, in_task_groups, awaited_later, on_another_loop]
+)
 async def test_a_task_that_its_tool_awaits_shares_the_tools_block(framework, run_twice):
     server, sessions, handle = shop(framework)
     sessions.attach(server)

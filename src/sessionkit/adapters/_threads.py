@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import anyio
 from anyio import to_thread
+from anyio.lowlevel import checkpoint_if_cancelled
 
 T = TypeVar("T")
 
@@ -37,6 +38,7 @@ async def in_thread(function: Callable[[], Any]) -> Any:
         progress.cancel()
         await _outlast(asyncio.wrap_future(progress))
         raise
+    await checkpoint_if_cancelled()  # Having waited, anyio returns as if nothing had happened.
     return await result if inspect.isawaitable(result) else result
 
 
@@ -80,13 +82,17 @@ def extra_thread() -> Iterator[None]:
         limiter.total_tokens = max(1, limiter.total_tokens - 1)
 
 
-def waits_for_this_code(waiter: Any) -> bool:
-    """Whether a task awaits the current one, or is it. A thread is taken to be awaited."""
+def waits_for_this_code(task: Any) -> bool:
+    """Whether a task awaits the current one, or is it. Another thread is taken to be awaited."""
     try:
-        current = asyncio.current_task()
+        is_same_thread = asyncio.get_running_loop() is task.get_loop()
     except RuntimeError:
         return True
-    return waiter is current or any(map(waits_for_this_code, filter(None, _awaited_by(waiter))))
+    return not is_same_thread or _leads_to(task, asyncio.current_task())
+
+
+def _leads_to(waiter: object, task: object) -> bool:
+    return waiter is task or any(_leads_to(each, task) for each in _awaited_by(waiter) if each)
 
 
 def _awaited_by(waiter: Any) -> Iterator[object]:
