@@ -127,6 +127,7 @@ async def connect(target, *, mode="legacy", headers=None):
 def _fork_shops():
     import json
     import os
+    import signal
     import sys
 
     import fastmcp.server.server  # noqa: F401
@@ -138,6 +139,7 @@ def _fork_shops():
     for line in sys.stdin:
         if not os.fork():
             sys.exit(shop.main(json.loads(line)))
+    os.killpg(0, signal.SIGKILL)  # pytest was killed, and cannot end them.
 
 
 class Shops:
