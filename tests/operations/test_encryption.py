@@ -234,7 +234,7 @@ def test_rekey_covers_revisions_and_the_title(make, place):
     plain = make(undo_depth=3)
     for number in range(3):
         with plain.open("a") as session:
-            transaction_of(session).opening.tool = f"exposed-tool{number}"
+            transaction_of(session).pending.tool = f"exposed-tool{number}"
             session.title = "exposed-title"
             session.state["text"] = f"exposed-{number}"
             session.blobs.put("note", b"exposed-%d" % number)
