@@ -273,8 +273,7 @@ class BaseAdapter(ABC, Generic[S]):
         from ._links import Links
 
         links = Links(self._setup.store, self._setup.resolver.noun, base_url)
-        if self._can_hook("serve_files", server):
-            self._meet(server)
+        self._can_hook("serve_files", server)
         add_routes(server, links)
         self._links = links
 
@@ -351,16 +350,17 @@ class BaseAdapter(ABC, Generic[S]):
             for tool in self._tools_of(server):
                 yield prefix, tool.name, signature_of(tool.function)
 
-    def _registration(self, ctx: Any, signature: ToolSignature) -> Registration | None:
+    def _registration(self, ctx: Any, signature: ToolSignature) -> Registration:
         """Find the tool that the server has made of an injected function."""
+        unseen = Registration(signature.name, None)
         if isinstance(ctx, Caller) or (server := self._server_of(ctx)) is None:
-            return None
+            return unseen
         self._meet(server)
         tools = {signature_of(each.function): each for each in self._tools_of(server)}
         # Otherwise it may be one of several mounted servers, of which any can be called first.
         if tools.keys() >= self._injected_tools:
             self._claim_namespace(server)
-        return tools.get(signature, Registration(signature.name, None))
+        return tools.get(signature, unseen)
 
     def _session_tools(
         self, kinds: Iterable[str], describe: Callable[[S], str] | None
@@ -392,10 +392,9 @@ class BaseAdapter(ABC, Generic[S]):
         self, signature: ToolSignature, tool: Callable[..., Any], mode: Mode, *, takes_id: bool
     ) -> Callable[..., Any]:
         """Return the function that the framework registers."""
-        setup = self._setup
-        id_name = setup.resolver.argument if takes_id else None
-        unregistered = Registration(signature.name, None)
-        registration = None
+        resolver = self._setup.resolver
+        id_name = resolver.argument if takes_id else None
+        registration: Registration | None = None
 
         async def wrapper(*args: Any, **arguments: Any) -> Any:
             nonlocal registration, mode
@@ -409,9 +408,10 @@ class BaseAdapter(ABC, Generic[S]):
                 name = signature.name
                 raise TypeError(f"{name} was not called by its server. Call {name}.plain instead.")
             given = arguments.pop(id_name, None) if id_name else None
-            if registration is None and (registration := self._registration(ctx, signature)):
+            if registration is None:
+                registration = self._registration(ctx, signature)
                 mode = evolve(mode, tool=mode.tool and registration.name)
-            known = registration or unregistered
+            known = registration
             hooked = call_that_expects(signature)
 
             async def run_tool(call: Call) -> Any:
@@ -421,7 +421,7 @@ class BaseAdapter(ABC, Generic[S]):
                 else:
                     result = tool(**arguments, **session)
                     result = await result if inspect.isawaitable(result) else result
-                # Without a hook, the framework checks the result only after the commit.
+                # A background task passes no hook, so its result would be checked too late.
                 if not hooked and known.results and not hasattr(known.function, "__wrapped__"):
                     known.results.check(result)
                 return result
@@ -436,5 +436,5 @@ class BaseAdapter(ABC, Generic[S]):
             call.arguments = {name: each for name, each in arguments.items() if name not in unsent}
             return await call.run(lambda _: call.use(mode, caller, given, run_tool, known.results))
 
-        signature.apply_to(wrapper, id_name, setup.resolver.description)
+        signature.apply_to(wrapper, id_name, resolver.description)
         return wrapper
