@@ -59,6 +59,17 @@ async def test_the_first_request_is_rolled_back_with_inject_alone(framework):
     assert sessions.store.snapshot(handle).state.items == []
 
 
+@newer_only
+async def test_so_it_is_for_a_tool_that_the_sdks_server_is_made_with():
+    from mcp.server.mcpserver.tools import Tool
+
+    _, sessions, handle = shop("sdk")
+    server, _ = plain_server("sdk", tools=[Tool.from_function(sessions.inject(add))])
+    refuse_afterwards(server)
+    await is_refused(server, "add", handle)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
 async def test_a_server_that_only_mounts_ours_rolls_back_too():
     (server, sessions, handle), front = shop("fastmcp"), FastMCP("front")
     sessions.attach(server)

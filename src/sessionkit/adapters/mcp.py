@@ -115,15 +115,19 @@ def _error_in(ctx: Any, error: SessionError) -> Exception:
 @cache
 def _hook_servers_of_injected_tools() -> None:
     """Nothing leads from `inject` to its server, and from within a request it is too late."""
-    add_tool = _Server.add_tool
+    _Server.__init__ = _then_hooking(_Server.__init__)
+    _Server.add_tool = _then_hooking(_Server.add_tool)
 
-    @wraps(add_tool)
-    def add_and_hook(server: Any, fn: Any, *args: Any, **options: Any) -> Any:
-        if signature_of(fn):
+
+def _then_hooking(add_tools: Callable[..., None]) -> Callable[..., None]:
+    @wraps(add_tools)
+    def add_and_hook(server: Any, *args: Any, **options: Any) -> None:
+        add_tools(server, *args, **options)
+        tools = () if server in _hooked else _tool_manager(server).list_tools()
+        if any(signature_of(tool.fn) for tool in tools):
             _hook(server)
-        return add_tool(server, fn, *args, **options)
 
-    _Server.add_tool = add_and_hook
+    return add_and_hook
 
 
 def _hook(server: Any) -> None:
