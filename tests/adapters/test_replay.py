@@ -145,3 +145,36 @@ async def test_a_fork_has_no_results(shop):
     handle = shop.store.create()
     await shop("add", sent("a"), session_id=handle)
     assert await shop("add", sent("a"), session_id=shop.store.fork(handle)) == 2
+
+
+@pytest.fixture
+def add_slowly(shop):
+    @shop.sessions.inject(readonly=True)
+    async def add_slowly(session: Session, outcome: str = "done"):
+        for step in ("begun", "finished"):
+            await asyncio.sleep(0)
+            async with session.edit() as latest:
+                latest.state.setdefault("items", []).append(step)
+        if outcome == "fails":
+            raise OSError
+        return type("InputRequiredResult", (), {})() if outcome == "asks" else outcome
+
+    return add_slowly
+
+
+async def test_the_edits_of_a_read_only_tool_are_applied_once(shop, add_slowly):
+    calls = (shop(add_slowly, sent("a")) for _ in range(2))
+    first, second = await asyncio.gather(*calls, return_exceptions=True)
+    assert first == "done" and "already took effect" in str(second)
+    assert await shop(add_slowly, sent("a")) == "done"
+    with pytest.raises(OSError):
+        await shop(add_slowly, sent("b"), outcome="fails")
+    with pytest.raises(Refused, match="already took effect"):
+        await shop(add_slowly, sent("b"), outcome="fails")
+    assert await shop("add", sent("c")) == 2 + 2 + 1
+
+
+async def test_a_read_only_tool_that_edits_and_then_asks_runs_again(shop, add_slowly):
+    for _ in range(2):
+        await shop(add_slowly, sent("a"), outcome="asks")
+    assert await shop("add", sent("b")) == 2 + 2 + 1

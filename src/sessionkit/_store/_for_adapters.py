@@ -284,6 +284,11 @@ async def read_result(session: Session[Any], slot: str) -> bytes | None:
         return (await reads.parts(io, block.hold, [slot])).opened_parts().get(slot)
 
 
+def before_each_edit(session: Session[Any], note: Callable[[Session[Any]], None]) -> None:
+    """Have `note` see each `edit()` of this block just before its commit. It may refuse that."""
+    transaction_of(session).on_edit = lambda edit: note(Session(edit))
+
+
 def keep_results(session: Session[Any], parts: dict[str, bytes]) -> None:
     """Store the index and a slot with the block's commit."""
     transaction_of(session).pending.parts.update(parts)

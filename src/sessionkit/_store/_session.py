@@ -267,6 +267,7 @@ class Session(Generic[S]):
         patience = transaction.shared.timeout(timeout)
         opening = Opening(transaction.opening.key, patience, create=False, editing=transaction)
         opening.tool = transaction.opening.tool
+        opening.with_results = transaction.opening.with_results
         return Block(transaction.shared, opening)
 
     def lock(self, name: str, *, timeout: _arguments.Duration | None = None) -> Scope[None]:

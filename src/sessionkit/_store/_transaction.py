@@ -102,6 +102,7 @@ class Transaction:
     used_files: BlockFiles | None = None
 
     is_open = False
+    on_edit: Callable[["Transaction"], None] | None = None
     _foreign_fields: Any = None  # Stored fields that the state class lacks.
     _state_as_read: object = None  # A read-only block's state before it was handed out.
     _was_tampered = False
@@ -271,7 +272,10 @@ class Transaction:
     async def _commit(self, io: Driver) -> None:
         commit = self.pending
         commit.has_content |= self.usage is not None
+        editing = self.opening.editing
         try:
+            if editing and editing.on_edit:
+                editing.on_edit(self)
             await saving(io, self._refuse_tampering if self.is_readonly else self._add_state)
             if self.used_files is not None and not (self.is_readonly or self.is_deleted):
                 await self._add_files(io.firm(), self.used_files, commit)
@@ -290,9 +294,9 @@ class Transaction:
         except SessionError:
             self._drop_what_was_built()
             raise
-        if self.opening.editing is not None:
+        if editing:
             stored = commit.parts.get(STATE, self.stored_state) or None
-            await self.opening.editing.catch_up(io, self, stored)
+            await editing.catch_up(io, self, stored)
 
     def _refuse_tampering(self, brief: bool) -> None:
         if self._is_tampered(brief):

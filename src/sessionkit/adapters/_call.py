@@ -11,7 +11,7 @@ An inner layer finds its call by `expected`. Where there is none, it runs a call
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
 from time import monotonic
@@ -246,14 +246,17 @@ class Call:
                     if found := await replay.find(session):
                         self._failure = _RollBack()
                         return replay.first_result(found)
+                    blocks.before_each_edit(session, replay.note_edit)
                 blocks.count_call(session)
             if session and mode.uses_threads:
                 with blocks.lent_to_threads(session):
                     result = await body(self)
             else:
                 result = await body(self)
-            if session and replay:
+            if session and replay and not mode.readonly:
                 replay.keep(session, result)
+            elif session and replay and replay.has_edited:
+                await _keep_after_edits(replay, session, result)
             return result
         except Exception as error:
             self._failure = self._failure or error
@@ -354,7 +357,7 @@ class Call:
 
     def _own_block(self, mode: Mode, target: Target) -> Any:
         setup, is_handle = self.setup, target.source is by_handle
-        if setup.call_id and mode.tool and not (mode.readonly or mode.new):
+        if setup.call_id and mode.tool and not mode.new:
             self._call_id = setup.call_id(self.caller)
         if target.source is by_transport and not mode.is_view:
             setup.resolver.connections.note_call(target.key[1])
@@ -480,6 +483,15 @@ def _failure_in(result: Any) -> BaseException | None:
         if getattr(result, flag, False):
             return _FailedResult()
     return None
+
+
+async def _keep_after_edits(replay: Replay, session: Session[Any], result: Any) -> None:
+    with suppress(SessionError):  # A repeat is then told that the call has taken effect.
+        async with session.edit() as latest:
+            if isinstance(_failure_in(result), _RollBack):  # It asks, and is to run again.
+                replay.forget(latest)
+            else:
+                replay.keep(latest, result)
 
 
 def _pass_through(block: Any) -> None:

@@ -22,6 +22,7 @@ CallId = Callable[[Caller], str | None]
 
 _KEPT_FOR = 600 * 10**6  # Microseconds.
 _MAX_BYTES = 64 * 1024
+_NO_RESULT: Iterator[None] = iter(())  # One of the results that cannot be kept.
 _TOOK_EFFECT = (
     "This call already took effect, so it was not run again. Its result could not be kept. "
     "Do not repeat it."
@@ -80,6 +81,7 @@ class Replay:
         request: The framework's object for the client's request, if there is one.
     """
 
+    has_edited = False
     _is_counted = False
 
     def __init__(
@@ -122,13 +124,27 @@ class Replay:
         raise SessionError(_TOOK_EFFECT)
 
     def keep(self, session: Session[Any], result: object) -> None:
-        entries = self._entries(session)[1 - len(RESULT_SLOTS) :]
+        entries = self._others(session)[1 - len(RESULT_SLOTS) :]
         used = {entry.slot for entry in entries}
         slot = next(each for each in RESULT_SLOTS if each not in used)
         entries.append(_Entry(self._fingerprint, self._clock(), slot))
         parts = {RESULT_INDEX: _to_json(entries), slot: self._dump(result)}
         blocks.keep_results(session, parts)
         self._count()
+
+    def forget(self, session: Session[Any]) -> None:
+        blocks.keep_results(session, {RESULT_INDEX: _to_json(self._others(session))})
+
+    def note_edit(self, session: Session[Any]) -> None:
+        """A read-only tool takes effect with its first `edit()`, long before it has a result."""
+        if self._others(session) == self._entries(session):
+            self.keep(session, _NO_RESULT)
+        elif not self.has_edited:
+            raise SessionError(_TOOK_EFFECT)
+        self.has_edited = True
+
+    def _others(self, session: Session[Any]) -> list[_Entry]:
+        return [each for each in self._entries(session) if each.fingerprint != self._fingerprint]
 
     def _dump(self, result: object) -> bytes:
         # Whatever goes wrong here, the call itself has succeeded.
