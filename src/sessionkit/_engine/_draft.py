@@ -27,7 +27,7 @@ class NeedsParts(Exception):
         self.names = names
 
 
-class Draft(Struct, gc=False):
+class Draft(Struct):
     """A rule changes `head`, and fills in the rest of the write."""
 
     shard: str

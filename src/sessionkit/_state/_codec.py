@@ -221,6 +221,8 @@ class Codec:
         except (RecursionError, MemoryError):
             raise
         except Exception as error:
+            if self._class is dict and not (walk.is_migrated or isinstance(data, dict)):
+                raise unreadable("it is damaged") from error
             raise cannot_load(error, walk.is_migrated) from error
         if id(state) in walk.unknown:
             walk.unknown[0] = walk.unknown[id(state)]
