@@ -65,6 +65,10 @@ def full_stores(kits, backend=None, fsync=True, **options):
             if isinstance(backend, Path):
                 sqlite = import_module(f"{kit.__name__}.backends").SQLiteBackend
                 own = sqlite(backend / f"{kit.__name__}.db", fsync=fsync)
+            elif str(backend).startswith("postgres"):  # The versions' procedures differ.
+                own = import_module(f"{kit.__name__}.backends").PostgresBackend(
+                    backend, schema=kit.__name__
+                )
             stores.append(stack.enter_context(full_store(own, kit=kit, **options)))
         yield stores
 

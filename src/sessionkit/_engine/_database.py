@@ -154,16 +154,19 @@ class Database:
         A busy database is tried until `deadline`, or else for `BUSY_PATIENCE`. The error of a call
         that may have run ends with `warning`.
         """
-        if self.backend.blocks and not io.blocks:
-            return (await self.together(io, ((name, arguments),), deadline, warning))[0]
         asked_at = monotonic()
-        self._silent_since = self._silent_since or asked_at
-        try:
-            answer = getattr(self.backend, name)(*arguments)
-        except Exception as error:
+        if self.backend.blocks and not io.blocks:
+            (answer,) = await self._exchange(io, [(name, arguments)], asked_at)
+        else:
+            self._silent_since = self._silent_since or asked_at
+            try:
+                answer = getattr(self.backend, name)(*arguments)
+                self.outage = self._silent_since = None
+            except Exception as error:
+                answer = error
+        if isinstance(answer, Exception):
             calls = [(name, arguments)]
-            return (await self._mend(io, calls, [error], asked_at, deadline, warning))[0]
-        self.outage = self._silent_since = None
+            (answer,) = await self._mend(io, calls, [answer], asked_at, deadline, warning)
         return answer
 
     async def together(

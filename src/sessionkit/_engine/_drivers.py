@@ -186,17 +186,17 @@ class Awaiting(Driver):
         await signal.wait(timeout)
 
     async def outlast(self, signal: Signal, timeout: float = math.inf) -> None:
-        anyio = None
         deadline = monotonic() + timeout
-        while timeout > 0:
-            try:
-                # A cancelled anyio scope cancels every further wait, and this loop would spin.
-                with anyio.CancelScope(shield=True) if anyio else nullcontext():
-                    return await signal.wait(timeout)
-            except asyncio.CancelledError as cancelled:
-                self.cancelled = cancelled
-                anyio = sys.modules.get("anyio")
-            timeout = deadline - monotonic()
+        try:
+            return await signal.wait(timeout)
+        except asyncio.CancelledError as cancelled:
+            self.cancelled = cancelled
+        anyio = sys.modules.get("anyio")
+        while (timeout := deadline - monotonic()) > 0:
+            # A cancelled anyio scope cancels every further wait, and this loop would spin.
+            shield = anyio.CancelScope(shield=True) if anyio else nullcontext()
+            with suppress(asyncio.CancelledError), shield:
+                return await signal.wait(timeout)
 
     async def pause(self) -> None:
         if self.cancelled is not None:
@@ -221,12 +221,7 @@ class Awaiting(Driver):
 
 class _Firm(Awaiting):
     def __init__(self, caller: Awaiting) -> None:
-        self._caller = caller
-
-    async def outlast(self, signal: Signal, timeout: float = math.inf) -> None:
-        await self._caller.outlast(signal, timeout)
-
-    wait = outlast
+        self.wait = self.outlast = caller.outlast  # type: ignore[method-assign]
 
     async def pause(self) -> None:
         soon = LoopSignal()

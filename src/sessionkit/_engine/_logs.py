@@ -9,13 +9,12 @@ from collections.abc import Mapping, Sequence
 from .._errors import LimitExceeded
 from ._bounds import Bounds
 from ._draft import Draft
-from ._head import Head, damaged, to_text
+from ._head import Head, TurnSize, damaged, to_text
 
 Entry = tuple[str, str | None, int]  # question, answer, time; or tool, summary, time
 
 # Whether there is a second text, the time, eight unused bytes, and the bytes in the first text.
 _HEADER = struct.Struct("<?q8xQ")
-TURN_SIZE = struct.Struct("<II")  # A turn's characters and bytes.
 SIZES_IN_HEAD = 128
 
 
@@ -81,8 +80,8 @@ def add_turn(draft: Draft, turn: Entry) -> None:
     stored = draft.parts[f"t{head.next_turn}"] = pack_entry(turn)
     size = len(stored) - _HEADER.size
     count = head.next_turn - head.first_turn
-    if count < SIZES_IN_HEAD and len(head.turn_sizes) == count * TURN_SIZE.size:
-        head.turn_sizes += TURN_SIZE.pack(chars, size)
+    if count < SIZES_IN_HEAD and len(head.turn_sizes) == count:
+        head.turn_sizes += (size if chars == size else (chars, size),)
     head.next_turn += 1
     head.turn_chars += chars
     head.turn_bytes += size
@@ -90,15 +89,16 @@ def add_turn(draft: Draft, turn: Entry) -> None:
         head.turn_chars > bounds.max_chars and head.next_turn - head.first_turn > 1
     ):
         sizes = head.turn_sizes or _oldest_sizes(draft)
-        chars, size = TURN_SIZE.unpack_from(sizes)
-        head.turn_sizes = sizes[TURN_SIZE.size :]
+        oldest = sizes[0]
+        chars, size = (oldest, oldest) if isinstance(oldest, int) else oldest
+        head.turn_sizes = sizes[1:]
         head.turn_chars -= chars
         head.turn_bytes -= size
         draft.remove_part(f"t{head.first_turn}")
         head.first_turn += 1
 
 
-def _oldest_sizes(draft: Draft) -> bytes:
+def _oldest_sizes(draft: Draft) -> tuple[TurnSize, ...]:
     head = draft.head
     numbers = range(head.first_turn, head.next_turn)
     # A lowered bound drops many turns, and then each read is twice the one before.
@@ -109,7 +109,7 @@ def _oldest_sizes(draft: Draft) -> bytes:
     found, unseal = draft.found or {}, draft.cipher.unseal
     turns = {name: unseal(found[name], draft.key, head.uid, name) for name in found.keys() & names}
     turns |= draft.parts
-    return b"".join(TURN_SIZE.pack(*size_of(turns.get(name, b""))) for name in names)
+    return tuple(size_of(turns.get(name, b"")) for name in names)
 
 
 def add_changes(draft: Draft, changes: Sequence[Entry]) -> None:
@@ -129,4 +129,4 @@ def clear(draft: Draft) -> None:
     head.first_change = head.next_change
     head.turn_chars = 0
     head.turn_bytes = 0
-    head.turn_sizes = b""
+    head.turn_sizes = ()
