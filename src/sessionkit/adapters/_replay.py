@@ -6,9 +6,8 @@ and written with its commit, so a call and the memory of it are stored together 
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from pprint import saferepr
 from typing import Any, NamedTuple, Protocol
 
 from .. import _arguments
@@ -61,6 +60,15 @@ def call_id_reader(replay: bool | CallId | None) -> CallId | None:
     return checked
 
 
+def _spelled(value: object) -> str:
+    """The same text for the same arguments. Its digest is stored, so it must never change."""
+    if isinstance(value, Mapping):
+        return str(sorted((_spelled(key), _spelled(each)) for key, each in value.items()))
+    if isinstance(value, list | tuple):
+        return str(list(map(_spelled, value)))
+    return repr(value)
+
+
 def _to_json(value: object) -> bytes:
     return json.dumps(value, ensure_ascii=False).encode("utf-8", "surrogatepass")
 
@@ -87,7 +95,7 @@ class Replay:
     def __init__(
         self, sent: object, results: ResultFormat | None, request: object, clock: Callable[[], int]
     ) -> None:
-        self._call = saferepr(sent)  # It sorts the keys of dicts.
+        self._call = _spelled(sent)
         self._results = results
         self._clock = clock
         # A tool may make the same call twice through its server, both with its own request's id.
