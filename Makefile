@@ -24,7 +24,8 @@ test-long: $(VENV)/ready
 # The adapters on SDK 1 and FastMCP 3, which cannot share an environment with their successors.
 # The agent libraries of test_other_clients.py are here too.
 test-older: $(VENV)-older/ready
-	$(IN_MEMORY) $(VENV)-older/bin/python $(PYTEST) tests/frameworks --ignore tests/frameworks/test_modern.py
+	$(IN_MEMORY) $(VENV)-older/bin/python $(PYTEST) -m 'not sdk2' \
+		tests/frameworks --ignore tests/frameworks/test_modern.py
 
 # The lowest versions that pyproject.toml declares. Of the framework tests, the links use anyio most.
 test-lowest: $(VENV)-lowest/ready

@@ -12,7 +12,7 @@ from support.shop import IS_NEWER, Cart, plain_server
 
 from sessionkit import SessionStore, current_session
 
-newer_only = pytest.mark.skipif(not IS_NEWER, reason="The older frameworks lack this.")
+newer_only = pytest.mark.sdk2
 
 
 def add() -> int:
