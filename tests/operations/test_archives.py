@@ -249,6 +249,14 @@ def test_links_in_a_workspace_are_not_followed(source, tmp_path, caplog):
     assert "leaves out 2 links" in caplog.text
 
 
+def test_an_export_into_a_workspace_does_not_copy_itself(tmp_path):
+    with SessionStore(workspace_root=tmp_path) as store, store.open("a") as session:
+        session.file("notes.txt").write_text("tea")
+        path = session.file("my-data.zip")
+        assert store.export(path) == 1
+        assert sorted(unpacked(path)) == ["archive.json", "files/1/1-notes.txt", "sessions.jsonl"]
+
+
 def test_files_beyond_the_limit_of_entries_share_one(source, clock, tmp_path, monkeypatch):
     monkeypatch.setattr(_archive, "_MOST_ENTRIES", 2)
     source.export(tmp_path / "all.zip")

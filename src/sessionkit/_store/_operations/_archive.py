@@ -36,6 +36,7 @@ _FILES = "files/"
 _MOST_ENTRIES = 10_000
 _SHARED_ENTRY = f"{_FILES}more.bin"
 _LARGEST_HEADER = 2**20
+_UNFINISHED = ".sessionkit-"
 
 _LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
 # What zipfile and its decompressors raise for a file that is damaged, encrypted or too exotic.
@@ -134,16 +135,23 @@ class ArchiveWriter:
         return self._archive.open(path, "w", force_zip64=True)
 
 
+def is_unfinished(path: Path) -> bool:
+    """Whether an export is writing this file, or was killed while it did."""
+    return path.match(f"{_UNFINISHED}*.tmp")
+
+
 @contextmanager
 def writing(path: Path, about: dict[str, Any]) -> Iterator[ArchiveWriter]:
     """Write a private archive, which takes the place of `path` only once it is whole."""
-    descriptor, temporary = tempfile.mkstemp(".tmp", ".sessionkit-", path.parent)
+    descriptor, temporary = tempfile.mkstemp(".tmp", _UNFINISHED, path.parent)
     try:
         with open(descriptor, "wb") as file:
             with ExitStack() as stack:
                 archive = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
                 stack.enter_context(archive)
-                lines = stack.enter_context(tempfile.TemporaryFile(dir=path.parent))
+                lines = stack.enter_context(
+                    tempfile.TemporaryFile(suffix=".tmp", prefix=_UNFINISHED, dir=path.parent)
+                )
                 writer = ArchiveWriter(archive, lines, stack)
                 yield writer
                 writer.finish(about)

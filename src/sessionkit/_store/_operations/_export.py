@@ -98,6 +98,8 @@ async def _with_blobs(
 def _add_workspace(writer: ArchiveWriter, workspace: Path, line: Line) -> int:
     left_out = 0
     for path in leaves(workspace):
+        if _archive.is_unfinished(path):  # Copied into itself, it would grow without end.
+            continue
         name = path.relative_to(workspace).as_posix()
         with suppress(FileNotFoundError):  # A tool has removed it meanwhile.
             mode = path.lstat().st_mode
