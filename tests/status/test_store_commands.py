@@ -63,6 +63,7 @@ def test_looking_at_a_store_that_is_in_use(server, run):
         session.state["uncommitted"] = True
         as_json = run("show", "old", "--json")
         assert [each["number"] for each in as_json.pop("revisions")] == [1]
+        assert as_json.pop("revision") == 1
         assert as_json == server.snapshot("old").to_dict()
         shown = run("show", "old")
     assert "\x1b" not in shown and "Tea\\x1b]0;" in shown
@@ -262,6 +263,19 @@ def test_show_lists_revisions_masks_secrets_and_tells_an_ending(make, run):
     assert store.list_sessions() == before
     store.record("b", "q", "a")
     assert "It was evicted" in (told := run("show", "a", code=1)) and "of max_sessions." in told
+
+
+@on("sqlite")
+def test_show_marks_the_current_revision_after_an_undo(make, run):
+    store = make(undo_depth=2, clock=time.time)
+    for step in (1, 2):
+        with store.open("a") as session:
+            session.state["step"] = step
+    with store.open("a") as session:
+        session.undo()
+    revisions = run("show", "a").partition("revisions\n")[2].splitlines()
+    assert [line.split()[0] for line in revisions if line.endswith("(current)")] == ["1"]
+    assert run("show", "a", "--json")["revision"] == 1
 
 
 @on("sqlite")

@@ -68,7 +68,7 @@ def ending(ended: Ended[Any]) -> str:
     return f"It {fate}{when}{cause}."
 
 
-def details(session: Snapshot[Any], revisions: Sequence[Revision]) -> str:
+def details(session: Snapshot[Any], revisions: Sequence[Revision], current: int) -> str:
     facts = [
         ["id", session.session_id],
         ["owner", session.owner or "-"],
@@ -99,6 +99,7 @@ def details(session: Snapshot[Any], revisions: Sequence[Revision]) -> str:
                 "" if each.parent is None else f"from {each.parent}",
                 _ago(each.at),
                 _excerpt(each.tool),
+                "(current)" if each.number == current else "",
             ]
             for each in revisions
         ],

@@ -61,9 +61,9 @@ def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]
             return [json_ready(each) for each in sessions], _reports.listing(sessions)
         return [], (options.owner and _unknown_owner(store, options.owner)) or "No sessions."
     if options.command == "show" and (snapshot := view.snapshot(options.id)):
-        revisions = _revisions(store, options)
-        for_scripts = snapshot.to_dict() | {"revisions": list(map(json_ready, revisions))}
-        return for_scripts, _reports.details(snapshot, revisions)
+        revisions, current = _revisions(store, options)
+        history = {"revision": current, "revisions": list(map(json_ready, revisions))}
+        return snapshot.to_dict() | history, _reports.details(snapshot, revisions, current)
     if options.command == "delete" and view.delete(options.id):
         return {"deleted": True}, "Deleted 1 session."
     raise _missing(store, options)
@@ -89,10 +89,11 @@ def _count(view: SessionStore[Any], options: Namespace) -> tuple[int, str]:
     return counts.stored, " ".join(cause.format(count) for count, cause in causes if count)
 
 
-def _revisions(store: SessionStore[Any], options: Namespace) -> list[Revision]:
-    """Read without a block, which would mark the session active."""
+def _revisions(store: SessionStore[Any], options: Namespace) -> tuple[list[Revision], int]:
+    """All revisions, and the current one's number. A block would mark the session active."""
     engine, key = shared_by(store).engine, record_key((options.owner or NO_OWNER, options.id))
-    return revisions_in(engine.cipher, key, finish(engine.records.load(BLOCKING, key)).head)
+    head = finish(engine.records.load(BLOCKING, key)).head
+    return revisions_in(engine.cipher, key, head), head.revision.number
 
 
 def _unknown_owner(store: SessionStore[Any], owner: str) -> str:
