@@ -84,8 +84,8 @@ async def _longest_hold(kind: str) -> tuple[float, float]:
         )
 
         async def update() -> None:
-            async with store.open(handle):
-                pass
+            async with store.open(handle) as session:
+                session.state = session.state  # A state that nobody has touched is not saved.
 
         began = last = time.perf_counter()
         longest = 0.0
