@@ -29,13 +29,14 @@ T = TypeVar("T")
 
 
 def run(operation: Coroutine[Any, Any, T]) -> T:
-    """Finish a coroutine that was given the blocking driver."""
+    """Finish a coroutine that waits for nothing, such as one with the blocking driver."""
     try:
         operation.send(None)
     except StopIteration as finished:
         result: T = finished.value
         return result
-    raise AssertionError("A blocking operation tried to suspend.")
+    operation.close()
+    raise RuntimeError("This needs an event loop.")
 
 
 def iterate(items: AsyncIterator[T]) -> Iterator[T]:

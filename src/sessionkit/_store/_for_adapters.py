@@ -49,9 +49,12 @@ __all__ = [
     "checked_id",
     "new_handle",
     "no_session_hooks",
+    "without_loop",
 ]
 
 T = TypeVar("T")
+
+without_loop = run
 
 _LOSSES = (Reason.EXPIRED, Reason.EVICTED)
 

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from typing import Generic, NoReturn
 
 from .._errors import SessionError
-from .._store._for_adapters import Session
+from .._store._for_adapters import Session, without_loop
 from .._values import S
 from ._call import Call, Mode
 from ._identity._caller import Caller
 from ._messages import session_error_in, unmasked
-from ._threads import without_loop
 
 
 class CallerBlock(Generic[S]):

@@ -3,7 +3,7 @@
 import asyncio
 import inspect
 import math
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -106,14 +106,3 @@ def _awaited_by(waiter: Any) -> Iterator[object]:
             yield from frame.f_locals.get("fs", ())  # Those of `wait`.
             yield from getattr(frame.f_locals.get("self"), "_tasks", ())  # A task group's.
         coroutine = coroutine.cr_await
-
-
-def without_loop(work: Coroutine[Any, Any, T]) -> T:
-    """Finish a coroutine that waits for nothing."""
-    try:
-        work.send(None)
-    except StopIteration as finished:
-        result: T = finished.value
-        return result
-    work.close()
-    raise RuntimeError("This needs an event loop.")

@@ -15,6 +15,7 @@ except ModuleNotFoundError as _error:
     _error.add_note("This adapter needs FastMCP: install mcp-sessionkit's `fastmcp` extra.")
     raise
 
+from .._store._for_adapters import without_loop
 from .._values import S
 from ._attachment import Attachment
 from ._base import BaseAdapter, Registration
@@ -23,7 +24,6 @@ from ._fastmcp._middleware import hook, hook_all_servers
 from ._fastmcp._providers import may_confuse_users, provider_of
 from ._fastmcp._results import Results
 from ._identity._caller import Caller, caller_from
-from ._threads import without_loop
 
 __all__ = ["SessionAdapter"]
 
