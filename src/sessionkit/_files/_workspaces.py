@@ -3,6 +3,10 @@
 No text from a caller is part of that path, so no id can reach outside it or collide with another.
 Beside it, `<uid>.key` holds the session's record key, by which a sweep asks whether it has ended.
 
+A copy of a database has the same origin and uids. So under a root that databases may share,
+`<uid>.users/` has a file for each location that has used the workspace, and only the last of them
+removes it. One without that directory is from 1.x, whose database may still be in use elsewhere.
+
 Sessions in memory end with their process. Theirs are under `<root>/memory/`, beside a file that
 the process keeps locked, so that the next one can tell what a killed process left behind.
 """
@@ -10,14 +14,17 @@ the process keeps locked, so that the next one can tell what a killed process le
 import os
 import re
 import weakref
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
 from .. import _arguments
+from .._engine._head import tag_of
 from .._errors import SessionError, StateError
 from .._system._files import (
     AnyPath,
+    digest,
     is_reserved,
     list_directory,
     make_private_directory,
@@ -30,7 +37,6 @@ from .._system._trees import remove_tree
 from ..backends._interface import Backend
 from ._local import remove_orphans, writing_in
 
-_KEY_SUFFIX = ".key"
 _MEMORY_HOME = re.compile(r"(?P<holder>[0-9a-f]{16,}-\d+)")
 _LONGEST_PATH = 4096  # As on Linux. Resolving a path takes time by the square of its length.
 
@@ -97,6 +103,9 @@ class Workspaces:
         self._lock_files = None if backend.durable else LockFiles(self.root / "memory")
         self.copies = self.root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
+        # A directory that lies with the data is moved and copied with it.
+        is_private = not backend.durable or (backend.directory and self.root == default.resolve())
+        self._user = None if is_private else digest(backend.location)
 
     def _home(self, origin: str) -> Path:
         if self._lock_files is None:
@@ -122,17 +131,25 @@ class Workspaces:
 
     def make(self, origin: str, uid: str, record_key: str) -> Path:
         home = self._home(origin)
+        path = home / uid
         with writing_in(self.root):
             if self._lock_files is not None and home not in _occupied:
                 self._occupy(self._lock_files, home)
-            if not os.path.isdir(home / uid):
-                self.note_key(origin, uid, record_key)
-                make_private_directory(home / uid)
+            if not path.is_dir():
+                write_atomically(path.with_suffix(".key"), record_key.encode())
+                self._join(path)
+                make_private_directory(path)
+            elif not self._is_user(path) and path.with_suffix(".users").is_dir():
+                self._join(path)
         self.in_use = True
-        return home / uid
+        return path
 
-    def note_key(self, origin: str, uid: str, record_key: str) -> None:
-        write_atomically(self._home(origin) / f"{uid}{_KEY_SUFFIX}", record_key.encode())
+    def _join(self, path: Path) -> None:
+        if self._user:
+            write_atomically(path.with_suffix(".users") / self._user, b"")
+
+    def _is_user(self, path: Path) -> bool:
+        return not self._user or os.path.exists(f"{path}.users/{self._user}")
 
     def _occupy(self, lock_files: LockFiles, home: Path) -> None:
         remove_orphans(lock_files, _MEMORY_HOME)
@@ -141,29 +158,44 @@ class Workspaces:
                 leave = home, lock_files.lock(home.name), os.getpid()
                 _occupied[home] = weakref.finalize(self._backend, _vacate, *leave)
 
-    def remove(self, origin: str, uid: str) -> None:
-        if path := self.find(origin, uid):
-            remove_tree(path)
-        if uid.isalnum() and not self.find(origin, uid):
-            remove_file(self._home(origin) / f"{uid}{_KEY_SUFFIX}")
+    def leave(self, origin: str, uid: str, record_key: str = "") -> None:
+        """Remove an ended session's workspace, unless another database may still have it."""
+        if not uid.isalnum():
+            return
+        path = self._home(origin) / uid
+        key, users = path.with_suffix(".key"), path.with_suffix(".users")
+        if self._user and list_directory(users) != [self._user]:
+            remove_file(users / self._user)
+            if record_key and os.path.isdir(path):  # For `take_over`: 1.0.0 noted no keys.
+                with suppress(OSError):
+                    write_atomically(key, record_key.encode())
+            return
+        remove_tree(path)
+        if not os.path.isdir(path):  # Else the next sweep tries again.
+            remove_file(key)
+            remove_tree(users)
 
-    def survey(self, origin: str) -> dict[str, str | None]:
-        """Remove what dead memory stores left. Return each workspace's uid and record key.
+    def take_over(self, origin: str, tag: str) -> None:
+        """Become the only user of one owner's workspaces, so that they go with their sessions."""
+        for path, record_key in self._noted(origin):
+            if self._user and tag_of(record_key) == tag:
+                remove_tree(path.with_suffix(".users"))
+                self._join(path)
 
-        A workspace of format 1 has no key.
-        """
+    def survey(self, origin: str) -> dict[str, str]:
+        """Remove what dead memory stores left. Return the record keys of ours, by uid."""
         if self._lock_files is not None:
             remove_orphans(self._lock_files, _MEMORY_HOME)
         self.in_use = False
-        home = self._home(origin)
-        found: dict[str, str | None] = {}
-        for uid in {name.removesuffix(_KEY_SUFFIX) for name in list_directory(home)}:
-            if uid.isalnum():
-                found[uid] = None
-                with suppress(OSError, ValueError):
-                    found[uid] = (home / f"{uid}{_KEY_SUFFIX}").read_text("ascii") or None
+        found = {path.name: key for path, key in self._noted(origin) if self._is_user(path)}
         self.in_use |= bool(found)
         return found
+
+    def _noted(self, origin: str) -> Iterator[tuple[Path, str]]:
+        for note in self._home(origin).glob("*.key"):
+            with suppress(OSError, ValueError):
+                if record_key := note.read_text("ascii"):  # A power cut may have emptied it.
+                    yield note.with_suffix(""), record_key
 
     def discard(self, origin: str) -> None:
         """Remove the workspaces of a memory backend that nobody can reach any more."""

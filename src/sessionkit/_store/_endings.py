@@ -9,7 +9,7 @@ from typing import Any
 from .._engine._draft import Removed
 from .._engine._drivers import BLOCKING, Driver, Threads, run
 from .._engine._engine import Engine
-from .._engine._head import ARRIVING, STATE, Ending, Key, head_of
+from .._engine._head import ARRIVING, STATE, Ending, Key
 from .._errors import Reason, StateError
 from .._files._local import LocalFiles
 from .._files._workspaces import Workspaces
@@ -103,14 +103,14 @@ class Endings:
     async def drop_belongings(self, io: Driver, uid: str) -> None:
         """For a session that was replaced, or never came about. `on_end` is not told."""
         await self._live.close(io, self._live.retire_sessions([uid]))
-        await io.call(self._workspaces.remove, self._engine.namespace.origin, uid)
+        await io.call(self._workspaces.leave, self._engine.namespace.origin, uid)
 
     def _finish(self, removed: Sequence[Removed]) -> None:
         for each in removed:
             # Without a reason, it was taken back together with the block that had started it.
             if self._on_end is not None and each.ending.reason is not Reason.UNKNOWN:
                 self._tell(self._on_end, each)
-            self._workspaces.remove(self._engine.namespace.origin, each.head.uid)
+            self._workspaces.leave(self._engine.namespace.origin, each.head.uid, each.record_key)
 
     def _tell(self, on_end: OnEnd, removed: Removed) -> None:
         state = self._last_state(removed)
@@ -147,6 +147,13 @@ class Endings:
         if self._local_files.may_exist():
             await io.call(self._local_files.remove_orphans)
 
+    async def erase_files(self, io: Driver, tag: str) -> None:
+        """Free what an owner's ended sessions have left on this machine, whoever else has it."""
+        origin = self._engine.namespace.origin
+        await io.call(self._workspaces.take_over, origin, tag)
+        await self.tidy(io)
+        await io.call(self._local_files.erase, origin, tag)
+
     async def _still_stored(self, io: Driver, keys: Mapping[str, str]) -> dict[str, int]:
         """From uids and record keys: the sessions that exist, with how often each was cleared."""
         names = list(keys.values())
@@ -164,25 +171,9 @@ class Endings:
         origin = self._engine.namespace.origin
         # A workspace is made after its session, so one that is listed and then not found has ended.
         found = await io.call(self._workspaces.survey, origin)
-        known = {uid: key for uid, key in found.items() if key is not None}
-        stored = set(await self._still_stored(io, known))
-        if unknown := found.keys() - known.keys():
-            stored |= await self._find_keys(io, unknown)
-        for uid in found.keys() - stored:
-            await io.call(self._workspaces.remove, origin, uid)
-
-    async def _find_keys(self, io: Driver, uids: set[str]) -> set[str]:
-        """Look through all sessions for these, once. Return those that exist."""
-        origin = self._engine.namespace.origin
-        reads = await self._engine.reading(io)
-        stored = set()
-        async for page in reads.records(io, None):
-            for record in page:
-                if (uid := head_of(record).uid) in uids:
-                    stored.add(uid)
-                    with suppress(OSError):
-                        await io.call(self._workspaces.note_key, origin, uid, record.key)
-        return stored
+        stored = await self._still_stored(io, found)
+        for uid in found.keys() - stored.keys():
+            await io.call(self._workspaces.leave, origin, uid)
 
     def _sweep(self) -> bool:
         run(self.prune(BLOCKING, None))

@@ -32,8 +32,7 @@ async def erase(shared: Shared, io: Driver, owner: str) -> int:
         session_ids |= {key[1] for key in ended}  # Some keys have only a digest of the id.
         await io.call(_erase_notes, shared, owner, list(session_ids))
     await io.call(erase_records, engine, owner, ())
-    await shared.endings.tidy(io)
-    await io.call(shared.files.local.erase, engine.namespace.origin, tag)
+    await shared.endings.erase_files(io, tag)
     engine.forget_caches()
     shared.files.forget_manifests()
     owner_tag.cache_clear()
