@@ -188,7 +188,7 @@ def test_one_who_waits_already_is_served_when_the_holders_loop_is_closed(make):
 
     with ThreadPoolExecutor(1) as pool:
         waiting = pool.submit(wait)
-        until(lambda: len(store._shared.engine.holds.all) == 2)
+        until(lambda: len(store._shared.engine.holds.all()) == 2)
         loop.close()
         assert waiting.result() == "served"
 

@@ -13,7 +13,7 @@ from sessionkit import SessionBusy, SessionError, current_session
 
 
 def waiters(store):
-    return sum(map(len, list(store._shared.engine.holds._waiting.values())))
+    return sum(bool(hold.signal) for hold in store._shared.engine.holds.all())
 
 
 async def test_tasks_and_threads_lose_no_update(make):

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._config import Quota
 from .._engine import _namespace
+from .._engine._bounds import config_from
 from .._engine._drivers import BLOCKING, run
 from .._engine._encryption import checked_key
 from .._errors import WrongKeys
@@ -70,7 +71,7 @@ def _archived_settings(path: str) -> dict[str, Any]:
     with _archive.reading(_archive.path_of(path)) as archive:
         header = archive.header
     try:
-        config = _namespace.config_from(header.bounds)
+        config = config_from(header.bounds)
     except (ValueError, TypeError) as error:
         problem = f"the bounds in {_archive.HEADER} are damaged ({error})"
         raise _archive.refusal(problem, "Correct them, or export again.") from error

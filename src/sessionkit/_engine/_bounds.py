@@ -1,16 +1,19 @@
-"""A store's bounds in the engine's units, and when they end a session."""
+"""A store's bounds in the engine's units, and as a namespace records them."""
 
 from collections.abc import Callable
 from datetime import timedelta
+from typing import Any
+
+from attrs import asdict
 
 from .._config import Quota, SessionConfig
 from .._errors import Reason, SessionError, SessionNotFound, not_found
-from ._head import STORE_TTL, Ending, Head
 
 # Databases count in 64-bit integers or in doubles. No store gets near this, so a larger bound
 # means the same.
 HUGE = 2**52
 NEVER = 2**53 - 1
+_DURATIONS = ("ttl", "max_age")
 
 QuotaOf = Callable[[str], Quota | None]
 
@@ -23,8 +26,21 @@ def duration(amount: int) -> timedelta:
     return timedelta.max if amount >= HUGE else timedelta(microseconds=amount)
 
 
-def _lifetime(amount: int) -> int:
+def lifetime(amount: int) -> int:
+    """One of 0 never runs out."""
     return amount if 0 < amount < HUGE else 2 * NEVER
+
+
+def bounds_of(config: SessionConfig) -> dict[str, Any]:
+    """A config as it is recorded, with durations in microseconds."""
+    bounds = asdict(config, filter=lambda field, _: field.name != "lock_timeout")
+    return bounds | {name: microseconds(bounds[name]) for name in _DURATIONS}
+
+
+def config_from(bounds: dict[str, Any]) -> SessionConfig:
+    given = {name: bounds[name] for name in bounds_of(SessionConfig()) if name in bounds}
+    given |= {name: duration(given[name]) for name in _DURATIONS if name in given}
+    return SessionConfig(**given)
 
 
 class Bounds:
@@ -38,8 +54,8 @@ class Bounds:
         self.max_chars = min(config.max_history_chars, HUGE) or HUGE
         self.max_changes = min(config.max_changes, HUGE) or HUGE
         self.max_endings = max(1000, config.max_sessions // shards)
-        self.ttl = _lifetime(microseconds(config.ttl))
-        self.max_age = _lifetime(microseconds(config.max_age))
+        self.ttl = lifetime(microseconds(config.ttl))
+        self.max_age = lifetime(microseconds(config.max_age))
         # Two stores file a session in the same group under the same time if this is the same.
         self.filing = "" if self.max_age > HUGE else f"{self.ttl} {self.max_age}"
         self.evicts = config.when_full == "evict"
@@ -51,19 +67,6 @@ class Bounds:
                 "which is too few for max_sessions_per_owner. Raise max_sessions, or use fewer "
                 "shards."
             )
-
-    def deadline(self, head: Head) -> int:
-        """The last moment at which the session is alive, if nobody holds it."""
-        ttl = self.ttl if head.ttl == STORE_TTL else _lifetime(head.ttl)
-        when_idle = head.last_active + ttl
-        when_old = head.aged_from + self.max_age
-        return when_idle if when_idle < when_old else when_old
-
-    def expiry(self, head: Head) -> Ending:
-        """How a session ends that has passed its deadline."""
-        deadline = self.deadline(head)
-        is_old = deadline == head.aged_from + self.max_age
-        return Ending(Reason.EXPIRED, deadline, "max_age" if is_old else "ttl")
 
     def not_found(self, session_id: str, reason: Reason) -> SessionNotFound:
         return not_found(session_id, reason, self.config.max_age)

@@ -23,10 +23,9 @@ from ..backends._interface import Backend, Full, Record
 from . import _pieces, _rules
 from ._bounds import NEVER
 from ._database import connect, disconnect
-from ._draft import Draft, Removed
 from ._drivers import BLOCKING, Driver, run
 from ._encryption import Cipher
-from ._head import READER, WRITER, Key
+from ._head import READER, WRITER, Draft, Key, Removed
 from ._holds import Hold, Holds, busy, lost
 from ._namespace import Namespace, OldFormat
 from ._pauses import end_all_pauses
@@ -174,6 +173,8 @@ class Engine:
         now = self.now()
         if now not in self._writable or self.namespace.differs_in_encryption or self.is_closed:
             await self.prepare(io, stores=not (hold and hold.is_upkeep))
+        if hold and not hold.is_stored and monotonic() > self.holds.announce_at:
+            await self.holds.announce(io)
         try:
             if self.namespace.bounds.may_refuse:
                 announce = partial(self._announce_any, hold=hold)
@@ -201,9 +202,6 @@ class Engine:
         elif removed:
             await self.announce(io, removed)
 
-    def hold(self, key: Key, name: str) -> Hold:
-        return Hold(self.holds, key, name)
-
     async def acquire(self, io: Driver, hold: Hold, timeout: float) -> Draft:
         """Take a claim and return the session with the hold's parts, or raise and leave none."""
         started = monotonic()
@@ -212,8 +210,6 @@ class Engine:
                 self._loose_ends.start()
             if first := self.holds.join(io, hold):
                 await self._wait_in_line(io, hold, first, timeout)
-            if started > self.holds.announce_at or first:
-                await self._announce_life(io, hold)
             draft = await self._claim(io, hold, started + timeout)
         except BaseException as error:
             await self.withdraw(io, hold, error)
@@ -224,20 +220,14 @@ class Engine:
             self.telemetry.waited(monotonic() - started)
         return draft
 
-    async def _announce_life(self, io: Driver, hold: Hold) -> None:
-        await self.prepare(io, stores=not hold.is_upkeep)
-        if monotonic() > self.holds.announce_at:
-            await self.holds.announce(io)
-
     async def _wait_in_line(self, io: Driver, hold: Hold, first: Hold, timeout: float) -> None:
-        assert hold.signal is not None
         started = monotonic()
         if first.is_orphaned:
             await self.withdraw(io, first)
         elif first.task and first.thread != hold.thread:  # Its loop may yet be closed.
             self._loose_ends.start()
-        if timeout:
-            await io.wait(hold.signal, timeout)
+        if timeout and (signal := hold.signal):
+            await io.wait(signal, timeout)
         self.check_open()
         self.database.check_outage(started)
         if not self.holds.has_turn(hold):
@@ -267,9 +257,8 @@ class Engine:
                 if is_last:
                     raise busy(hold) from None
             # The delay grows with the wait, so a hand-over is late by at most a tenth of it.
-            await io.wait(
-                io.signal(), min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
-            )
+            delay = min(max((now - started) / 10, 0.0005), 0.025, deadline - now)
+            await io.wait(io.signal(), delay)
             self.check_open()
             now = monotonic()
 
@@ -285,7 +274,7 @@ class Engine:
 
         After `LimitExceeded` the hold is still there, and the caller rolls back.
         """
-        if hold not in self.holds.all:
+        if hold not in self.holds:
             self.check_open()
             if hold.holder == self.holds.holder:
                 raise lost(hold)
@@ -295,7 +284,7 @@ class Engine:
             )
         try:
             if hold.name == READER:
-                hold.give_up()
+                hold.claims = ()
             if commit.is_rollback:  # A block that an outage has failed must not wait for it again.
                 self.database.check_outage(monotonic() - _LEAST_PATIENCE)
             draft = await self.update(
@@ -307,7 +296,7 @@ class Engine:
             raise
         self.holds.leave(hold)
         if commit.reader:
-            commit.reader.give_up(keep=1)
+            commit.reader.claims = commit.reader.claims[-1:]
         self.telemetry.stored(commit.parts)
         if hold.removed:
             await self._announce_for(io, hold)
@@ -325,7 +314,7 @@ class Engine:
 
     async def withdraw(self, io: Driver, hold: Hold, error: BaseException | None = None) -> None:
         """Let go after an error, from whatever point `acquire` or `release` had reached."""
-        if hold not in self.holds.all:
+        if hold not in self.holds:
             return
         is_outage = isinstance(error, BackendError) and not isinstance(error, Full)
         # Anything else, such as a KeyboardInterrupt, may have come in the middle of a write.
@@ -334,7 +323,7 @@ class Engine:
             hold.is_stored = True  # The bound keeps a long outage from filling the memory.
         if isinstance(error, SessionNotFound) and error.reason is not Reason.EXPIRED:
             hold.is_stored = False  # The claim went with the session, so write nothing more.
-        hold.give_up()
+        hold.claims = ()
         try:
             if hold.is_stored:
                 self._unreleased.add(hold.record_key)
@@ -363,7 +352,7 @@ class Engine:
             raise
 
     async def _free_orphans(self, io: Driver) -> None:
-        for hold in self.holds.all.copy():
+        for hold in self.holds.all():
             if hold.is_orphaned:
                 await self.withdraw(io, hold)
 
@@ -374,11 +363,11 @@ class Engine:
             for key in self._unreleased.copy():
                 self.check_open()
                 run(self._let_go(BLOCKING, key))
-        return bool(self._unreleased or self.holds.all)
+        return bool(self._unreleased or self.holds.all())
 
     async def delete(self, io: Driver, key: Key, timeout: float) -> None:
         """End a session once no writer has it, reading nothing that may be damaged."""
-        hold = self.hold(key, WRITER)
+        hold = self.holds.new(key, WRITER)
         hold.is_upkeep = True
         try:
             await self.acquire(io, hold, timeout)

@@ -1,14 +1,17 @@
-"""A session as a backend's record: its key, its groups, its head, and the names of its parts."""
+"""A session as a backend's record: its key, groups, parts and head, and the draft of a write."""
 
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from os import urandom
 from zlib import crc32
 
 from msgspec import DecodeError, Struct, msgpack
 
-from .._errors import Reason, StateError
+from .._errors import Reason, SessionError, StateError
 from .._system._files import digest
 from ..backends._interface import Record
+from ._bounds import Bounds, lifetime
+from ._encryption import Cipher
 
 Key = tuple[str, str]  # owner, id
 NO_OWNER = ""
@@ -147,6 +150,18 @@ class Head(Struct, array_like=True, gc=False):
         """The bytes of the current revision and the turns."""
         return self.state_size + self.turn_bytes + (self.files.size if self.files else 0)
 
+    def deadline(self, bounds: Bounds) -> int:
+        """The last moment at which the session is alive, if nobody holds it."""
+        when_idle = self.last_active + (bounds.ttl if self.ttl == STORE_TTL else lifetime(self.ttl))
+        when_old = self.aged_from + bounds.max_age
+        return when_idle if when_idle < when_old else when_old
+
+    def expiry(self, bounds: Bounds) -> Ending:
+        """How the session ends once it has passed its deadline."""
+        deadline = self.deadline(bounds)
+        is_old = deadline == self.aged_from + bounds.max_age
+        return Ending(Reason.EXPIRED, deadline, "max_age" if is_old else "ttl")
+
     def state_in(self, parts: dict[str, bytes]) -> bytes | None:
         """State that should be there and is not reads as damaged, not as fresh."""
         return parts.get(STATE, b"" if self.state_size else None)
@@ -173,6 +188,70 @@ class Head(Struct, array_like=True, gc=False):
             last_active=now,
             previous_ending=self.ending if is_known else None,
         )
+
+
+class Removed(Struct):
+    """A session that a write has ended."""
+
+    record_key: str
+    head: Head  # As it was.
+    ending: Ending
+    state: bytes | None = None  # As it was stored, if `on_end` wants it and it could be had.
+
+
+class NeedsParts(Exception):
+    """A rule must see these stored parts. It is run again once they are in `Draft.found`."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        self.names = names
+
+
+class Draft(Struct):
+    """A record as last seen. A rule changes `head`, and fills in the rest of the next write."""
+
+    shard: str
+    key: str
+    record: Record | None
+    before: Head  # The head of `record`. Nobody changes it.
+    head: Head
+    is_current: bool  # False for a guess, on which only a write can rely.
+    now: int
+    bounds: Bounds
+    cipher: Cipher
+
+    parts: dict[str, bytes] = {}  # A Struct copies its empty defaults.
+    drop: list[str] = []
+    drop_all: bool = False
+    drops_in_batches: bool = False  # See `_pieces.py`.
+    read: Sequence[str] = ()  # Parts to return with the write.
+    flush: bool = True
+    is_newest: bool = False  # Whether it moves to the front of the order of activity.
+    sequence: int = 0  # The place in that order of a new record that brings its own.
+    parts_uid: str = ""  # Encrypts `parts` for another session than the head's.
+    ended: Removed | None = None
+    refusal: SessionError | None = None  # Raised once the write has been made.
+
+    asked: Sequence[str] = ()  # The parts that were loaded with the record.
+    # Those of `asked`, or after the write of `read`, that exist. None if a lost reply had them.
+    found: Mapping[str, bytes] | None = {}
+    counters: Mapping[str, int] = {}  # After the write, unless its reply was lost.
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether the session has expired, unless somebody holds it."""
+        return self.now > self.head.deadline(self.bounds)
+
+    def seal(self, name: str, text: str) -> bytes:
+        """Text as the head's field with this name stores it."""
+        return self.cipher.seal_text(text, self.key, self.head.uid, name)
+
+    def opened_parts(self) -> dict[str, bytes]:
+        """The parts that were found, decrypted."""
+        return self.cipher.unseal_all(self.found or {}, self.key, self.head.uid)
+
+    def remove_part(self, name: str) -> None:
+        if self.parts.pop(name, None) is None:
+            self.drop.append(name)
 
 
 pack_head = msgpack.Encoder().encode  # A record's head is this, and then its CRC-32.

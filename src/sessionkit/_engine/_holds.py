@@ -8,6 +8,7 @@ Another holder's claim counts while the backend says that it is alive. One of ou
 hold wants it, so a claim that a failed release left behind goes with the next write.
 """
 
+import asyncio
 import math
 import os
 import threading
@@ -15,61 +16,43 @@ from collections import OrderedDict
 from collections.abc import Iterable
 from contextvars import ContextVar
 from time import monotonic
+from typing import Any
+
+from msgspec import Struct
 
 from .._errors import SessionBusy, shorten, store_closed
 from .._system._forking import forks
 from .._system._ticker import Ticker
 from ._database import Database
-from ._draft import Removed
 from ._drivers import BLOCKING, Driver, Signal, current_task, run
-from ._head import READER, Claim, Head, Key, record_key
+from ._head import READER, Claim, Head, Key, Removed, record_key
 
+_NOBODY: "OrderedDict[Hold, None]" = OrderedDict()
 _MOST_HOLDERS_KNOWN = 1000
 _TRUST = 0.05  # For how many seconds the answer that a holder is alive is used again.
 
 
-class Hold:
+class Hold(Struct, eq=False):
     """One caller's share of a claim, from asking for it until letting go."""
 
-    create = False  # Whether a missing session is started.
-    uid: str | None = None  # If set, only that very session will do. Set once it is held.
+    key: Key
+    record_key: str
+    name: str
+    holder: str
+    thread: int
+    task: asyncio.Task[Any] | None
+
+    create: bool = False  # Whether a missing session is started.
     parts: tuple[str, ...] = ()  # To read when the claim is taken.
-    is_upkeep = False  # Upkeep marks nothing active, and applies no bounds.
+    uid: str | None = None  # If set, only that very session will do. Set once it is held.
+    is_upkeep: bool = False  # Upkeep marks nothing active, and applies no bounds.
     title: str | None = None  # A named lock's name, for messages.
 
     claims: tuple[Claim, ...] = ()  # Those that it wants. A reader has two while it moves on.
-    is_stored = False  # Whether the record may have a claim of this hold.
-    passed_a_cap = False  # Whether it has started a session for which another must go.
+    is_stored: bool = False  # Whether the record may have a claim of this hold.
+    passed_a_cap: bool = False  # Whether it has started a session for which another must go.
     removed: tuple[Removed, ...] = ()  # Endings to announce once it has let go.
-    signal: Signal | None = None
-
-    def __init__(self, holds: "Holds", key: Key, name: str) -> None:
-        self.key = key
-        self.record_key = record_key(key)
-        self.name = name
-        self.holder = holds.holder
-        self.thread = threading.get_ident()
-        self.task = current_task()
-        self._lock = holds.lock
-        self._wanted = holds.wanted
-
-    def want(self, claim: Claim) -> None:
-        """It becomes the last of `claims`."""
-        with self._lock:
-            self.claims = (*filter(claim.__ne__, self.claims), claim)
-            self._wanted.setdefault((self.record_key, claim), set()).add(self)
-
-    def give_up(self, keep: int = 0) -> None:
-        """Want no claim any more, but the last `keep`."""
-        with self._lock:
-            count = len(self.claims) - keep
-            for claim in self.claims[:count]:
-                place = (self.record_key, claim)
-                sharing = self._wanted.get(place, set())
-                sharing.discard(self)
-                if not sharing:
-                    self._wanted.pop(place, None)
-            self.claims = self.claims[count:]
+    signal: Signal | None = None  # While it waits in line.
 
     @property
     def is_orphaned(self) -> bool:
@@ -131,54 +114,68 @@ class Holds:
 
     def _start_afresh(self) -> None:
         self.holder = os.urandom(8).hex()
-        self.lock = threading.Lock()
-        self.all: set[Hold] = set()
-        self.wanted: dict[tuple[str, Claim], set[Hold]] = {}  # By record key and claim.
         self.announce_at = -math.inf
-        # By record key and the lock's name.
-        self._first: dict[tuple[str, str], Hold] = {}
-        self._waiting: dict[tuple[str, str], OrderedDict[Hold, None]] = {}
+        self._lock = threading.Lock()
+        # By record key and the lock's name. The first has its turn, and so has every reader.
+        self._lines: dict[tuple[str, str], OrderedDict[Hold, None]] = {}
         self._seen_alive: dict[str, float] = {}
+
+    def new(self, key: Key, name: str) -> Hold:
+        """A hold of the calling thread and task, which is not yet in line."""
+        return Hold(key, record_key(key), name, self.holder, threading.get_ident(), current_task())
+
+    def __contains__(self, hold: Hold) -> bool:
+        return hold in self._lines.get((hold.record_key, hold.name), ())
+
+    def all(self) -> list[Hold]:
+        with self._lock:
+            return [hold for line in self._lines.values() for hold in line]
 
     def join(self, io: Driver, hold: Hold) -> Hold | None:
         """Get in line. Unless it is this caller's turn, return the hold whose turn it is."""
         if self._lease < math.inf:
             self._renewals.start()
-        place = (hold.record_key, hold.name)
-        with self.lock:
-            self.all.add(hold)
-            if hold.name == READER or (first := self._first.setdefault(place, hold)) is hold:
+        with self._lock:
+            line = self._lines.setdefault((hold.record_key, hold.name), OrderedDict())
+            if not line or hold.name == READER:
+                line[hold] = None
                 return None
+            first = next(iter(line))
             if not first.is_orphaned:
                 _refuse_endless_wait(io, first, hold)
             hold.signal = io.signal()
-            waiting = self._waiting.setdefault(place, OrderedDict())
-            waiting[hold] = None
+            line[hold] = None
             if io.blocks and hold.task:  # It has stopped its loop's tasks, so it goes before them.
-                waiting.move_to_end(hold, last=False)
+                line.move_to_end(hold, last=False)
+                line.move_to_end(first, last=False)
             return first
 
     def has_turn(self, hold: Hold) -> bool:
-        with self.lock:
-            return self._first.get((hold.record_key, hold.name)) is hold
+        with self._lock:
+            return hold.signal is None
 
     def leave(self, hold: Hold) -> None:
         """Step out of line, and wake the next. A second call only finishes the first one's work."""
-        hold.give_up()
         place = (hold.record_key, hold.name)
-        with self.lock:
-            if (waiting := self._waiting.get(place)) is not None:
-                waiting.pop(hold, None)
-                while waiting and self._first.get(place) is hold:
-                    following = next(iter(waiting))
-                    if following.signal and following.signal.set():
-                        self._first[place] = following
-                    del waiting[following]
-                if not waiting:
-                    del self._waiting[place]
-            if self._first.get(place) is hold:
-                del self._first[place]
-            self.all.discard(hold)
+        with self._lock:
+            line = self._lines.get(place, _NOBODY)
+            line.pop(hold, None)
+            while line:
+                first = next(iter(line))
+                if first.signal is None or first.signal.set():
+                    first.signal = None
+                    return
+                del line[first]  # Its loop is closed.
+            self._lines.pop(place, None)
+
+    def wants(self, key: str, claim: Claim) -> bool:
+        """Whether a hold of this store needs that claim."""
+        name = READER if claim.name[0] == READER else claim.name
+        with self._lock:
+            for hold in self._lines.get((key, name), ()):
+                if claim in hold.claims:
+                    return True
+        return False
 
     async def drop_stale(
         self, io: Driver, heads: Iterable[tuple[str, Head]], trust: float = _TRUST
@@ -188,25 +185,22 @@ class Holds:
         A holder that was alive `trust` seconds ago is taken to be alive still.
         """
         others = {claim.holder for _, head in heads for claim in head.claims} - {self.holder}
-        dead = await self._dead_among(io, others, trust) if others else others
+        alive = await self._alive_among(io, others, trust)
         for key, head in heads:
             head.claims = tuple(
-                claim
-                for claim in head.claims
-                if claim.holder not in dead
-                and (claim.holder != self.holder or (key, claim) in self.wanted)
+                claim for claim in head.claims if claim.holder in alive or self.wants(key, claim)
             )
 
-    async def _dead_among(self, io: Driver, holders: set[str], trust: float) -> set[str]:
-        now = monotonic()
-        unknown = [each for each in holders if now - self._seen_alive.get(each, -math.inf) >= trust]
-        calls = [("is_alive", (self._namespace, holder)) for holder in unknown]
-        answers = await self._database.together(io, calls)
+    async def _alive_among(self, io: Driver, holders: set[str], trust: float) -> set[str]:
         if len(self._seen_alive) > _MOST_HOLDERS_KNOWN:
             self.distrust()
+        now, seen = monotonic(), self._seen_alive
+        unknown = [each for each in holders if now - seen.get(each, -math.inf) >= trust]
+        calls = [("is_alive", (self._namespace, holder)) for holder in unknown]
+        answers = await self._database.together(io, calls)
         dead = {holder for holder, is_alive in zip(unknown, answers, strict=True) if not is_alive}
-        self._seen_alive |= {holder: -math.inf if holder in dead else now for holder in unknown}
-        return dead
+        seen |= {holder: -math.inf if holder in dead else now for holder in unknown}
+        return holders - dead
 
     def distrust(self) -> None:
         """Have the next update ask again whether the holders that it meets are alive."""
@@ -222,22 +216,18 @@ class Holds:
             raise store_closed()
 
     def _renew(self) -> bool:
-        if self.wanted:
+        if self._lines and self.announce_at > -math.inf:
             run(self.announce(BLOCKING))
-        return bool(self.all)
+        return bool(self._lines)
 
-    def close(self) -> set[Hold]:
+    def close(self) -> list[Hold]:
         """Turn the waiters away, and return all holds."""
         self._is_closed = True
         self._renewals.stop()
-        with self.lock:
-            holds, self.all = self.all, set()
-            self.wanted.clear()
-            self._first.clear()
-            self._waiting.clear()
+        holds, self._lines = self.all(), {}
         for hold in holds:
-            if hold.signal is not None:
-                hold.signal.set()
+            if signal := hold.signal:
+                signal.set()
         return holds
 
     def free_claims(self) -> None:

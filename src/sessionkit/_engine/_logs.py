@@ -8,8 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from .._errors import LimitExceeded
 from ._bounds import Bounds
-from ._draft import Draft
-from ._head import Head, TurnSize, damaged, to_text
+from ._head import Draft, Head, NeedsParts, TurnSize, damaged, to_text
 
 Entry = tuple[str, str | None, int]  # question, answer, time; or tool, summary, time
 
@@ -105,7 +104,7 @@ def _oldest_sizes(draft: Draft) -> tuple[TurnSize, ...]:
     wanted = [f"t{number}" for number in numbers[: max(SIZES_IN_HEAD, len(draft.asked))]]
     names = wanted[:SIZES_IN_HEAD]
     if not set(names).issubset(draft.asked):
-        draft.need(wanted)
+        raise NeedsParts(wanted)
     found, unseal = draft.found or {}, draft.cipher.unseal
     turns = {name: unseal(found[name], draft.key, head.uid, name) for name in found.keys() & names}
     turns |= draft.parts

@@ -3,17 +3,14 @@
 import hmac
 import json
 import os
-from datetime import timedelta
 from typing import Any
 from urllib.parse import quote
 from zlib import crc32
 
-from attrs import asdict, evolve
-
 from .._config import Quota, SessionConfig
 from .._errors import BackendError, SessionError, WrongKeys
 from ..backends._interface import FORMAT, Backend, Record, Write, newer_format
-from ._bounds import Bounds, QuotaOf, duration, microseconds
+from ._bounds import Bounds, QuotaOf, bounds_of, config_from
 from ._database import Database
 from ._drivers import Driver
 from ._head import Key, new_uid, to_bytes
@@ -23,26 +20,6 @@ DEFAULT_NAME = "default"
 _MIXED = "mixed"  # As `filed_for`: stores with different lifetimes have filed the sessions.
 
 Meta = dict[str, Any]
-
-
-def bounds_of(config: SessionConfig) -> dict[str, Any]:
-    """A config as it is recorded, with durations in microseconds."""
-    bounds = asdict(config, filter=lambda field, _: field.name != "lock_timeout")
-    return {
-        name: microseconds(value) if isinstance(value, timedelta) else value
-        for name, value in bounds.items()
-    }
-
-
-def config_from(bounds: dict[str, Any]) -> SessionConfig:
-    config = SessionConfig()
-    given: dict[str, Any] = {
-        name: duration(bounds[name])
-        if isinstance(getattr(config, name), timedelta)
-        else bounds[name]
-        for name in bounds_of(config).keys() & bounds.keys()
-    }
-    return evolve(config, **given)
 
 
 class OtherShards(BackendError):

@@ -11,9 +11,8 @@ from time import monotonic
 from .._errors import BackendError, SessionBusy
 from ..backends._interface import Record, Write
 from ._database import Database
-from ._draft import Draft
 from ._drivers import Driver
-from ._head import new_uid
+from ._head import Draft, new_uid
 
 PAUSE = "~"  # With a record's key, this is the key and the counter of a request.
 _STARVING = 0.1  # After how many seconds of conflicts a writer asks.

@@ -14,8 +14,7 @@ from collections.abc import Iterable, Sequence, Set
 from attrs import Factory, define
 from msgspec.structs import replace
 
-from ._draft import Draft
-from ._head import ARRIVING, WRITER, Files, Revision, Run
+from ._head import ARRIVING, WRITER, Draft, Files, Revision, Run
 
 NO_FILES = Files()
 BATCH = (

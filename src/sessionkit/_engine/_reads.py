@@ -8,7 +8,6 @@ from .._errors import Reason
 from ..backends._interface import Record
 from . import _logs, _tallies
 from ._bounds import HUGE, NEVER
-from ._draft import Draft
 from ._drivers import Driver
 from ._head import (
     ENDED,
@@ -17,6 +16,7 @@ from ._head import (
     SESSIONS,
     STATE,
     TIMED,
+    Draft,
     Ending,
     Head,
     counter_of,
@@ -125,7 +125,7 @@ class Reads:
         draft = await self._records.load(io, key)
         if draft.head.ending or await self._unexpired(io, [(key, draft.head)]):
             return draft.head.ending
-        return draft.bounds.expiry(draft.head)
+        return draft.head.expiry(draft.bounds)
 
     async def records(
         self, io: Driver, tag: str | None, shards: list[str] | None = None, size: int = PAGE
@@ -150,11 +150,10 @@ class Reads:
     async def _unexpired(
         self, io: Driver, sessions: list[tuple[str, Head]]
     ) -> list[tuple[str, Head]]:
-        now, deadline = self._records.now(), self._namespace.bounds.deadline
-        if overdue := [(key, head) for key, head in sessions if now > deadline(head)]:
-            await self._records.holds.drop_stale(io, overdue, trust=0)
-            return [(key, head) for key, head in sessions if head.claims or now <= deadline(head)]
-        return sessions
+        now, bounds = self._records.now(), self._namespace.bounds
+        overdue = {key: head for key, head in sessions if now > head.deadline(bounds)}
+        await self._records.holds.drop_stale(io, overdue.items(), trust=0)
+        return [(key, head) for key, head in sessions if head.claims or key not in overdue]
 
     async def totals(
         self, io: Driver, tag: str | None, names: Sequence[str], shards: list[str] | None = None

@@ -23,7 +23,6 @@ from ..backends._interface import Outcome, Record, Write
 from . import _database
 from ._bounds import NEVER
 from ._database import Database, Resent
-from ._draft import Draft, NeedsParts
 from ._drivers import Driver, LoopSignal
 from ._encryption import Cipher
 from ._head import (
@@ -38,7 +37,9 @@ from ._head import (
     STATE,
     STORE_TTL,
     TIMED,
+    Draft,
     Head,
+    NeedsParts,
     head_of,
     pack_head,
 )
@@ -192,7 +193,7 @@ class Records:
             while True:
                 try:
                     for claim in draft.head.claims:
-                        if (key, claim) not in holds.wanted:
+                        if not holds.wants(key, claim):
                             await holds.drop_stale(io, [(key, draft.head)])
                             break
                     rule(draft, *arguments)
@@ -200,7 +201,7 @@ class Records:
                     if check is not None:
                         await check(io, draft)
                 except NeedsParts as needs:
-                    draft = await self.load(io, key, needs.names)
+                    draft = await self.load(io, key, [*draft.asked, *needs.names])
                     continue
                 except SessionError as refusal:
                     if draft.is_current or isinstance(refusal, BackendError):
@@ -310,7 +311,7 @@ def index_entry(draft: Draft) -> tuple[tuple[str, ...], int | None]:
     ):
         group, time = IDLE, head.last_active
     else:
-        group, time = TIMED, min(bounds.deadline(head), NEVER)
+        group, time = TIMED, min(head.deadline(bounds), NEVER)
     if draft.key[0] == "/":
         return _WITHOUT_OWNER[group], time
     return (group, f"{group}/{draft.key[:32]}"), time

@@ -9,8 +9,7 @@ from operator import attrgetter
 
 from msgspec.structs import replace
 
-from ._draft import Draft
-from ._head import Revision
+from ._head import Draft, Revision
 from ._pieces import NO_FILES, kept_for
 
 

@@ -11,9 +11,8 @@ from typing import Any
 
 from .._errors import BackendError, NoRoom, SessionError
 from ._bounds import HUGE
-from ._draft import Draft
 from ._drivers import Driver
-from ._head import BYTES, RESERVED, SESSIONS, counter_of, owner_tag, tag_of
+from ._head import BYTES, RESERVED, SESSIONS, Draft, counter_of, owner_tag, tag_of
 from ._reads import Reads
 from ._records import Records, Rule
 from ._revisions import drop_one

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from .._errors import Reason, SessionBusy
 from . import _logs, _pieces, _revisions, _tallies
-from ._draft import Draft, Removed
 from ._head import (
     FIXED_PARTS,
     READER,
@@ -16,9 +15,11 @@ from ._head import (
     UNKNOWN,
     WRITER,
     Claim,
+    Draft,
     Ending,
     Head,
     Key,
+    Removed,
     Revision,
     damaged,
     new_uid,
@@ -60,7 +61,7 @@ class Commit(Struct):
 def record(draft: Draft, key: Key, question: str, answer: str) -> None:
     """Add a turn without taking the lock."""
     head = draft.head
-    if head.ending or head.is_damaged or draft.now > draft.bounds.deadline(head):
+    if head.ending or head.is_damaged or draft.is_overdue:
         _find_or_start(draft, key, create=True)
     draft.head.is_provisional = False
     _logs.add_turn(draft, (question, answer, draft.now))
@@ -77,13 +78,12 @@ def create(draft: Draft, key: Key, commit: Commit) -> None:
 def acquire(draft: Draft, hold: Hold, may_queue: bool) -> None:
     """Add the hold's claim, and read its parts. Raises `Taken` if another's claim is ahead."""
     head = draft.head
-    if head.ending or head.is_damaged or hold.uid or draft.now > draft.bounds.deadline(head):
+    if head.ending or head.is_damaged or hold.uid or draft.is_overdue:
         _find_or_start(draft, hold.key, hold.create, hold)
         if draft.refusal:
             return
         head = draft.head
     if hold.name == READER:
-        hold.give_up()  # An earlier run of this rule may have seen another manifest.
         claim = _reader_claim(hold, head)
     else:
         claim = Claim(hold.holder, hold.name)
@@ -91,9 +91,8 @@ def acquire(draft: Draft, hold: Hold, may_queue: bool) -> None:
             if claim in head.claims or not may_queue:
                 raise Taken
             draft.refusal = Taken()
-    hold.want(claim)
-    if claim not in head.claims:
-        head.claims += (claim,)
+    hold.claims = ()  # An earlier run of this rule may have seen another manifest.
+    add_claim(head, hold, claim)
     is_new = head.uid != draft.before.uid
     # If a crash of the database loses a block's claim, its commit is refused.
     draft.flush = is_new or (hold.title is not None and not draft.refusal)
@@ -135,12 +134,16 @@ def release(draft: Draft, hold: Hold, commit: Commit) -> None:
     if head.files and hold.name == WRITER:
         _pieces.drop_uncommitted(draft)
     if commit.reader and commit.reader.claims:  # This keeps the commit's blobs for it.
-        claim = _reader_claim(commit.reader, head)
-        commit.reader.want(claim)
-        if claim not in head.claims:
-            head.claims += (claim,)
+        add_claim(head, commit.reader, _reader_claim(commit.reader, head))
     if not hold.is_upkeep:
         mark_active(draft)
+
+
+def add_claim(head: Head, hold: Hold, claim: Claim) -> None:
+    """It becomes the last of the hold's. Other readers may have put it in the head already."""
+    hold.claims = (*filter(claim.__ne__, hold.claims), claim)
+    if claim not in head.claims:
+        head.claims += (claim,)
 
 
 def add_piece(draft: Draft, hold: Hold, content: bytes) -> None:
@@ -207,11 +210,11 @@ def _find_or_start(draft: Draft, key: Key, create: bool, hold: Hold | None = Non
     head, bounds = draft.head, draft.bounds
     if head.is_damaged and not (hold and hold.is_upkeep):
         raise damaged("record")
-    if not head.ending and draft.now > bounds.deadline(head):
+    if not head.ending and draft.now > head.deadline(bounds):
         own = Claim(hold.holder, hold.name) if hold else None  # Its place in the queue.
         is_new_use = not (hold and (hold.uid or hold.is_upkeep))
         if all(claim == own for claim in head.claims):
-            end(draft, bounds.expiry(head))
+            end(draft, head.expiry(bounds))
         elif draft.now > head.aged_from + bounds.max_age and is_new_use:
             # Blocks that overlap must not keep it alive for ever, but those that are open finish.
             raise bounds.not_found(key[1], Reason.EXPIRED)
@@ -257,7 +260,7 @@ def _apply(draft: Draft, commit: Commit) -> None:
     if commit.ttl is not None:
         head.ttl = commit.ttl
     if commit.title is not None:
-        head.title = draft.cipher.seal_text(commit.title, draft.key, head.uid, "title")
+        head.title = draft.seal("title", commit.title)
     if commit.files is not None:
         _pieces.commit(draft, commit.files)
     if commit.revises or commit.rewound_to not in (None, head.revision.number):
@@ -277,7 +280,7 @@ def _revise(draft: Draft, commit: Commit) -> None:
         _revisions.note_returns(draft, commit.files.pieces)
     if not commit.revises:
         return _revisions.go_to(draft, base)
-    tool = draft.cipher.seal_text(commit.tool or "", draft.key, head.uid, "tool")
+    tool = draft.seal("tool", commit.tool) if commit.tool else b""
     head.revision = Revision(head.next_revision, base, draft.now, tool)
     head.next_revision += 1
     if head.kept:

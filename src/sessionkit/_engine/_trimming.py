@@ -15,7 +15,6 @@ from .._errors import Reason, SessionError
 from ..backends._interface import Call, Record
 from . import _rules
 from ._bounds import HUGE, NEVER
-from ._draft import Draft, Removed
 from ._drivers import Driver
 from ._head import (
     ENDED,
@@ -25,7 +24,9 @@ from ._head import (
     SESSIONS,
     STORE_TTL,
     TIMED,
+    Draft,
     Ending,
+    Removed,
     counter_of,
     groups_of,
     head_of,
@@ -91,7 +92,7 @@ class Trimming:
         """Whether a write must be followed by a look at the bounds. Most need none."""
         pace, bounds, counters = self._paces[written.shard], written.bounds, written.counters
         if bounds.filing or written.head.ttl != STORE_TTL:
-            pace.next_look = min(pace.next_look, bounds.deadline(written.head))
+            pace.next_look = min(pace.next_look, written.head.deadline(bounds))
         return (
             not 0 <= pace.next_look - written.now <= _LOOK_AT_LEAST_EVERY
             or counters.get(SESSIONS, HUGE + 1) > bounds.max_sessions
@@ -275,10 +276,12 @@ class Trimming:
         by_idle, by_deadline, claimed, endings, *oldest, counted = answers
         if tag is None:
             pace.held_after = claimed[-1].sequence if len(claimed) == held else None
-        deadline = namespace.bounds.deadline
-        earliest = sorted(self._drafts(by_idle + by_deadline), key=lambda each: deadline(each.head))
+        bounds = namespace.bounds
+        earliest = sorted(
+            self._drafts(by_idle + by_deadline), key=lambda d: d.head.deadline(bounds)
+        )
         expired = _expire(earliest[:limit])
-        following = [deadline(draft.before) for draft in earliest[len(expired) :]]
+        following = [draft.before.deadline(bounds) for draft in earliest[len(expired) :]]
         return _Look(
             expired=expired,
             next_expiry=min(following, default=NEVER),
@@ -374,8 +377,8 @@ def _is_new(written: Draft) -> bool:
 
 def _expire(drafts: list[Draft]) -> list[Draft]:
     """Make an ending of each of these that has expired, and return those."""
-    expired = [draft for draft in drafts if draft.now > draft.bounds.deadline(draft.head)]
+    expired = [draft for draft in drafts if draft.is_overdue]
     for draft in expired:
         if not draft.head.ending:  # Else only a damaged index lists it, and a write mends that.
-            _rules.end(draft, draft.bounds.expiry(draft.head))
+            _rules.end(draft, draft.head.expiry(draft.bounds))
     return expired

@@ -11,11 +11,10 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
 
-from .._engine._bounds import Bounds
-from .._engine._draft import Draft
+from .._engine._bounds import Bounds, config_from
 from .._engine._drivers import BLOCKING, Driver, run
-from .._engine._head import new_uid
-from .._engine._namespace import META, Meta, config_from
+from .._engine._head import Draft, new_uid
+from .._engine._namespace import META, Meta
 from .._engine._records import Records
 from .._errors import BackendError, WrongKeys
 from ..backends._format1 import Summary

@@ -4,8 +4,7 @@ import json
 from collections.abc import Sequence
 
 from .._engine import _logs
-from .._engine._draft import Draft
-from .._engine._head import STATE, Ending, Head, Key, record_key, to_text
+from .._engine._head import STATE, Draft, Ending, Head, Key, record_key, to_text
 from .._engine._records import Records
 from .._errors import Reason
 from .._system._files import digest

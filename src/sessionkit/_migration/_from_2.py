@@ -10,9 +10,20 @@ from msgspec.structs import replace
 
 from .._engine import _logs
 from .._engine._bounds import Bounds
-from .._engine._draft import Draft
 from .._engine._drivers import BLOCKING, run
-from .._engine._head import HELD, IDLE, STATE, TIMED, Ending, Files, Head, Run, head_of, new_uid
+from .._engine._head import (
+    HELD,
+    IDLE,
+    STATE,
+    TIMED,
+    Draft,
+    Ending,
+    Files,
+    Head,
+    Run,
+    head_of,
+    new_uid,
+)
 from .._engine._pieces import piece_name
 from .._engine._records import Records
 from .._errors import Reason, StateError, WrongKeys
@@ -64,7 +75,7 @@ def keys_fit(records: Records, bounds: Bounds, stored: Iterable[Record]) -> bool
     is_locked_out = False
     for record in stored:
         head = _old_head(record) or head_of(record)
-        if head.ending or records.now() > bounds.deadline(head):
+        if head.ending or records.now() > head.deadline(bounds):
             continue
         names = [STATE, f"t{head.first_turn}", f"c{head.first_change}", piece_name(head.manifest)]
         parts = dict(_Parts(records, record.key, head).read(names, len(names)))

@@ -6,10 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from .._engine._draft import Removed
 from .._engine._drivers import BLOCKING, Driver, Threads, run
 from .._engine._engine import Engine
-from .._engine._head import ARRIVING, STATE, Ending, Key
+from .._engine._head import ARRIVING, STATE, Ending, Key, Removed
 from .._errors import Reason, StateError
 from .._files._local import LocalFiles
 from .._files._workspaces import Workspaces

@@ -23,7 +23,7 @@ class NamedLock(Scope[None]):
         await transaction.make_stored(io)
         # With the uid in its name, a later session with the same id has locks of its own.
         name = NAMED + digest(transaction.head.uid + self._title)
-        hold = self._hold = self._engine.hold(transaction.opening.key, name)
+        hold = self._hold = self._engine.holds.new(transaction.opening.key, name)
         hold.uid = transaction.head.uid
         hold.title = self._title
         await self._engine.acquire(io, hold, self._timeout)

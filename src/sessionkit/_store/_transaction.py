@@ -118,7 +118,7 @@ class Transaction:
 
     def _new_hold(self, create: bool) -> Hold:
         opening = self.opening
-        hold = Hold(self.shared.engine.holds, opening.key, READER if opening.readonly else WRITER)
+        hold = self.shared.engine.holds.new(opening.key, READER if opening.readonly else WRITER)
         hold.create = create
         hold.parts = (STATE, RESULT_INDEX) if opening.with_results else (STATE,)
         return hold

@@ -87,8 +87,8 @@ async def _remove(
                 with suppress(SessionNotFound):
                     await engine.delete(io, head.key, shared.lock_timeout)
                     ended[head.key] = Reason.DELETED
-            elif not head.claims and draft.now > draft.bounds.deadline(head):
-                _rules.end(draft, draft.bounds.expiry(head))
+            elif not head.claims and draft.is_overdue:
+                _rules.end(draft, head.expiry(draft.bounds))
             else:
                 _rules.end(draft, Ending(Reason.DELETED, draft.now))
         written = await engine.records.write_all(io, [draft for draft in live if draft.ended])

@@ -7,9 +7,9 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from ..._engine._bounds import bounds_of
 from ..._engine._drivers import Driver, iterate
 from ..._engine._head import owner_tag
-from ..._engine._namespace import bounds_of
 from ..._errors import SessionNotFound, StateError, shorten
 from ..._files._stored import PIECE_SIZE
 from ..._system._files import AnyPath

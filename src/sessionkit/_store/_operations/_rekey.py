@@ -10,10 +10,18 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from ..._engine import _rules
-from ..._engine._draft import Draft, NeedsParts
 from ..._engine._drivers import Driver
 from ..._engine._engine import Engine
-from ..._engine._head import ARRIVING, SESSIONS, Head, Revision, damaged, owner_tag
+from ..._engine._head import (
+    ARRIVING,
+    SESSIONS,
+    Draft,
+    Head,
+    NeedsParts,
+    Revision,
+    damaged,
+    owner_tag,
+)
 from ..._engine._pieces import NO_FILES, piece_name
 from ..._errors import SessionError, StateError
 from .._shared import Shared

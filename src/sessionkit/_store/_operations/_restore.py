@@ -68,7 +68,7 @@ async def restore(
         bounds = engine.namespace.bounds
         try:
             for done, (_, line, copy) in enumerate(sessions_in(archive, bounds), 1):
-                if engine.now() > bounds.deadline(copy.head):
+                if engine.now() > copy.head.deadline(bounds):
                     counts.expired += 1
                 elif await _store(shared, io, archive, line, copy, overwrite):
                     counts.stored += 1

@@ -83,7 +83,7 @@ async def vet(
         workspace_size += sum(file.size for file in line.workspace)
         rank = max(rank, head.last_active)
         shard = namespace.shards.index(namespace.shard_of(key))
-        row = (key, shard, head.owner, size, rank, engine.now() <= bounds.deadline(head))
+        row = (key, shard, head.owner, size, rank, engine.now() <= head.deadline(bounds))
         try:
             scratch.execute("INSERT INTO archived VALUES (?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:

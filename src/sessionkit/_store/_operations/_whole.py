@@ -8,14 +8,12 @@ claim keeps them and the new workspace, so the engine drops both if this process
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from functools import partial
-from time import monotonic
 
 from attrs import define, frozen
 from msgspec.structs import replace
 
 from ..._engine import _logs, _pieces, _rules, _tallies
 from ..._engine._bounds import HUGE
-from ..._engine._draft import Draft
 from ..._engine._drivers import Driver
 from ..._engine._engine import Engine
 from ..._engine._head import (
@@ -24,6 +22,7 @@ from ..._engine._head import (
     READER,
     STATE,
     Claim,
+    Draft,
     Ending,
     Files,
     Head,
@@ -75,7 +74,7 @@ async def held(
 ) -> AsyncIterator[tuple[Hold, Draft]]:
     """Hold a session without marking it active, or raise `SessionNotFound`."""
     engine = shared.engine
-    hold = engine.hold(key, name)
+    hold = engine.holds.new(key, name)
     hold.is_upkeep = True
     draft = await engine.acquire(io, hold, shared.lock_timeout)
     try:
@@ -139,9 +138,7 @@ def _claim_blobs(draft: Draft, hold: Hold, revision: Revision, clears: int) -> N
     if (draft.head.uid, draft.head.clears) != (hold.uid, clears) or revision not in draft.head.kept:
         raise Overtaken
     claim = replace(hold.claims[0], manifest=revision.manifest)
-    hold.want(claim)
-    if claim not in draft.head.claims:
-        draft.head.claims += (claim,)
+    _rules.add_claim(draft.head, hold, claim)
     draft.flush = False
 
 
@@ -180,7 +177,7 @@ class Arrival:
         self._copy = copy
         self._replacing = replacing
         self.uid = new_uid()
-        self._hold = shared.engine.hold(copy.head.key, ARRIVING + self.uid)
+        self._hold = shared.engine.holds.new(copy.head.key, ARRIVING + self.uid)
         self._claim = Claim(self._hold.holder, self._hold.name)
         self._old_pieces: Sequence[str] = ()
         self.record_key = self._hold.record_key
@@ -200,7 +197,7 @@ class Arrival:
             await engine.update(io, self.record_key, self._appear, manifest, hold=holder)
             hold.is_stored = False
         finally:
-            hold.give_up()  # So that only `is_stored` decides whether another write is needed.
+            hold.claims = ()  # So that only `is_stored` decides whether another write is needed.
             await engine.withdraw(io, hold)
 
     async def add(self, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
@@ -208,9 +205,7 @@ class Arrival:
 
     async def _prepare(self) -> None:
         engine, io, hold = self._engine, self._io, self._hold
-        if monotonic() > engine.holds.announce_at:
-            await engine.holds.announce(io)
-        hold.want(self._claim)
+        hold.claims = (self._claim,)
         draft = await engine.update(io, self.record_key, self._claim_place, hold=hold)
         hold.is_stored = self._replacing is None  # Else the claim goes with the writer's.
         try:
@@ -230,9 +225,9 @@ class Arrival:
             if not set(self._replacing.claims) & set(head.claims):
                 raise Overtaken
         elif not head.ending:
-            if head.claims or draft.now <= draft.bounds.deadline(head):
+            if head.claims or not draft.is_overdue:
                 raise Overtaken
-            _rules.end(draft, draft.bounds.expiry(head))
+            _rules.end(draft, head.expiry(draft.bounds))
 
     def _claim_place(self, draft: Draft) -> None:
         self._check_place(draft)
