@@ -1,6 +1,5 @@
 """What formats 2 and 3 stored must open for ever. Released samples are never made again."""
 
-import asyncio
 import json
 import shutil
 from datetime import UTC, date, datetime, timedelta
@@ -10,28 +9,12 @@ from pathlib import Path
 import pytest
 from support.contents import notes_of
 from support.processes import durable
-from support.toy import Shop
+from support.samples import KEYS, ODD, add_once, open_store
 
-from sessionkit import Change, Reason, SessionConfig, SessionNotFound, SessionStore, Stats, Turn
-from sessionkit.adapters import Caller, by_conversation
+from sessionkit import Change, Reason, SessionNotFound, Stats, Turn
 from sessionkit.backends import PostgresBackend
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
-ODD = "é\0\ud83d\ude00😀"
-KEYS = {"plain": None, "encrypted": ["sample-key-" + "0" * 32]}
-RESENT = Caller(meta={"threadId": "0123456789abcdef", "callId": "1"})
-
-
-def open_store(backend, kind, clock, **bounds):
-    config = SessionConfig(max_sessions=4, max_turns_per_session=2, ttl=100, **bounds)
-    namespace = f"sample {kind}"
-    return SessionStore(
-        config, backend=backend, namespace=namespace, clock=clock, encryption_keys=KEYS[kind]
-    )
-
-
-def add_once(store):
-    return asyncio.run(Shop(store, identify=[by_conversation], replay=True)("add", RESENT))
 
 
 @pytest.fixture

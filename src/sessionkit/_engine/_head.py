@@ -15,7 +15,6 @@ from ._encryption import Cipher
 
 Key = tuple[str, str]  # owner, id
 NO_OWNER = ""
-TurnSize = tuple[int, int] | int  # Characters and bytes, or one number if they are the same.
 
 # The groups. A session is in "<group>/<owner tag>", and if it has an owner in "<group>" too.
 IDLE = "idle"  # Ordered by last activity, so that a changed `ttl` applies at once.
@@ -126,7 +125,7 @@ class Head(Struct, array_like=True, gc=False):
     next_turn: int = 0
     turn_chars: int = 0
     turn_bytes: int = 0
-    turn_sizes: tuple[TurnSize, ...] = ()  # See `_logs.py`.
+    turn_sizes: bytes = b""  # See `_logs.py`.
     first_change: int = 0
     next_change: int = 0
     files: Files | None = None

@@ -8,12 +8,14 @@ from collections.abc import Mapping, Sequence
 
 from .._errors import LimitExceeded
 from ._bounds import Bounds
-from ._head import Draft, Head, NeedsParts, TurnSize, damaged, to_text
+from ._head import Draft, Head, NeedsParts, damaged, to_text
 
 Entry = tuple[str, str | None, int]  # question, answer, time; or tool, summary, time
 
 # Whether there is a second text, the time, eight unused bytes, and the bytes in the first text.
 _HEADER = struct.Struct("<?q8xQ")
+# A turn's characters and bytes. The head has them packed, so that no write encodes them again.
+SIZES = struct.Struct("<II")
 SIZES_IN_HEAD = 128
 
 
@@ -79,8 +81,8 @@ def add_turn(draft: Draft, turn: Entry) -> None:
     stored = draft.parts[f"t{head.next_turn}"] = pack_entry(turn)
     size = len(stored) - _HEADER.size
     count = head.next_turn - head.first_turn
-    if count < SIZES_IN_HEAD and len(head.turn_sizes) == count:
-        head.turn_sizes += (size if chars == size else (chars, size),)
+    if count < SIZES_IN_HEAD and len(head.turn_sizes) == count * SIZES.size:
+        head.turn_sizes += SIZES.pack(chars, size)
     head.next_turn += 1
     head.turn_chars += chars
     head.turn_bytes += size
@@ -88,16 +90,15 @@ def add_turn(draft: Draft, turn: Entry) -> None:
         head.turn_chars > bounds.max_chars and head.next_turn - head.first_turn > 1
     ):
         sizes = head.turn_sizes or _oldest_sizes(draft)
-        oldest = sizes[0]
-        chars, size = (oldest, oldest) if isinstance(oldest, int) else oldest
-        head.turn_sizes = sizes[1:]
+        chars, size = SIZES.unpack_from(sizes)
+        head.turn_sizes = sizes[SIZES.size :]
         head.turn_chars -= chars
         head.turn_bytes -= size
         draft.remove_part(f"t{head.first_turn}")
         head.first_turn += 1
 
 
-def _oldest_sizes(draft: Draft) -> tuple[TurnSize, ...]:
+def _oldest_sizes(draft: Draft) -> bytes:
     head = draft.head
     numbers = range(head.first_turn, head.next_turn)
     # A lowered bound drops many turns, and then each read is twice the one before.
@@ -108,7 +109,7 @@ def _oldest_sizes(draft: Draft) -> tuple[TurnSize, ...]:
     found, unseal = draft.found or {}, draft.cipher.unseal
     turns = {name: unseal(found[name], draft.key, head.uid, name) for name in found.keys() & names}
     turns |= draft.parts
-    return tuple(size_of(turns.get(name, b"")) for name in names)
+    return b"".join(SIZES.pack(*size_of(turns.get(name, b""))) for name in names)
 
 
 def add_changes(draft: Draft, changes: Sequence[Entry]) -> None:
@@ -128,4 +129,4 @@ def clear(draft: Draft) -> None:
     head.first_change = head.next_change
     head.turn_chars = 0
     head.turn_bytes = 0
-    head.turn_sizes = ()
+    head.turn_sizes = b""

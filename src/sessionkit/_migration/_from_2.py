@@ -93,7 +93,7 @@ def set_turn_sizes(head: Head, sizes: Sequence[tuple[int, int]], in_head: int) -
     """`sizes` has the characters and bytes of each turn. The head keeps the first `in_head`."""
     head.turn_chars = sum(chars for chars, _ in sizes)
     head.turn_bytes = sum(size for _, size in sizes)
-    head.turn_sizes = tuple(sizes[:in_head])
+    head.turn_sizes = b"".join(_logs.SIZES.pack(*each) for each in sizes[:in_head])
 
 
 def _old_head(record: Record) -> Head | None:
