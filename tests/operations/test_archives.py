@@ -257,6 +257,24 @@ def test_an_export_into_a_workspace_does_not_copy_itself(tmp_path):
         assert sorted(unpacked(path)) == ["archive.json", "files/1/1-notes.txt", "sessions.jsonl"]
 
 
+@pytest.mark.parametrize("has_file", [True, False])
+def test_a_path_in_a_restored_state_leads_to_the_copys_own_workspace(tmp_path, has_file):
+    roots = [tmp_path / name for name in ("öld", "new")]
+    with SessionStore(workspace_root=roots[0]) as old, SessionStore(workspace_root=roots[1]) as new:
+        with old.open("a") as session:
+            original = session.file("notes.txt")
+            session.state.update(path=original, text=f"Saved as {original}.")
+            if has_file:
+                original.write_text("tea")
+        old.export(tmp_path / "all.zip")
+        for store in (new, old):
+            assert store.restore(tmp_path / "all.zip", overwrite=True) == 1
+            with store.open("a") as session:
+                own = session.file("notes.txt")
+                assert session.state == {"path": own, "text": f"Saved as {own}."}
+                assert (own != original, own.exists()) == (True, has_file)
+
+
 def test_files_beyond_the_limit_of_entries_share_one(source, clock, tmp_path, monkeypatch):
     monkeypatch.setattr(_archive, "_MOST_ENTRIES", 2)
     source.export(tmp_path / "all.zip")
@@ -407,6 +425,11 @@ BAD_ARCHIVES = {
     "'../x' is not a name inside": with_a_file_named("../x"),
     "'/tmp/x' is not a name inside": with_a_file_named("/tmp/x"),
     "workspace has a name twice": with_a_file_named("in"),
+    "at `$.workspace_path`": with_last_session(workspace_path="a"),
+    "0001-01-01 00:00:00+05:00 is out of range": with_last_session(
+        turns=[{"question": "q", "answer": "a", "at": "0001-01-01T00:00:00+05:00"}]
+    ),
+    "Expected `object`, got `array`": with_content(".jsonl", lambda text: b"[]\n" + text),
     "'..' is not a name inside": with_last_session(directories=[".."]),
 }
 

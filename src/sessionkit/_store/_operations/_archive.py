@@ -11,21 +11,23 @@ import os
 import re
 import shutil
 import stat
-import tempfile
-import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
-from typing import IO, Annotated, Any
+from tempfile import NamedTemporaryFile, TemporaryFile
+from typing import IO, Any
+from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
 
 from ... import _arguments
 from ..._engine._bounds import HUGE
-from ..._errors import SessionError
+from ..._errors import LimitExceeded, SessionError
 from ..._files._stored import PIECE_SIZE
-from ..._system._files import AnyPath
+from ..._system._files import AnyPath, remove_file
+from ._whole import Count, File, Whole, from_line, to_line
 
 FORMAT = "sessionkit archive"
 VERSION = 1
@@ -36,19 +38,15 @@ _FILES = "files/"
 _MOST_ENTRIES = 10_000
 _SHARED_ENTRY = f"{_FILES}more.bin"
 _LARGEST_HEADER = 2**20
+# What a line may have beyond its bounded content. It is enough for the list of 400,000 files.
+_SPARE_BYTES = 64 * 2**20
+_SPARE_MARKS = 4 * 2**20
 _UNFINISHED = ".sessionkit-"
 
 _LITTER = re.compile(r"(^|/)(__MACOSX/.*|\.DS_Store|\._[^/]*|Thumbs\.db|desktop\.ini)$")
-# What zipfile and its decompressors raise for a file that is damaged, encrypted or too exotic.
-_ZIP_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    lzma.LZMAError,
-    EOFError,
-    OSError,
-    RuntimeError,
-    ValueError,
-)
+# What zipfile raises for a file that is damaged, encrypted or too exotic, and then the decoders.
+_DAMAGE = (BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
+_BAD_VALUES = (ValueError, TypeError, OverflowError, msgspec.MsgspecError, SessionError)
 
 
 class BadArchive(SessionError, ValueError):
@@ -59,76 +57,79 @@ def refusal(problem: str, remedy: str = "Export the sessions again.") -> BadArch
     return BadArchive(f"The archive was refused, and nothing was changed: {problem}. {remedy}")
 
 
+def too_much(
+    problem: str, remedy: str = "Restore it into a store with larger bounds."
+) -> LimitExceeded:
+    return LimitExceeded(*refusal(problem, remedy).args)
+
+
+@contextmanager
+def as_damage(what: str) -> Iterator[None]:
+    try:
+        yield
+    except BadArchive:
+        raise
+    except MemoryError:
+        raise too_much(f"{what} does not fit in memory", "Restore it with more.") from None
+    except _DAMAGE as error:
+        raise refusal(f"{what} is damaged, or cannot be unpacked ({error})") from error
+    except _BAD_VALUES as error:
+        problem = str(error).removesuffix(" Nothing was changed.").rstrip(".")
+        raise refusal(f"{what} is damaged: {problem}", "Correct it, or export again.") from error
+
+
 def path_of(given: AnyPath) -> Path:
     return Path(_arguments.path("path", given)).expanduser().resolve()
 
 
-Count = Annotated[int, msgspec.Meta(ge=0, le=HUGE)]
-
-
-class File(msgspec.Struct, omit_defaults=True):
-    """A blob, a document or a workspace's file."""
-
-    name: str
-    path: str  # Of its entry.
-    size: Count
-    offset: Count | None = None  # In the shared entry.
-    executable: bool = False
-
-
 class Header(msgspec.Struct):
     sessions: Count
-    unused: list[str]
+    unused: set[str]
     bounds: dict[str, int | str] = {}
     has_quotas: bool = False
 
 
 class ArchiveWriter:
-    def __init__(self, archive: zipfile.ZipFile, lines: IO[bytes], stack: ExitStack) -> None:
+    def __init__(self, archive: ZipFile, lines: IO[bytes]) -> None:
         self._archive = archive
         self._lines = lines  # They wait in a file, since a zip takes one entry at a time.
-        self._stack = stack
         self._shared: IO[bytes] | None = None
         self._shared_size = 0
         self._files = 0
-        self._for_next_line: list[str] = []
-        self._unused: list[str] = []
+        self._unused: set[str] = set()  # A session may end once its files have been added.
         self.sessions = 0
 
     def add_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> File:
-        """Add a file of the session whose line comes next."""
+        """Add a file of the session that comes next."""
         self._files += 1
         if self._files <= _MOST_ENTRIES:
             plain = re.sub(r"[^A-Za-z0-9._-]", "_", name.rpartition("/")[2])[-60:].rstrip(".")
             path = f"{_FILES}{self.sessions + 1}/{self._files}-{plain}"
-            self._for_next_line.append(path)
+            self._unused.add(path)
             with self._new_entry(path) as entry:
                 return File(name, path, sum(map(entry.write, chunks)))
-        if self._shared is None:
-            self._shared = self._stack.enter_context(self._new_entry(_SHARED_ENTRY))
+        self._shared = self._shared or self._new_entry(_SHARED_ENTRY)
         offset = self._shared_size
         for chunk in chunks:
             self._shared_size += self._shared.write(chunk)
         return File(name, _SHARED_ENTRY, self._shared_size - offset, offset)
 
-    def add_line(self, line: bytes) -> None:
-        self._lines.write(line + b"\n")
-        self._for_next_line.clear()
+    def add_session(self, whole: Whole) -> None:
+        self._lines.write(to_line(whole) + b"\n")
+        self._unused -= {file.path for file in whole.files}
         self.sessions += 1
 
-    def abandon_line(self) -> None:
-        """The session has ended while its files were added, and no entry can be taken back."""
-        self._unused += self._for_next_line
-        self._for_next_line.clear()
-
-    def finish(self, about: dict[str, Any]) -> None:
+    def close(self) -> None:
         if self._shared is not None:
             self._shared.close()
+
+    def finish(self, about: dict[str, Any]) -> None:
+        self.close()
         self._lines.seek(0)
         with self._new_entry(SESSIONS) as entry:
             shutil.copyfileobj(self._lines, entry)
         header = {"format": FORMAT, "version": VERSION, "sessions": self.sessions, **about}
-        header["unused"] = self._unused
+        header["unused"] = sorted(self._unused)
         self._archive.writestr(HEADER, json.dumps(header, indent=2) + "\n")
 
     def _new_entry(self, path: str) -> IO[bytes]:
@@ -143,54 +144,36 @@ def is_unfinished(path: Path) -> bool:
 @contextmanager
 def writing(path: Path, about: dict[str, Any]) -> Iterator[ArchiveWriter]:
     """Write a private archive, which takes the place of `path` only once it is whole."""
-    descriptor, temporary = tempfile.mkstemp(".tmp", _UNFINISHED, path.parent)
-    try:
-        with open(descriptor, "wb") as file:
-            with ExitStack() as stack:
-                archive = zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1)
-                stack.enter_context(archive)
-                lines = stack.enter_context(
-                    tempfile.TemporaryFile(suffix=".tmp", prefix=_UNFINISHED, dir=path.parent)
-                )
-                writer = ArchiveWriter(archive, lines, stack)
-                yield writer
-                writer.finish(about)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
-    finally:
-        with suppress(FileNotFoundError):
-            os.unlink(temporary)
+    beside: dict[str, Any] = {"prefix": _UNFINISHED, "suffix": ".tmp", "dir": path.parent}
+    with ExitStack() as stack, NamedTemporaryFile(delete=False, **beside) as file:
+        stack.callback(remove_file, file.name)
+        with (
+            TemporaryFile(**beside) as lines,
+            ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
+            closing(ArchiveWriter(archive, lines)) as writer,
+        ):
+            yield writer
+            writer.finish(about)
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()  # Windows renames no open file.
+        os.replace(file.name, path)
 
 
-@contextmanager
-def _as_damage(what: str) -> Iterator[None]:
-    try:
-        yield
-    except BadArchive:
-        raise
-    except _ZIP_ERRORS as error:
-        raise refusal(f"{what} is damaged, or cannot be unpacked ({error})") from error
-
-
-def _checked_name(entry: zipfile.ZipInfo) -> str:
-    name = PureWindowsPath(entry.filename)  # Some tools write backslashes.
-    if (name.anchor and name.parts != (name.root,)) or ".." in name.parts:
-        raise refusal(f"the name {entry.filename[:80]!r} leads outside it")
-    if stat.S_ISLNK(entry.external_attr >> 16):
-        raise refusal(f"{entry.filename[:80]!r} is a link")
-    return name.as_posix()
-
-
-def _entries_of(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
+def _entries_of(archive: ZipFile) -> dict[str, ZipInfo]:
     """The files in the header's folder, by their path from there."""
-    entries: dict[str, zipfile.ZipInfo] = {}
+    entries: dict[str, ZipInfo] = {}
     for entry in archive.infolist():
-        name = _checked_name(entry)
+        path, quoted = PureWindowsPath(entry.filename), repr(entry.filename[:80])
+        if (path.anchor and path.parts != (path.root,)) or ".." in path.parts:
+            raise refusal(f"the name {quoted} leads outside it")
+        if stat.S_ISLNK(entry.external_attr >> 16):
+            raise refusal(f"{quoted} is a link")
+        name = path.as_posix()  # Some tools write backslashes.
         if entry.filename.endswith(("/", "\\")) or _LITTER.search(name):
             continue
         if entries.setdefault(name, entry) is not entry:
-            raise refusal(f"it has {name[:80]!r} twice")
+            raise refusal(f"it has {quoted} twice")
     headers = [name for name in entries if PurePosixPath(name).name == HEADER]
     if len(headers) != 1:
         raise refusal(f"it must have one {HEADER}, and has {len(headers)}", "Give one export.")
@@ -199,80 +182,74 @@ def _entries_of(archive: zipfile.ZipFile) -> dict[str, zipfile.ZipInfo]:
 
 
 class ArchiveReader:
-    def __init__(self, archive: zipfile.ZipFile, stack: ExitStack) -> None:
-        self._archive = archive
-        self._stack = stack
+    def __init__(self, archive: ZipFile) -> None:
         self._entries = _entries_of(archive)
-        self._shared: IO[bytes] | None = None
-        self.unpacked_size = sum(entry.file_size for entry in archive.infolist())
+        self._archive = archive
+        # The last entry stays open, because each seek from its start would unpack all before.
+        self._open = lru_cache(1)(lambda path: archive.open(self._entry(path)))
         self.header = self._read_header()
-        self._unclaimed = {name for name in self._entries if name.startswith(_FILES)}
-        self._unclaimed -= {_SHARED_ENTRY, *self.header.unused}
+        self.unpacked_size = sum(entry.file_size for entry in self._entries.values())
 
     def _read_header(self) -> Header:
-        with _as_damage(HEADER), self._open(HEADER) as entry:
+        with as_damage(HEADER), self._archive.open(self._entry(HEADER)) as entry:
             header = json.loads(entry.read(_LARGEST_HEADER))
-        if not isinstance(header, dict) or header.get("format") != FORMAT:
-            raise refusal(f"its {HEADER} is not sessionkit's", "Give a file that export wrote.")
-        if (version := header.get("version")) not in (VERSION, str(VERSION)):
-            problem = f"it has version {version!r:.20}, and this sessionkit reads {VERSION}"
-            raise refusal(problem, "Upgrade mcp-sessionkit to restore it.")
-        try:
+            if not isinstance(header, dict) or header.get("format") != FORMAT:
+                raise refusal(f"its {HEADER} is not sessionkit's", "Give a file that export wrote.")
+            if (version := header.get("version")) not in (VERSION, str(VERSION)):
+                problem = f"it has version {version!r:.20}, and this sessionkit reads {VERSION}"
+                raise refusal(problem, "Upgrade mcp-sessionkit to restore it.")
             return msgspec.convert(header, Header, strict=False)  # Some tools write 8 as 8.0.
-        except msgspec.ValidationError as error:
-            raise refusal(f"{HEADER} is damaged: {error}", "Correct it, or export again.") from None
 
-    def _open(self, path: str) -> IO[bytes]:
+    def _entry(self, path: str) -> ZipInfo:
         if path not in self._entries:
             raise refusal(f"{path[:80]!r} is missing")
-        return self._archive.open(self._entries[path])
+        return self._entries[path]
 
-    def lines(self, longest: int) -> Iterator[tuple[int, bytes]]:
-        """The numbered lines, cut at `longest`. Empty ones, as editors leave them, are passed."""
-        number = found = 0
-        with _as_damage(SESSIONS), self._open(SESSIONS) as entry:
+    def _lines(self, longest: int) -> Iterator[bytes]:
+        with as_damage(SESSIONS), self._archive.open(self._entry(SESSIONS)) as entry:
             buffered = io.BufferedReader(entry)  # type: ignore[type-var]
             while line := buffered.readline(longest):
-                number += 1
-                if number > 2 * found + 1000:
-                    raise refusal(f"{SESSIONS} is mostly empty lines")
-                if len(line) == longest or line.removeprefix(b"\xef\xbb\xbf").strip():
-                    found += 1
-                    yield number, line
+                yield line
+
+    def sessions(self, characters: int) -> Iterator[tuple[str, Whole]]:
+        """Each session, with where it stands. `characters` is the most that one may hold."""
+        longest = min(12 * characters + _SPARE_BYTES, HUGE)  # JSON may spend 12 bytes on each.
+        unused = {name for name in self._entries if name.startswith(_FILES)}
+        found = 0
+        for number, line in enumerate(self._lines(longest), 1):
+            where = f"line {number} of {SESSIONS}"
+            # Parsing takes up to a hundred bytes for each of these marks, so they count too.
+            if len(line) == longest or sum(map(line.count, b"[{,:")) > characters + _SPARE_MARKS:
+                raise too_much(f"{where} is larger than this store's bounds allow")
+            if number > 2 * found + 1000:
+                raise refusal(f"{SESSIONS} is mostly empty lines")
+            if line.removeprefix(b"\xef\xbb\xbf").strip():  # Editors leave empty ones.
+                with as_damage(where):
+                    whole = from_line(line)
+                unused -= set(map(self._checked_path, whole.files))
+                found += 1
+                yield where, whole
         if found != (expected := self.header.sessions):
             problem = f"{SESSIONS} has {found:,} sessions, and {HEADER} says {expected:,}"
             raise refusal(problem, "If you changed that on purpose, correct the number.")
-
-    def claim(self, file: File) -> None:
-        """Check that a file which a session names is there."""
-        if (entry := self._entries.get(file.path)) is None:
-            raise refusal(f"{file.path[:80]!r} is missing")
-        if file.offset is None:
-            is_whole = entry.file_size == file.size
-        else:
-            is_whole = file.offset + file.size <= entry.file_size
-        if not is_whole:
-            raise refusal(f"{file.path[:80]!r} has not the size that {SESSIONS} gives it")
-        self._unclaimed.discard(file.path)
-
-    def verify_files(self) -> Iterator[None]:
-        """After all claims: compare every file with its checksum, yielding after each chunk."""
-        if self._unclaimed:
-            problem = f"{min(self._unclaimed)[:80]!r} belongs to no session"
+        if unused := unused - self.header.unused - {_SHARED_ENTRY}:
+            problem = f"{min(unused)[:80]!r} belongs to no session"
             raise refusal(problem, f"Remove it, or list it in {SESSIONS}.")
-        for path, entry in self._entries.items():
-            for _ in self.chunks(File(path, path, entry.file_size)):
-                yield
 
-    def chunks(self, file: File) -> Iterator[bytes]:
-        with _as_damage(repr(file.path[:80])), ExitStack() as stack:
-            if file.offset is None:
-                entry = stack.enter_context(self._open(file.path))
-            else:  # It stays open, because each seek from the start would unpack all before it.
-                if self._shared is None:
-                    self._shared = self._stack.enter_context(self._open(_SHARED_ENTRY))
-                entry = self._shared
-                entry.seek(file.offset)
+    def _checked_path(self, file: File) -> str:
+        spare = self._entry(file.path).file_size - (file.offset or 0) - file.size
+        if spare < 0 or (spare and file.offset is None):
+            raise refusal(f"{file.path[:80]!r} has not the size that {SESSIONS} gives it")
+        return file.path
+
+    def entries(self) -> list[File]:
+        """Reading one of these to its end compares it with its checksum."""
+        return [File(path, path, entry.file_size) for path, entry in self._entries.items()]
+
+    async def content(self, file: File) -> AsyncIterator[bytes]:
+        with as_damage(repr(file.path[:80])):
+            entry = self._open(file.path)
+            entry.seek(file.offset or 0)
             for start in range(0, file.size, PIECE_SIZE):
                 size = min(file.size - start, PIECE_SIZE)
                 if len(chunk := entry.read(size)) < size:
@@ -284,7 +261,7 @@ class ArchiveReader:
 def reading(path: Path) -> Iterator[ArchiveReader]:
     if path.is_dir():
         raise refusal(f"{path} is a directory", "Zip it, and give the zip file.")
-    with open(path, "rb") as file, ExitStack() as stack:
-        with _as_damage(str(path)):
-            archive = stack.enter_context(zipfile.ZipFile(file))
-        yield ArchiveReader(archive, stack)
+    with open(path, "rb") as file:
+        with as_damage(str(path)):
+            archive = ZipFile(file)
+        yield ArchiveReader(archive)

@@ -3,7 +3,7 @@
 import logging
 import os
 import stat
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 
@@ -12,15 +12,17 @@ from ..._engine._drivers import Driver, iterate
 from ..._engine._head import owner_tag
 from ..._errors import SessionNotFound, StateError, shorten
 from ..._files._stored import PIECE_SIZE
+from ..._state._codec import unpack
 from ..._system._files import AnyPath
 from ..._system._trees import leaves
 from ..._values import moment
 from .._shared import Shared
-from . import _archive, _lines
+from . import _archive
 from ._archive import ArchiveWriter
-from ._lines import Line
-from ._long_work import Progress, list_stored, scratch_database
-from ._whole import Copy, read_copy, source_of
+from ._listing import Listing
+from ._long_work import Progress
+from ._reading import read_without_files, reading
+from ._whole import Whole
 
 log = logging.getLogger("sessionkit")
 
@@ -30,72 +32,59 @@ async def export(
 ) -> int:
     engine, path = shared.engine, _archive.path_of(given)
     await engine.reading(io)
-    _check_destination(path, engine.backend.location)
-    namespace = engine.namespace
+    if not path.parent.is_dir():
+        raise FileNotFoundError(f"There is no directory {path.parent} to export into.")
+    is_database = os.path.realpath(engine.backend.location) == str(path)
+    if path.exists() and (is_database or not path.is_file()):
+        raise ValueError(f"An export must not replace {path}. Name a file such as sessions.zip.")
     about = {
         "exported_at": moment(engine.now()).isoformat(),
-        "namespace": namespace.name,
+        "namespace": engine.namespace.name,
         "bounds": bounds_of(shared.config),
-        "has_quotas": bool(namespace.meta and namespace.meta["has_quotas"]),
+        "has_quotas": bool(engine.namespace.meta and engine.namespace.meta["has_quotas"]),
     }
-    # As in listings: shards share no sequence, so their clocks must do.
-    order = "sequence" if namespace.only_shard else "last_active, shard DESC, sequence"
     left_out = 0
-    with scratch_database() as scratch, _archive.writing(path, about) as writer:
-        total = await list_stored(engine, io, scope and owner_tag(scope), scratch)
-        for done, (key,) in enumerate(scratch.execute(f"SELECT key FROM stored ORDER BY {order}")):
+    with closing(Listing(engine)) as listing, _archive.writing(path, about) as writer:
+        total = await listing.look(io, scope and owner_tag(scope))
+        for done, key in enumerate(listing.oldest_first(), 1):
             try:
                 left_out += await _add_session(shared, io, writer, key)
             except StateError as error:  # An archive that lacks a session is no backup.
                 session = shorten(key.partition("/")[2])
                 raise StateError(f"Nothing was exported, because of {session}. {error}") from error
-            progress(done + 1, total)
+            progress(done, total)
             await io.pause()
     if left_out:
         log.warning("The export leaves out %d links or devices in workspaces.", left_out)
     return writer.sessions
 
 
-def _check_destination(path: Path, database: str) -> None:
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"There is no directory {path.parent} to export into.")
-    if path.exists() and (not path.is_file() or os.path.realpath(database) == str(path)):
-        raise ValueError(f"An export must not replace {path}. Name a file such as sessions.zip.")
-
-
 async def _add_session(shared: Shared, io: Driver, writer: ArchiveWriter, key: str) -> int:
     """Add whichever session is under the key. Return how many of its files were left out."""
     engine, workspaces = shared.engine, shared.workspaces
-    while copy := await read_copy(engine, io, key):
+    while found := await read_without_files(engine, io, key):
+        head, whole = found
         with suppress(SessionNotFound):
-            copy, line = await _with_blobs(shared, io, writer, copy)
-            workspace = workspaces.find(engine.namespace.origin, copy.head.uid)
-            left_out = _add_workspace(writer, workspace, line) if workspace else 0
+            if head.manifest:  # Else nothing needs to be held.
+                async with reading(shared, io, head.key) as (head, whole, content):
+                    for files in (whole.blobs, whole.documents):
+                        files[:] = [writer.add_file(f.name, iterate(content(f))) for f in files]
+            if whole.state is not None:
+                unpack(whole.state)  # This raises if it is damaged.
+            workspace = workspaces.find(engine.namespace.origin, head.uid)
+            left_out = _add_workspace(writer, workspace, whole) if workspace else 0
             # The workspace is whole only if its session has outlasted the reading.
-            if not workspaces.may_exist() or (
-                (await engine.records.load(io, key)).head.uid == copy.head.uid
-            ):
-                writer.add_line(_lines.encode(line))
+            is_checked = workspaces.may_exist()
+            if not is_checked or (await engine.records.load(io, key)).head.uid == head.uid:
+                writer.add_session(whole)
                 return left_out
-        writer.abandon_line()  # The session has ended, and another may have taken its place.
-        await io.pause()
+        await io.pause()  # The session has ended, and another may have taken its place.
     return 0
 
 
-async def _with_blobs(
-    shared: Shared, io: Driver, writer: ArchiveWriter, copy: Copy
-) -> tuple[Copy, Line]:
-    if not copy.head.manifest:  # Then nothing needs to be held.
-        return copy, _lines.line_of(copy)
-    async with source_of(shared, io, copy.head.key) as source:
-        line, manifest = _lines.line_of(source.copy), source.manifest
-        for files, blobs in ((line.blobs, manifest.blobs), (line.documents, manifest.documents)):
-            for name, blob in blobs.items():
-                files.append(writer.add_file(name, iterate(source.files.chunks(io, blob))))
-        return source.copy, line
-
-
-def _add_workspace(writer: ArchiveWriter, workspace: Path, line: Line) -> int:
+def _add_workspace(writer: ArchiveWriter, workspace: Path, whole: Whole) -> int:
+    if workspace.name.encode() in (whole.state or b""):
+        whole.workspace_path = str(workspace)
     left_out = 0
     for path in leaves(workspace):
         if _archive.is_unfinished(path):  # Copied into itself, it would grow without end.
@@ -104,12 +93,12 @@ def _add_workspace(writer: ArchiveWriter, workspace: Path, line: Line) -> int:
         with suppress(FileNotFoundError):  # A tool has removed it meanwhile.
             mode = path.lstat().st_mode
             if stat.S_ISDIR(mode):
-                line.directories.append(name)
+                whole.directories.append(name)
             elif stat.S_ISREG(mode):
                 with path.open("rb") as content:
                     file = writer.add_file(name, iter(partial(content.read, PIECE_SIZE), b""))
                 file.executable = bool(mode & stat.S_IXUSR)
-                line.workspace.append(file)
+                whole.workspace.append(file)
             else:
                 left_out += 1
     return left_out

@@ -12,21 +12,12 @@ from msgspec.structs import replace
 from ..._engine import _rules
 from ..._engine._drivers import Driver
 from ..._engine._engine import Engine
-from ..._engine._head import (
-    ARRIVING,
-    SESSIONS,
-    Draft,
-    Head,
-    NeedsParts,
-    Revision,
-    damaged,
-    owner_tag,
-)
+from ..._engine._head import ARRIVING, SESSIONS, Draft, Head, NeedsParts, damaged, owner_tag
 from ..._engine._pieces import NO_FILES, piece_name
 from ..._errors import SessionError, StateError
 from .._shared import Shared
 from ._long_work import Progress
-from ._whole import committed_pieces, other_parts
+from ._parts import committed_pieces, other_parts
 
 _PIECES_AT_ONCE = 8
 _OTHERS_AT_ONCE = 256
@@ -116,12 +107,9 @@ def _reseal(draft: Draft, names: Sequence[str]) -> None:
         place = (draft.key, head.uid, name)
         return cipher.seal(cipher.unseal(stored, *place), *place)
 
-    def with_resealed_tool(revision: Revision) -> Revision:
-        return replace(revision, tool=resealed(revision.tool, "tool"))
-
     head.title = resealed(head.title, "title")
     head.tallies = resealed(head.tallies, "tallies")
-    head.revision = with_resealed_tool(head.revision)
-    head.kept = tuple(map(with_resealed_tool, head.kept))
+    head.revision = replace(head.revision, tool=resealed(head.revision.tool, "tool"))
+    head.kept = tuple(replace(each, tool=resealed(each.tool, "tool")) for each in head.kept)
     if not draft.parts and head == draft.before:
         raise _UpToDate

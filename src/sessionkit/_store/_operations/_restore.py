@@ -1,41 +1,29 @@
 """Restoring from an archive: check all of it, store one session after another, mend the order."""
 
 import logging
-import os
-import sqlite3
-from collections.abc import AsyncIterator
-from contextlib import suppress
-from functools import partial
+from contextlib import closing, suppress
+from itertools import islice
 
 from attrs import define
 
 from ..._engine._drivers import BLOCKING, Driver
 from ..._engine._engine import Engine
-from ..._engine._head import WRITER
+from ..._engine._head import WRITER, Head, record_key
 from ..._errors import SessionError, SessionNotFound
-from ..._files._manifest import Manifest
-from ..._system._files import AnyPath, make_private_directory
+from ..._system._files import AnyPath
 from .._shared import Shared
 from . import _archive
-from ._archive import ArchiveReader, File
-from ._lines import Line
-from ._long_work import Progress, list_stored, scratch_database
-from ._vetting import sessions_in, vet
-from ._whole import Arrival, Copy, Overtaken, held
+from ._listing import Listing
+from ._long_work import Progress
+from ._reading import Overtaken, held
+from ._vetting import most_characters, vet
+from ._whole import Content, Whole
+from ._writing import Arrival
 
 log = logging.getLogger("sessionkit")
 
 _ATTEMPTS = 3
 _MOVES_AT_ONCE = 100
-
-# Clocks differ, so the time that orders the sessions which were there must not fall either.
-_BY_ACTIVITY = """
-    SELECT key, sequence FROM stored LEFT JOIN archived USING (key) WHERE stored.shard = ?
-    ORDER BY coalesce(
-        max(rank, last_active),
-        max(last_active) FILTER (WHERE rank IS NULL) OVER (ORDER BY sequence)
-    ), sequence
-"""
 
 
 @define
@@ -60,17 +48,17 @@ async def restore(
     engine, counts = shared.engine, Restored()
     await engine.reading(io)  # A store without a config learns its bounds here.
     engine.namespace.check_keys()
-    with scratch_database() as scratch, _archive.reading(_archive.path_of(path)) as archive:
+    with closing(Listing(engine)) as listing, _archive.reading(_archive.path_of(path)) as archive:
         progress(0, archive.header.sessions)
-        had_sessions = await list_stored(engine, io, None, scratch)
-        await vet(shared, io, archive, scratch, scope, overwrite)
+        had_sessions = await listing.look(io, None)
+        await vet(shared, io, archive, listing, scope, overwrite)
         await engine.prepare(io)
         bounds = engine.namespace.bounds
         try:
-            for done, (_, line, copy) in enumerate(sessions_in(archive, bounds), 1):
-                if engine.now() > copy.head.deadline(bounds):
+            for done, (_, whole) in enumerate(archive.sessions(most_characters(bounds)), 1):
+                if engine.now() > whole.head_after(Head()).deadline(bounds):
                     counts.expired += 1
-                elif await _store(shared, io, archive, line, copy, overwrite):
+                elif await _store(shared, io, whole, archive.content, overwrite):
                     counts.stored += 1
                 else:
                     counts.existing += 1
@@ -83,7 +71,7 @@ async def restore(
         finally:
             engine.trimming.forget_all()  # These may expire sooner than any that it knew of.
         if counts.stored and had_sessions:
-            await _sort_in(engine, io, scratch)
+            await _sort_in(engine, io, listing)
     if counts.expired:
         log.warning(
             "%d of the archive's sessions have expired under this store's ttl or max_age, and "
@@ -94,72 +82,35 @@ async def restore(
 
 
 async def _store(
-    shared: Shared, io: Driver, archive: ArchiveReader, line: Line, copy: Copy, overwrite: bool
+    shared: Shared, io: Driver, whole: Whole, content: Content, overwrite: bool
 ) -> bool:
     """Return False if the session exists, and was left as it is."""
-    has_files = line.files or line.directories
-    add_files = partial(_add_files, shared, io, archive, line) if has_files else None
     for _ in range(_ATTEMPTS):
-        arrival = Arrival(shared, io, copy)
         with suppress(Overtaken):
-            await arrival.store(add_files, may_evict=False)
+            await Arrival(shared, whole, content).store(io, may_evict=False)
             return True
         if overwrite:
             with suppress(SessionNotFound, Overtaken):
-                async with held(shared, io, copy.head.key, WRITER) as (hold, old):
-                    await Arrival(shared, io, copy, hold).store(add_files, may_evict=False)
-                await shared.endings.drop_belongings(io, old.head.uid)
+                async with held(shared, io, whole.key, WRITER) as (hold, old):
+                    await Arrival(shared, whole, content, hold).store(io, may_evict=False)
+                await shared.endings.drop_belongings(io, old.uid)
                 return True
-        elif await (await shared.engine.reading(io)).contents(io, arrival.record_key):
+        elif await (await shared.engine.reading(io)).contents(io, record_key(whole.key)):
             return False
     raise Overtaken
 
 
-async def _add_files(
-    shared: Shared, io: Driver, archive: ArchiveReader, line: Line, new: Arrival
-) -> Manifest:
-    async def chunks(file: File) -> AsyncIterator[bytes]:
-        for chunk in archive.chunks(file):
-            yield chunk
-
-    blobs = {file.name: await new.add(chunks(file)) for file in line.blobs}
-    documents = {file.name: await new.add(chunks(file)) for file in line.documents}
-    if line.workspace or line.directories:
-        workspace = shared.workspaces.make(shared.engine.namespace.origin, new.uid, new.record_key)
-        shared.sweep_soon()
-        for name in line.directories:
-            make_private_directory(workspace / name)
-        for file in line.workspace:
-            path = workspace / file.name
-            make_private_directory(path.parent)
-            opener = partial(os.open, mode=0o700 if file.executable else 0o600)
-            with open(path, "xb", opener=opener) as target:
-                for chunk in archive.chunks(file):
-                    target.write(chunk)
-                    await io.pause()
-    return Manifest(blobs, documents)
-
-
-async def _sort_in(engine: Engine, io: Driver, scratch: sqlite3.Connection) -> None:
+async def _sort_in(engine: Engine, io: Driver, listing: Listing) -> None:
     """Order the sessions by their last activity again.
 
     A backend can only make a record the newest. So restored sessions land ahead of all others, and
     each session that belongs after one of them is moved to the front in turn.
     """
-    await list_stored(engine, io, None, scratch)
-    for shard in range(len(engine.namespace.shards)):
-        in_order = scratch.execute(_BY_ACTIVITY, (shard,))
-        newest_in_place, keys = 0, []
-        for key, sequence in in_order:
-            if sequence < newest_in_place:  # Once one must move, all after it must.
-                keys = [key]
-                break
-            newest_in_place = sequence
-        while keys:
-            found = await (await engine.reading(io)).drafts(io, keys)
-            drafts = [draft for draft in found if not draft.head.ending]
-            for draft in drafts:
-                draft.is_newest, draft.flush = True, False
-            await engine.records.write_all(io, drafts)  # A write that comes first moves it too.
-            await io.pause()
-            keys = [key for key, _ in in_order.fetchmany(_MOVES_AT_ONCE)]
+    await listing.look(io, None)
+    reads, out_of_order = await engine.reading(io), listing.out_of_order()
+    while keys := list(islice(out_of_order, _MOVES_AT_ONCE)):
+        drafts = [draft for draft in await reads.drafts(io, keys) if not draft.head.ending]
+        for draft in drafts:
+            draft.is_newest, draft.flush = True, False
+        await engine.records.write_all(io, drafts)  # A write that comes first moves it too.
+        await io.pause()

@@ -1,280 +1,179 @@
-"""Reading all of a session, and storing a whole one. Fork, export and restore are made of these.
+"""A whole session as plain values. Stores and archives are both read into it, and written from it.
 
-A session appears with one write. Its pieces of blobs are stored before that, where nobody sees
-them: on a record that reads as ended, or uncommitted on the session that it replaces. An ARRIVING
-claim keeps them and the new workspace, so the engine drops both if this process dies.
+In an archive it is one line of JSON, which may have been edited or forged. The standard library
+reads and writes that text, since msgspec refuses lone surrogates.
 """
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Sequence
-from contextlib import asynccontextmanager, suppress
-from functools import partial
+import json
+import os
+import re
+from collections.abc import AsyncIterator, Callable
+from datetime import datetime, timedelta
+from pathlib import PurePath
+from typing import Annotated, Any
 
-from attrs import define, frozen
-from msgspec.structs import replace
+import msgspec
+from msgspec import Meta, Struct
 
-from ..._engine import _logs, _pieces, _rules, _tallies
 from ..._engine._bounds import HUGE
-from ..._engine._drivers import Driver
-from ..._engine._engine import Engine
-from ..._engine._head import (
-    ARRIVING,
-    FIXED_PARTS,
-    READER,
-    STATE,
-    Claim,
-    Draft,
-    Ending,
-    Files,
-    Head,
-    Key,
-    Revision,
-    damaged,
-    new_uid,
-    record_key,
-    to_bytes,
-)
-from ..._engine._holds import Hold
-from ..._engine._pieces import NO_FILES, FilesChange, piece_name
-from ..._engine._reads import Contents
-from ..._engine._revisions import state_name
-from ..._errors import Reason, SessionBusy, SessionError, StateError
-from ..._files._manifest import Blob, Manifest
-from ..._files._stored import StoredFiles, add_blob
-from .._shared import Shared
-from .._transaction import title_of
-from .._undo import read_revision
+from ..._engine._head import NO_OWNER, STORE_TTL, Head, Key
+from ..._engine._tallies import ALERT, COUNTER, Tallies
+from ..._files._manifest import LONGEST_NAME
+from ..._state import _json
+from ..._system._files import is_reserved
+from ..._values import moment
+from .._ids import checked_id, checked_title
+
+# JSON allows these, but editors break lines at them.
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
+_SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+
+Count = Annotated[int, Meta(ge=0, le=HUGE)]
+Time = Annotated[datetime, Meta(tz=True)]
 
 
-@define
-class Copy(Contents):
-    """A session without its files. Of its head, only the key, times and flags are copied."""
-
-    title: str | None
+def since_epoch(time: datetime) -> int:
+    return (time - moment(0)) // timedelta(microseconds=1)
 
 
-@frozen
-class Source:
-    """A session whose files can be read for as long as it is held."""
+class File(Struct, omit_defaults=True):
+    """A blob, a document or a workspace's file."""
 
-    copy: Copy
-    manifest: Manifest
-    files: StoredFiles
-
-
-class Overtaken(SessionBusy):
-    """Another call has changed the record, so that these steps cannot go on."""
-
-    def __init__(self) -> None:
-        super().__init__("Another call came between the steps of copying a session. Try again.")
+    name: str
+    path: str  # Where its source has the content: an archive's entry, or a stored blob's version.
+    size: Count
+    offset: Count | None = None  # In an entry that several files share.
+    executable: bool = False
 
 
-@asynccontextmanager
-async def held(
-    shared: Shared, io: Driver, key: Key, name: str
-) -> AsyncIterator[tuple[Hold, Draft]]:
-    """Hold a session without marking it active, or raise `SessionNotFound`."""
-    engine = shared.engine
-    hold = engine.holds.new(key, name)
-    hold.is_upkeep = True
-    draft = await engine.acquire(io, hold, shared.lock_timeout)
+Content = Callable[[File], AsyncIterator[bytes | memoryview]]
+"""Gives a file in chunks, each of which fits in a piece."""
+
+
+class Turn(Struct):
+    question: str
+    answer: str
+    at: Time
+
+
+class Change(Struct, kw_only=True):
+    tool: str
+    summary: str | None = None
+    at: Time
+
+
+class Whole(Struct, kw_only=True):
+    """docs/formats.md explains the fields."""
+
+    session_id: str
+    owner: str | None = None
+    title: str | None = None
+    created_at: Time
+    last_active: Time
+    aged_from: Time
+    ttl: Annotated[float, Meta(ge=0)] | None = None
+    is_blank: bool
+    state: bytes | None = None  # As it is stored. In a line it is that JSON itself.
+    first_turn: Count
+    turns: list[Turn]
+    changes: list[Change]
+    counters: dict[str, int | float]
+    alerts: dict[str, int | float]
+    blobs: list[File]
+    documents: list[File]
+    workspace: list[File]
+    directories: list[str]  # The workspace's empty ones.
+    workspace_path: Annotated[str, Meta(pattern=r"[/\\]\w{16,}$")] | None = None
+
+    @property
+    def key(self) -> Key:
+        return self.owner or NO_OWNER, self.session_id
+
+    @property
+    def files(self) -> list[File]:
+        return self.blobs + self.documents + self.workspace
+
+    @property
+    def tallies(self) -> Tallies:
+        counters = {COUNTER + name: total for name, total in self.counters.items()}
+        return counters | {ALERT + name: total for name, total in self.alerts.items()}
+
+    @property
+    def has_workspace(self) -> bool:
+        return bool(self.workspace or self.directories or self.workspace_path)
+
+    def head_after(self, ended: Head, uid: str = "") -> Head:
+        """Its head in the place of an ended session, before any content is added."""
+        head = ended.successor(self.key, uid, since_epoch(self.last_active))
+        head.created_at = since_epoch(self.created_at)
+        head.aged_from = since_epoch(self.aged_from)
+        head.ttl = STORE_TTL if self.ttl is None else round(min(self.ttl * 1e6, HUGE))
+        head.is_blank = self.is_blank
+        head.has_content = bool(self.files or (self.state and not self.is_blank))
+        head.first_turn = head.next_turn = self.first_turn
+        return head
+
+
+class _Envelope(Struct):
+    version: Count
+    state: Any
+    types: dict[str, Any] = {}
+
+
+def to_line(whole: Whole) -> bytes:
+    fields = msgspec.to_builtins(whole, builtin_types=[bytes])
+    fields["state"] = whole.state and _json.from_bytes(whole.state)
+    text = _LINE_BREAK.sub(lambda found: f"\\u{ord(found[0]):04x}", _json.dumps(fields))
     try:
-        yield hold, draft
-    finally:
-        with suppress(SessionError):  # The session has ended, or the release is tried again.
-            await engine.release(io, hold, _rules.Commit())
-        await engine.withdraw(io, hold)
+        return text.encode()
+    except UnicodeEncodeError:
+        # An escape keeps the file valid UTF-8, but two in a row would read back as one character.
+        has_pair = _SURROGATE_PAIR.search(text)
+        return text.encode("utf-8", "surrogatepass" if has_pair else "backslashreplace")
 
 
-async def read_copy(engine: Engine, io: Driver, key: str) -> Copy | None:
-    """The last commit under a record key, or `None` if no session is there."""
-    reads = await engine.reading(io)
-    if (found := await reads.contents(io, key, HUGE, changes=True, state=True)) is None:
-        return None
-    if record_key(found.head.key) != key:  # No encryption vouches for the head's owner.
-        raise damaged("record")
-    if found.state == b"":
-        raise damaged("state")
-    title = title_of(engine.cipher, key, found.head)
-    return Copy(found.head, found.turns, found.changes, found.tallies, found.state, title)
-
-
-@asynccontextmanager
-async def source_of(
-    shared: Shared, io: Driver, key: Key, revision: int | None = None
-) -> AsyncIterator[Source]:
-    """The last commit, or a kept revision. It waits for no writer. Raises `SessionNotFound`."""
-    while True:
-        async with held(shared, io, key, READER) as (hold, claimed):
-            try:
-                source = await _read_source(shared, io, hold, claimed.head, revision)
-            except Overtaken:
-                await io.pause()
-                continue
-            yield source
-            return
-
-
-async def _read_source(
-    shared: Shared, io: Driver, hold: Hold, claimed: Head, number: int | None
-) -> Source:
-    engine, files = shared.engine, StoredFiles(shared.engine, hold)
-    copy = await read_copy(engine, io, hold.record_key)
-    # If blobs were committed since the claim was taken, it does not keep them.
-    if copy is None or (copy.head.uid, copy.head.manifest) != (claimed.uid, claimed.manifest):
-        raise Overtaken
-    if number is None or number == copy.head.revision.number:
-        return Source(copy, await files.manifest(io, claimed.manifest), files)
+def from_line(line: bytes) -> Whole:
+    """Raises `ValueError` or another error whose message says what is wrong."""
     try:
-        copy.state, manifest = await read_revision(shared, io, hold, copy.head, number)
-    finally:  # A revision that has gone meanwhile must not pass for a damaged one.
-        if revision := next((each for each in copy.head.kept if each.number == number), None):
-            arguments = (hold, revision, copy.head.clears)
-            await engine.records.update(io, hold.record_key, _claim_blobs, arguments)
-    return Source(copy, manifest, files)
+        fields = msgspec.convert(json.loads(line), dict[str, Any])
+    except json.JSONDecodeError as error:  # Its own message counts lines from this one.
+        raise ValueError(f"it is not JSON ({error.msg}, at character {error.pos + 1})") from None
+    state = fields.pop("state", None)
+    whole = msgspec.convert(fields, Whole, strict=False)  # Some tools write 8 as 8.0.
+    _json.dumps([state, whole.tallies])  # This refuses NaN and infinity.
+    if state is not None:
+        version = msgspec.convert(state, _Envelope, strict=False).version
+        whole.state = _json.to_bytes(state | {"version": version})
+    checked_id(whole.session_id)
+    checked_title(whole.title)
+    if whole.owner is not None:
+        checked_id(whole.owner, "An owner")
+    _check_times(whole)
+    _check_names(whole)
+    return whole
 
 
-def _claim_blobs(draft: Draft, hold: Hold, revision: Revision, clears: int) -> None:
-    # Between an undo and a redo, which both count in `clears`, its state was not there.
-    if (draft.head.uid, draft.head.clears) != (hold.uid, clears) or revision not in draft.head.kept:
-        raise Overtaken
-    claim = replace(hold.claims[0], manifest=revision.manifest)
-    _rules.add_claim(draft.head, hold, claim)
-    draft.flush = False
+def _check_times(whole: Whole) -> None:
+    times = [whole.created_at, whole.last_active, whole.aged_from]
+    times += [turn.at for turn in whole.turns] + [change.at for change in whole.changes]
+    for time in (min(times), max(times)):
+        if abs(time.timestamp()) >= 9e9:  # As for a clock.
+            raise ValueError(f"the time {time} is out of range")
 
 
-async def committed_pieces(engine: Engine, io: Driver, draft: Draft) -> tuple[Head, list[str]]:
-    """A head no older than the draft's, and the pieces that it keeps for any commit or reader."""
-    while draft.head.manifest and piece_name(draft.head.manifest) not in draft.asked:
-        draft = await engine.records.load(io, draft.key, [piece_name(draft.head.manifest)])
-    files = draft.head.files or NO_FILES
-    numbers = [number for run in files.replaced for number in range(run.first, run.stop)]
-    if files.manifest:
-        manifest = Manifest.decode(draft.opened_parts().get(piece_name(files.manifest), b""))
-        numbers += [files.manifest, *manifest.pieces()]
-    return draft.head, list(map(piece_name, numbers))
-
-
-def other_parts(head: Head) -> list[str]:
-    """The names of all parts that a session may have, but for its pieces."""
-    states = [state_name(revision.number) for revision in head.kept]
-    return [
-        *FIXED_PARTS,
-        *states,
-        *_logs.turn_names(head, head.next_turn),
-        *_logs.change_names(head),
-    ]
-
-
-class Arrival:
-    """Stores one session, whole or not at all. Raises `Overtaken` if another is in the way.
-
-    `replacing` is a writer's hold on the session whose place it takes.
-    """
-
-    def __init__(self, shared: Shared, io: Driver, copy: Copy, replacing: Hold | None = None):
-        self._engine = shared.engine
-        self._io = io
-        self._copy = copy
-        self._replacing = replacing
-        self.uid = new_uid()
-        self._hold = shared.engine.holds.new(copy.head.key, ARRIVING + self.uid)
-        self._claim = Claim(self._hold.holder, self._hold.name)
-        self._old_pieces: Sequence[str] = ()
-        self.record_key = self._hold.record_key
-
-    async def store(
-        self, add_files: Callable[["Arrival"], Awaitable[Manifest]] | None, *, may_evict: bool
-    ) -> None:
-        """`add_files` calls `add` for each blob and document, and may fill the workspace."""
-        engine, io, hold = self._engine, self._io, self._hold
-        try:
-            engine.holds.join(io, hold)
-            manifest = Manifest()
-            if add_files is not None:
-                await self._prepare()
-                manifest = await add_files(self)
-            holder = None if may_evict else hold  # No trimming follows a hold's writes.
-            await engine.update(io, self.record_key, self._appear, manifest, hold=holder)
-            hold.is_stored = False
-        finally:
-            hold.claims = ()  # So that only `is_stored` decides whether another write is needed.
-            await engine.withdraw(io, hold)
-
-    async def add(self, chunks: AsyncIterable[bytes | memoryview]) -> Blob:
-        return await add_blob(self._io, chunks, self._add_piece)
-
-    async def _prepare(self) -> None:
-        engine, io, hold = self._engine, self._io, self._hold
-        hold.claims = (self._claim,)
-        draft = await engine.update(io, self.record_key, self._claim_place, hold=hold)
-        hold.is_stored = self._replacing is None  # Else the claim goes with the writer's.
-        try:
-            _, self._old_pieces = await committed_pieces(engine, io, draft)
-        except StateError:  # A damaged session can be replaced too.
-            every_number = range((draft.head.files or NO_FILES).next_number)
-            self._old_pieces = list(map(piece_name, every_number))
-
-    async def _add_piece(self, content: bytes) -> int:
-        rule = partial(self._take_piece, content=content)
-        draft = await self._engine.update(self._io, self.record_key, rule, hold=self._hold)
-        return (draft.head.files or NO_FILES).next_number - 1
-
-    def _check_place(self, draft: Draft) -> None:
-        head = draft.head
-        if self._replacing is not None:
-            if not set(self._replacing.claims) & set(head.claims):
-                raise Overtaken
-        elif not head.ending:
-            if head.claims or not draft.is_overdue:
-                raise Overtaken
-            _rules.end(draft, head.expiry(draft.bounds))
-
-    def _claim_place(self, draft: Draft) -> None:
-        self._check_place(draft)
-        head = draft.head
-        if head.ending:  # What another has prepared here goes, since that one may be dead.
-            head.uid, head.claims, head.files = self.uid, (), None
-        draft.drop_all = bool(head.ending) or head.is_damaged  # Nobody could name these parts.
-        head.claims += (self._claim,)
-
-    def _take_piece(self, draft: Draft, content: bytes) -> None:
-        if self._claim not in draft.head.claims:
-            raise Overtaken
-        _pieces.add(draft, content)
-        draft.parts_uid = self.uid
-        draft.flush = False  # The last write is flushed, and is refused if a piece was lost.
-
-    def _appear(self, draft: Draft, manifest: Manifest) -> None:
-        self._check_place(draft)
-        old, copy, pieces = draft.head, self._copy, manifest.pieces()
-        is_whole = self._claim in old.claims and _pieces.are_all_there(old.files, list(pieces))
-        if self._hold.claims and not is_whole:
-            raise Overtaken
-        draft.drop_all = not pieces
-        if pieces and not old.ending:
-            draft.drop += [*other_parts(old), *self._old_pieces]
-        old.ending = old.ending or Ending(Reason.DELETED, draft.now)
-        head = draft.head = old.successor(copy.head.key, self.uid, copy.head.last_active)
-        for name in ("created_at", "aged_from", "ttl", "is_blank", "has_content", "first_turn"):
-            setattr(head, name, getattr(copy.head, name))
-        head.next_turn = head.first_turn
-        if manifest.contents():
-            number = (old.files or NO_FILES).next_number
-            head.files = Files(next_number=number, first_uncommitted=number)
-            _pieces.commit(draft, FilesChange(manifest.encode(), manifest.size, pieces))
-        _fill(draft, copy)
-
-
-def _fill(draft: Draft, copy: Copy) -> None:
-    head = draft.head
-    if copy.state is not None:
-        draft.parts[STATE] = copy.state
-        head.state_size = len(copy.state)
-    if copy.title:
-        head.title = draft.cipher.seal(to_bytes(copy.title), draft.key, head.uid, "title")
-    if copy.tallies:
-        _tallies.write(head, draft.key, draft.cipher, copy.tallies)
-    _logs.add_changes(draft, copy.changes)
-    for turn in copy.turns:
-        _logs.add_turn(draft, turn)
-    draft.is_newest = True
+def _check_names(whole: Whole) -> None:
+    for blobs in (whole.blobs, whole.documents):
+        if len({file.name for file in blobs if len(file.name) <= LONGEST_NAME}) < len(blobs):
+            raise ValueError(f"a blob's name is there twice, or is longer than {LONGEST_NAME}")
+    files = [PurePath(file.name) for file in whole.workspace]
+    directories = set(map(PurePath, whole.directories))
+    for path in [*files, *directories]:
+        parts = [os.fsencode(part) for part in path.parts]
+        is_possible = all(len(part) <= 255 and b"\0" not in part for part in parts)
+        if path.anchor or b".." in parts or not (is_possible and 0 < len(parts) <= 2048):
+            raise ValueError(f"{path.as_posix()[:80]!r} is not a name inside a workspace")
+        if any(map(is_reserved, path.parts)):
+            raise ValueError(f"Windows cannot have a file named {path.as_posix()[:80]!r}")
+        directories.update(path.parents)
+    if len(set(files) - directories) < len(files):
+        raise ValueError("workspace has a name twice")
