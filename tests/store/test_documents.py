@@ -74,7 +74,7 @@ def test_edits_follow_the_session_from_worker_to_worker(place, stores, mode_of_s
     assert (second.get(), second.get(), len(second.loads)) == ([1, 2], [1, 2], 1)
     second.append(3)
     first.append(4)
-    assert (second.get(), len(second.loads), len(second.saves)) == ([1, 2, 3, 4], 2, 1)
+    assert (second.get(), len(second.loads), len(second.saves)) == ([1, 2, 3, 4], 2, 2)
     is_here = {thread is threading.current_thread() for thread in second.loads + second.saves}
     assert is_here == {mode_of_stores == "sync"}
     with first.store.open("s") as session:
@@ -107,6 +107,33 @@ def test_a_change_through_get_is_stored_and_no_reader_sees_it_sooner(stores):
         worker.model.get(session).append(2)
         assert worker.get() == [1]
     assert worker.get() == Worker(stores()).get() == [1, 2]
+
+
+@locally
+@pytest.mark.parametrize("stray", ["never stored", object()], ids=["savable", "unsavable"])
+@pytest.mark.parametrize("call", ["get", "edit"])
+def test_a_change_in_a_read_only_block_is_never_stored(stores, call, stray):
+    worker = Worker(stores())
+    worker.set([1])
+    with worker.store.open("s", readonly=True) as session:
+        worker.model.get(session).append(stray)
+    with worker.store.open("s") as session:
+        value = getattr(worker.model, call)(session)
+        assert value == [1]
+        value.append(2)
+    assert (worker.get(), Worker(stores()).get()) == ([1, 2], [1, 2])
+    assert len(local_files(worker.store)) == 2  # One for each worker.
+
+
+@in_memory
+def test_only_the_first_writer_after_a_reader_pays_for_checking_the_value(store):
+    worker = Worker(store)
+    worker.set([1])
+    worker.get()
+    for item, saves in ((2, 2), (3, 1)):
+        worker.saves.clear()
+        worker.append(item)
+        assert (len(worker.saves), len(worker.loads)) == (saves, 1)
 
 
 def change_through_get(worker, session):

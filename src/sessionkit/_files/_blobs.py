@@ -1,13 +1,12 @@
 """`session.blobs`: named files that are part of a session's commit."""
 
-import io as streams
-import os
 import re
 import stat
 from collections.abc import Callable
 from contextlib import suppress
 from difflib import SequenceMatcher
 from heapq import nlargest
+from io import BytesIO
 from pathlib import Path
 
 from .. import _arguments
@@ -16,9 +15,7 @@ from .._errors import LimitExceeded, MissingState
 from .._live._table import Entry
 from ._block_files import FilesBlock
 from ._manifest import LONGEST_NAME, MOST_BLOBS, Blob, Manifest
-from ._stored import Readable
-
-Content = bytes | bytearray | memoryview | os.PathLike[str] | Readable
+from ._sources import Content
 
 # Up to two extensions, as in ".tar.gz", of characters that every file system takes.
 _SUFFIX = re.compile(r'(\.[^./\\:*?"<>|\x00-\x1f\ud800-\udfff]{1,30}){1,2}\Z')
@@ -70,18 +67,6 @@ def _check_count(manifest: Manifest, name: str) -> None:
         )
 
 
-def _as_file(content: Content) -> Readable | os.PathLike[str]:
-    if isinstance(content, bytes | bytearray | memoryview):
-        return streams.BytesIO(bytes(content))
-    is_binary = hasattr(content, "read") and not isinstance(content, streams.TextIOBase)
-    if is_binary or isinstance(content, os.PathLike):
-        return content
-    raise TypeError(
-        f"content must be bytes, a Path or a binary file, not {type(content).__name__}. "
-        "Pass text.encode() for text, and Path(name) for a file's name."
-    )
-
-
 class AsyncBlobs:
     """`session.aio.blobs`: the calls of `session.blobs` as coroutines."""
 
@@ -98,7 +83,7 @@ class AsyncBlobs:
             manifest = await files.manifest(io)
             name = files.stored_name(manifest, name)
             _check_count(manifest, name)
-            blob = await files.upload(io, _title(name), _as_file(content), manifest.blobs.get(name))
+            blob = await files.upload(io, _title(name), content, manifest.blobs.get(name))
             await io.pause()  # A call that is cancelled has no effect.
             with files.lock:  # Others of the block may have put blobs meanwhile.
                 self._block.check()
@@ -119,7 +104,7 @@ class AsyncBlobs:
 
     async def read(self, name: str) -> bytes:
         """Return the whole content, or raise `MissingState`."""
-        content = streams.BytesIO()
+        content = BytesIO()
         with self._driver() as io:
             _, blob = await self._find(io, name)
             async for chunk in self._block.files().chunks(io, blob):
@@ -133,7 +118,7 @@ class AsyncBlobs:
 
         async def download(entry: Entry) -> None:
             suffix = _SUFFIX.search(name)
-            path = await files.download(io, blob, entry, f"blob{suffix[0] if suffix else ''}")
+            path = await files.download(io, entry, f"blob{suffix[0] if suffix else ''}")
             await io.call(path.chmod, stat.S_IRUSR)
             entry.value = path, _fingerprint(path)
 

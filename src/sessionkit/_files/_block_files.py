@@ -6,27 +6,33 @@ Content is stored as soon as it is put, but counts only once a committed manifes
 import math
 import os
 from collections.abc import AsyncIterator
-from contextlib import suppress
+from functools import partial
 from io import BytesIO, FileIO
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 from unicodedata import normalize
 
+from .._engine import _rules
 from .._engine._drivers import BLOCKING, Driver
+from .._engine._head import Head
+from .._engine._holds import Hold
+from .._engine._pieces import FilesChange
 from .._errors import LimitExceeded
 from .._live._cache import OpenBlock
 from .._live._table import Entry
 from ._local import writing_in
 from ._manifest import Blob, Manifest
-from ._store_files import BlockStorage, Change, HeldBlock, StoreFiles
-from ._stored import Readable, chunks_of
+from ._sources import Bytes, Content, position_and_rest, read_piece
+from ._store_files import StoreFiles
+from ._stored import StoredFiles, add_blob
 
 
-class FilesBlock(OpenBlock, HeldBlock, Protocol):
+class FilesBlock(OpenBlock, Protocol):
     """A block, as far as its files need to know it."""
 
-    @property
-    def is_readonly(self) -> bool: ...
+    head: Head
+    hold: Hold
+    is_readonly: bool
 
     @property
     def is_cleared(self) -> bool: ...
@@ -41,8 +47,7 @@ class FilesBlock(OpenBlock, HeldBlock, Protocol):
 class Unsaved(Protocol):
     """A document that a writing block has."""
 
-    async def store(self, io: Driver, files: "BlockFiles", stored: Blob | None) -> Blob:
-        """Return its content, which is `stored` if that has not changed."""
+    async def store(self, io: Driver) -> Blob: ...
 
 
 class BlockFiles:
@@ -54,18 +59,18 @@ class BlockFiles:
         self.lock = shared.cache.lock
         self.usage = block.live_usage()
         self.unsaved: dict[str, Unsaved] = {}
-        self._storage = BlockStorage(shared, block)
         # A writer's manifests, once it has needed them, and the size of the new one's content.
         self._old: Manifest | None = None
         self._new = Manifest()
         self._size = 0
+        self._added: list[int] = []  # The numbers of the pieces that it has stored.
         # A manifest's blobs, and their names by the spelling with composed accents.
         self._spellings: tuple[object, dict[str, str]] = None, {}
 
     async def manifest(self, io: Driver) -> Manifest:
         """What the block sees. A writer changes it with `assign`."""
         if self._old is None:
-            committed = await self._storage.manifest(io)
+            committed = await self.shared.manifest(io, self.block.hold, self.block.head)
             if self.block.is_readonly:
                 return committed
             with self.lock:
@@ -110,26 +115,27 @@ class BlockFiles:
             self.replace_all(Manifest(self._new.blobs))
 
     def chunks(self, io: Driver, blob: Blob) -> AsyncIterator[memoryview]:
-        return self._storage.content.chunks(io, blob)
+        return StoredFiles(self.shared.engine, self.block.hold).chunks(io, blob)
 
     async def new_file(self, io: Driver, entry: Entry, name: str) -> Path:
         """A private path with no file yet. What is put there goes when the entry is closed."""
-        new_file = self.shared.local.new_file
-        path, entry.closer = await io.call(new_file, self._storage.origin, entry.record_key, name)
+        new_file, origin = self.shared.local.new_file, self.shared.engine.namespace.origin
+        path, entry.closer = await io.call(new_file, origin, entry.record_key, name)
         return path
 
-    async def download(self, io: Driver, blob: Blob, entry: Entry, name: str) -> Path:
+    async def download(self, io: Driver, entry: Entry, name: str) -> Path:
+        """Write the blob that is the entry's source to a new file."""
         path = await self.new_file(io, entry, name)
         with writing_in(path.parent):
             await io.call(path.touch, 0o600)
-            async for chunk in self.chunks(io, blob):
+            async for chunk in self.chunks(io, entry.source):
                 await io.call(_append, path, chunk)
         return path
 
-    def check_size(self, title: str, size: int, replacing: Blob | None) -> None:
+    def check_size(self, title: str, size: int, replacing: Blob | None = None) -> None:
         """Raise unless content of this size fits in. The manifest must have been asked for."""
         assert self._old is not None
-        limit = self._storage.max_bytes or math.inf
+        limit = self.shared.engine.namespace.bounds.config.max_blob_bytes or math.inf
         others = self._size - _size_of(replacing)
         # A session that is above a lowered limit may do anything but grow.
         if others + size > limit and others + size > self._old.size:
@@ -140,45 +146,62 @@ class BlockFiles:
             )
 
     async def upload(
-        self, io: Driver, title: str, file: Readable | os.PathLike[str], replacing: Blob | None
+        self, io: Driver, title: str, content: Content, replacing: Blob | None = None
     ) -> Blob:
-        """Store the rest of a file, and stop as soon as it cannot fit."""
-        if isinstance(file, os.PathLike):
-            with await io.call(FileIO, file) as opened:
+        """Store content, and stop as soon as it cannot fit."""
+        if isinstance(content, os.PathLike):
+            with await io.call(FileIO, content) as opened:
                 return await self.upload(io, title, opened, replacing)
+        file = BytesIO(bytes(content)) if isinstance(content, Bytes) else content
         reader = BLOCKING if isinstance(file, BytesIO) else io
 
         async def within_limit() -> AsyncIterator[bytes]:
             total = 0
-            async for chunk in chunks_of(reader, file):
+            while chunk := await reader.call(read_piece, file):
                 total += len(chunk)
                 self.check_size(title, total, replacing)
                 yield chunk
 
-        position, rest = await reader.call(_position_and_rest, file)
+        position, rest = await reader.call(position_and_rest, file)
         self.check_size(title, rest, replacing)
-        blob = await self._storage.content.add(io, within_limit())
+        blob = await add_blob(io, within_limit(), partial(self._add_piece, io))
         if position and not blob.size:
             raise ValueError(
                 f"{title} was not stored: the file is at its end, as after writing or reading it. "
                 "Rewind it with seek(0) first."
             )
+        self._added += blob.pieces()
         return blob
 
-    async def prepare_commit(self, io: Driver) -> Change | None:
+    async def _add_piece(self, io: Driver, piece: bytes) -> int:
+        engine, hold = self.shared.engine, self.block.hold
+        draft = await engine.update(io, hold.record_key, _rules.add_piece, hold, piece, hold=hold)
+        assert draft.head.files is not None
+        return draft.head.files.next_number - 1
+
+    async def prepare_commit(self, io: Driver) -> FilesChange | None:
         """For a writer that has ended: save its documents, and return what its commit changes."""
         new = await self.manifest(io)
         assert self._old is not None
         with self.lock:  # Whoever gets it next finds that the block has ended.
             unsaved, self.unsaved = self.unsaved, {}
-        # All leave first, so that one may grow by what another shrinks.
-        stored = {name: self.assign(new.documents, name, None) for name in unsaved}
+        for name in unsaved:  # All leave first, so that one may grow by what another shrinks.
+            self.assign(new.documents, name, None)
         for name, document in unsaved.items():
-            self.assign(new.documents, name, await document.store(io, self, stored[name]))
+            blob = await document.store(io)
+            self.check_size(f"The document {name!r}", blob.size)  # Others may have grown.
+            self.assign(new.documents, name, blob)
         if new == self._old:
             return None
         self.retire_outdated(new)
-        return self._storage.change(self._old, new)
+        replaced = [
+            (range(*run), blob.size if run is blob.runs[0] else 0)
+            for blob in set(self._old.contents()) - set(new.contents())
+            for run in blob.runs
+        ]
+        change = FilesChange(new.encode(), new.size, new.pieces(), self._added.copy(), replaced)
+        self.shared.remember(self.usage.uid, change.stamp, new.copy())
+        return change
 
     def roll_back(self) -> None:
         self.unsaved = {}  # A large value should not wait for the collection of this block.
@@ -198,18 +221,6 @@ class BlockFiles:
 
 def _size_of(blob: Blob | None) -> int:
     return blob.size if blob else 0
-
-
-def _position_and_rest(file: Any) -> tuple[int, int]:
-    """How much of a file lies before its position and after it, or 0 where that is not known."""
-    start = end = 0
-    with suppress(AttributeError, OSError):  # A pipe, or an object that can only read.
-        start = end = file.tell()
-        # Other files may claim to be seekable and then read to their end for good, as gzip's do.
-        if isinstance(getattr(file, "raw", file), FileIO | BytesIO):
-            end = file.seek(0, os.SEEK_END)
-            file.seek(start)
-    return start, end - start
 
 
 def _append(path: Path, chunk: memoryview) -> None:

@@ -2,6 +2,7 @@
 
 A kept value always equals the stored version that is its entry's source. Read-only blocks share it.
 A writing block takes it out of the table, or loads its own, and only saving it puts it back.
+Nothing stops a read-only block from changing the value, so the next writer checks that none has.
 """
 
 import hashlib
@@ -62,11 +63,11 @@ class DocumentTable(Table):
 
     async def fetch(self, io: Driver, files: BlockFiles, entry: Entry) -> None:
         """Give a new entry the stored value that is its source."""
-        path = await files.download(io, entry.source, entry, self._file_name)
+        path = await files.download(io, entry, self._file_name)
         entry.digest = await io.call(_digest, path)
-        await self.load(io, files, entry, path)
+        await self._read(io, files, entry, path)
 
-    async def load(self, io: Driver, files: BlockFiles, entry: Entry, path: Path) -> None:
+    async def _read(self, io: Driver, files: BlockFiles, entry: Entry, path: Path) -> None:
         """The file stays for as long as the entry, since the value may read it later."""
         await io.pause()
         entry.value = await io.call(self._load, path)
@@ -93,7 +94,7 @@ class DocumentTable(Table):
 
     async def load_saved(self, io: Driver, files: BlockFiles, entry: Entry, path: Path) -> None:
         try:
-            await self.load(io, files, entry, path)
+            await self._read(io, files, entry, path)
         except Exception as error:
             cause = f"its `load` raises {type(error).__name__} for what its `save` wrote."
             raise self._refusal(cause) from error
@@ -112,35 +113,83 @@ class Draft:
     """A document as a writing block has it.
 
     Attributes:
-        entry: Where the value comes from, if this block alone has it. An object that was given to
-            `set` has none: it may be a template, so it is copied before the block may change it.
+        given: The object that was passed to `set`. It may be a template, so it is copied before
+            the block may change it.
+        entry: Has the value that this block alone may change, once it has asked for that.
     """
 
     table: DocumentTable
-    value: Any
-    entry: Entry | None
-    was_set: bool
+    files: BlockFiles
+    stored: Blob | None
+    was_set: bool = False
+    given: Any = None
+    entry: Entry | None = None
 
-    async def store(self, io: Driver, files: BlockFiles, stored: Blob | None) -> Blob:
-        table, usage = self.table, files.usage
+    async def own(self, io: Driver) -> Entry:
+        """The value, as an object that no other block has."""
+        table, files = self.table, self.files
+        if entry := self.entry or await self._take_kept(io):
+            return self._adopt(entry)
+        entry = table.new_entry(files.usage, None, None if self.was_set else self.stored)
+        try:
+            if self.was_set:
+                path = await table.save(io, files, entry, self.given)
+                await table.load_saved(io, files, entry, path)
+            else:
+                await table.fetch(io, files, entry)
+            return self._adopt(entry)
+        finally:
+            await files.shared.cache.close(io, [entry])  # Unless the block has adopted it.
+
+    def _adopt(self, entry: Entry) -> Entry:
+        with self.files.lock:
+            usage = self.files.block.live_usage()
+            self.entry = self.entry or entry  # Another task of this block may have been quicker.
+            self.entry.use(usage)
+            return self.entry
+
+    async def _take_kept(self, io: Driver) -> Entry | None:
+        """Take the stored value out of the table, if it is there, free and unchanged."""
+        with self.files.lock:
+            usage = self.files.block.live_usage()
+            kept = self.table.find(usage, None, self.stored, self.files.shared.cache.now())
+            if self.was_set or kept is None or kept.users:
+                return None
+            kept.use(usage)
+            self.table.retire([kept])
+        return None if kept.was_shared and await self._has_changed(io, kept) else kept
+
+    async def _has_changed(self, io: Driver, kept: Entry) -> bool:
+        saved = self.table.new_entry(self.files.usage)
+        try:
+            await self.table.save(io, self.files, saved, kept.value)
+        except Exception:  # A reader may have added what cannot be saved.
+            return True
+        finally:
+            await self.files.shared.cache.close(io, [saved])
+        return saved.digest != kept.digest
+
+    async def store(self, io: Driver) -> Blob:
+        """Return its content, which is `stored` if that has not changed."""
+        table, files, usage, blob = self.table, self.files, self.files.usage, self.stored
+        if blob and not (self.entry or self.was_set):  # It could not be loaded.
+            return blob
         with files.lock:
             known = self.entry or table.kept(usage.uid, None)
             saved = table.new_entry(usage)
             saved.use(usage)
-        path = await table.save(io, files, saved, self.value)
+        path = await table.save(io, files, saved, self.entry.value if self.entry else self.given)
         entry = self.entry if self.entry and not self.was_set else saved
-        if stored and known and (known.source, known.digest) == (stored, saved.digest):
-            files.check_size(table.title, stored.size, None)  # Others may have grown meanwhile.
-        else:
-            stored = await files.upload(io, table.title, path, None)
+        if not (blob and known and (known.source, known.digest) == (blob, saved.digest)):
+            blob = await files.upload(io, table.title, path)
             entry.stamp = object()
         if entry is saved:  # After the upload, because `load` may change its file.
             await table.load_saved(io, files, saved, path)
         # Kept before the commit, so that the next writer finds it. Nobody asks for it sooner.
         with files.lock:
-            entry.source, entry.digest = stored, saved.digest
+            entry.source, entry.digest, entry.was_shared = blob, saved.digest, False
             usage.displaced += files.shared.cache.add(usage, entry)
-        return stored
+        return blob
 
 
 class AsyncDocument(Generic[SessionT, V]):
@@ -167,9 +216,8 @@ class AsyncDocument(Generic[SessionT, V]):
 
     async def edit(self, session: SessionT) -> V:
         """Return the value, to change. It is stored at the commit."""
-        files = self._files_to_write(session)
         with self._driver() as io:
-            entry = await self._own(io, files)
+            entry = await self._own(io, self._files_to_write(session))
         if entry is None:
             name = self._table.name
             raise MissingState(f"This session has no {name} yet. Create or load it first.")
@@ -180,60 +228,35 @@ class AsyncDocument(Generic[SessionT, V]):
         table, manifest = self._table, await files.manifest(io)
         if blob := manifest.documents.get(table.name):
             fetch = partial(table.fetch, io, files)
-            return await files.shared.cache.get(io, files.block, table, None, blob, fetch)
+            entry = await files.shared.cache.get(io, files.block, table, None, blob, fetch)
+            entry.was_shared = True
+            return entry
         if table.kept(files.usage.uid, None):  # Another process has deleted it.
             files.retire_outdated(manifest)
         return None
 
     async def _own(self, io: Driver, files: BlockFiles) -> Entry | None:
-        """The value, as an object that no other block has."""
-        table, cache, manifest = self._table, files.shared.cache, await files.manifest(io)
-        while True:  # Another task of this block may set the value while it is loaded.
-            with files.lock:
-                usage = files.block.live_usage()
-                draft, blob = self._draft(files), manifest.documents.get(table.name)
-                if draft and draft.entry:
-                    return draft.entry
-                if not (draft or blob):
-                    return None
-                kept = None if draft else table.find(usage, None, blob, cache.now())
-                if kept and not kept.users:
-                    return self._take(files, kept, was_set=False)
-                entry = table.new_entry(usage, None, None if draft else blob)
-            try:
-                if draft:
-                    path = await table.save(io, files, entry, draft.value)
-                    await table.load_saved(io, files, entry, path)
-                else:
-                    await table.fetch(io, files, entry)
-                with files.lock:
-                    files.block.check()
-                    if self._draft(files) is draft and manifest.documents.get(table.name) is blob:
-                        return self._take(files, entry, was_set=draft is not None)
-            finally:
-                await cache.close(io, [entry])
-
-    def _draft(self, files: BlockFiles) -> Draft | None:
-        return cast(Draft | None, files.unsaved.get(self._table.name))
-
-    def _take(self, files: BlockFiles, entry: Entry, *, was_set: bool) -> Entry:
-        entry.use(files.usage)
-        self._table.retire([entry])
-        files.unsaved[self._table.name] = Draft(self._table, entry.value, entry, was_set)
-        return entry
+        name, manifest = self._table.name, await files.manifest(io)
+        with files.lock:
+            files.block.check()
+            if stored := manifest.documents.get(name):
+                files.unsaved.setdefault(name, Draft(self._table, files, stored))
+            draft = cast(Draft | None, files.unsaved.get(name))
+        return await draft.own(io) if draft else None
 
     async def set(self, session: SessionT, value: V) -> None:
         """Make this the value. It is stored at the commit."""
         table, files = self._table, self._files_to_write(session)
         with self._driver() as io:
-            await files.manifest(io)
+            manifest = await files.manifest(io)
             with files.lock:
                 files.block.check()
-                draft = self._draft(files)
-                if draft and draft.entry and draft.value is value:
+                draft = cast(Draft | None, files.unsaved.get(table.name))
+                if draft and draft.entry and draft.entry.value is value:
                     draft.was_set, draft.entry.stamp = True, object()
                     return
-                files.unsaved[table.name] = Draft(table, value, None, was_set=True)
+                stored = manifest.documents.get(table.name)
+                files.unsaved[table.name] = Draft(table, files, stored, was_set=True, given=value)
                 lender = files.shared.document_entries.get(id(value))
                 if lender:  # It came from a `get`, and may have been changed since.
                     files.usage.displaced += lender.table.retire([lender])

@@ -1,10 +1,10 @@
 """A manifest: the list of a session's blobs and documents, as of one commit."""
 
 import json
-from collections.abc import Iterator
-from itertools import chain
+from typing import NamedTuple
 
-from attrs import Factory, define, frozen
+from attrs import Factory, asdict, define
+from msgspec import convert
 
 from .._engine._head import damaged, to_bytes, to_text
 
@@ -12,16 +12,15 @@ MOST_BLOBS = 1000
 LONGEST_NAME = 255
 
 
-@frozen
-class Blob:
+class Blob(NamedTuple):
     """Stored content, of a blob or of a document. It never changes."""
 
     version: str  # Random. Each of its pieces begins with it.
     size: int
-    runs: tuple[range, ...]  # The numbers of its pieces, in order.
+    runs: tuple[tuple[int, int], ...]  # The numbers of its pieces, as the bounds of ranges.
 
-    def pieces(self) -> Iterator[int]:
-        return chain.from_iterable(self.runs)
+    def pieces(self) -> list[int]:
+        return [number for run in self.runs for number in range(*run)]
 
 
 @define
@@ -43,30 +42,14 @@ class Manifest:
         return {number for blob in self.contents() for number in blob.pieces()}
 
     def encode(self) -> bytes:
-        stored = {"blobs": _to_json(self.blobs), "documents": _to_json(self.documents)}
+        """With `json`, since msgspec refuses a name that has a lone surrogate."""
+        stored = asdict(self, recurse=False)
         return to_bytes(json.dumps(stored, ensure_ascii=False, separators=(",", ":")))
 
     @classmethod
     def decode(cls, content: bytes) -> "Manifest":
         try:
-            stored = json.loads(to_text(content))
-            return cls(_from_json(stored["blobs"]), _from_json(stored["documents"]))
-        except (ValueError, TypeError, KeyError, AttributeError) as error:
+            stored = convert(json.loads(to_text(content)), dict[str, dict[str, Blob]])
+            return cls(stored["blobs"], stored["documents"])
+        except (ValueError, KeyError) as error:
             raise damaged("list of blobs") from error
-
-
-_StoredBlob = tuple[str, int, list[tuple[int, int]]]
-
-
-def _to_json(blobs: dict[str, Blob]) -> dict[str, _StoredBlob]:
-    return {
-        name: (blob.version, blob.size, [(run.start, run.stop) for run in blob.runs])
-        for name, blob in blobs.items()
-    }
-
-
-def _from_json(stored: dict[str, _StoredBlob]) -> dict[str, Blob]:
-    return {
-        name: Blob(version, size, tuple(range(*run) for run in runs))
-        for name, (version, size, runs) in stored.items()
-    }

@@ -66,6 +66,7 @@ class Entry:
     # For a document: its file's digest, and what stands for the value as it is now in arguments.
     digest: bytes = b""
     stamp: object = None
+    was_shared: bool = False  # Whether a read-only block has had the document since it was saved.
 
     @property
     def is_retired(self) -> bool:
