@@ -236,6 +236,9 @@ def test_a_command_that_does_nothing_says_why(server, run, tmp_path, capsys, pla
         assert f"Did you mean {bob!r}?" in run(*command, "--owner", "Bob")
     assert "`sessionkit list` shows the owners" in run("erase", "--owner", "eve")
     assert "The archive has none" in run("restore", path)
+    assert "--limit is 0" in run("list", "--limit", "0")
+    assert "--limit must be zero or more" in run("list", "--limit", "-1", code=1)
+    assert [len(run("list", "--limit", limit, "--json")) for limit in "029"] == [0, 2, 3]
     run("export", path)
     assert "Left out 3 that the store has: --overwrite" in run("restore", path)
     assert main(["restore", path, "--json", "--backend", place.url]) == 0

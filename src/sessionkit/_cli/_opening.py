@@ -70,11 +70,8 @@ def _archived_settings(path: str) -> dict[str, Any]:
     """The arguments for a store like the one that an archive was exported from."""
     with _archive.reading(_archive.path_of(path)) as archive:
         header = archive.header
-    try:
+    with _archive.as_damage(_archive.HEADER):
         config = config_from(header.bounds)
-    except (ValueError, TypeError) as error:
-        problem = f"the bounds in {_archive.HEADER} are damaged ({error})"
-        raise _archive.refusal(problem, "Correct them, or export again.") from error
     # Only the server knows its quotas, which may be above the cap for each owner.
     return {"config": config, "quota": (lambda owner: Quota()) if header.has_quotas else None}
 

@@ -5,6 +5,7 @@ import sys
 from argparse import Namespace
 from typing import Any
 
+from .._arguments import whole_number
 from .._engine._bounds import HUGE
 from .._engine._drivers import BLOCKING
 from .._engine._drivers import run as finish
@@ -56,9 +57,11 @@ def _perform(store: SessionStore[Any], options: Namespace) -> tuple[object, str]
             print(f"sessionkit: {note}", file=sys.stderr)
         return {name: count}, f"{sentence.format(count, '' if count == 1 else 's')} {note}".strip()
     if options.command == "list":
-        sessions = view.list_sessions(limit=HUGE if options.limit is None else options.limit)
-        if sessions:
+        limit = HUGE if options.limit is None else whole_number("--limit", options.limit)
+        if sessions := view.list_sessions(limit=limit):
             return [json_ready(each) for each in sessions], _reports.listing(sessions)
+        if not limit:
+            return [], "Nothing was listed, because --limit is 0. Leave it out to list all."
         return [], (options.owner and _unknown_owner(store, options.owner)) or "No sessions."
     if options.command == "show" and (snapshot := view.snapshot(options.id)):
         revisions, current = _revisions(store, options)

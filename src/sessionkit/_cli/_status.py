@@ -1,11 +1,12 @@
 """`sessionkit status`."""
 
-import _thread
 import json
 import os
 import re
 from argparse import Namespace
 from collections.abc import Iterator
+from contextlib import suppress
+from threading import Thread
 
 from .. import _arguments
 from .._system import _processes
@@ -17,29 +18,23 @@ from ._text import CommandError, number, without_controls
 _STDIN_PATIENCE = 0.2
 
 
+def _read_json(found: list[object]) -> None:
+    received = b""
+    with suppress(OSError):
+        while not found and len(received) < 2**24 and (chunk := os.read(0, 2**20)):
+            received += chunk
+            with suppress(ValueError, RecursionError):  # More may come.
+                text = received.decode(json.detect_encoding(received), "surrogateescape")
+                found.append(json.loads(text))
+
+
 def _read_stdin() -> object:
     """Return the JSON on stdin. A thread reads it: the host may keep an empty pipe open."""
     found: list[object] = []
-    done = _thread.allocate_lock()
-
-    def read() -> None:
-        received = b""
-        try:
-            while not found and len(received) < 2**24 and (chunk := os.read(0, 2**20)):
-                received += chunk
-                try:
-                    text = received.decode(json.detect_encoding(received), "surrogateescape")
-                    found.append(json.loads(text))
-                except (ValueError, RecursionError):
-                    continue
-        except OSError:
-            pass
-        done.release()
-
     if not os.isatty(0):
-        done.acquire()
-        _thread.start_new_thread(read, ())
-        done.acquire(timeout=_STDIN_PATIENCE)
+        reader = Thread(target=_read_json, args=[found], daemon=True)
+        reader.start()
+        reader.join(_STDIN_PATIENCE)
     return found[0] if found else None
 
 

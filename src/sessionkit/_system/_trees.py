@@ -26,7 +26,7 @@ def leaves(directory: Path) -> Iterator[Path]:
 
 def _content(path: Path) -> list[Path]:
     with suppress(FileNotFoundError):  # Somebody has removed it meanwhile.
-        if path.is_dir() and not path.is_symlink():
+        if _is_real_directory(path):
             return sorted(path.iterdir(), reverse=True)
     return []
 
