@@ -307,7 +307,7 @@ def test_writes_that_are_run_together_share_one_commit_and_its_flush(backend):
     writes = [creation(str(number), flush=number == 9) for number in range(64)]
     backend.put("space", creation("lock", flush=False))
     backend.run_together([("put", ("space", write)) for write in writes])
-    assert [each for each in statements if each.startswith(("PRAGMA", "COMMIT"))] == [
+    assert [each for each in statements if each.startswith(("PRAGMA sync", "COMMIT"))] == [
         "PRAGMA synchronous = NORMAL",
         "COMMIT",
         "PRAGMA synchronous = FULL",
@@ -557,3 +557,13 @@ def test_the_order_is_exact_when_writers_take_turns_and_one_is_rolled_back(backe
     stored = backend.scan("space", ["group"], "oldest", None, 1000)
     assert [record.key for record in stored] == keys
     assert len({record.sequence for record in stored}) == len(keys)
+
+
+def test_counters_are_exact_when_writers_take_turns_and_one_is_rolled_back(backend):
+    other = SQLiteBackend(backend.location)
+    other.open()
+    for number, writer in enumerate([backend, other, other, backend, backend], 1):
+        writes = [creation(str(number), counters={"n": 1}), creation("bad", {"part": None})]
+        outcome, _ = writer.run_together([("put", ("space", write)) for write in writes])
+        assert outcome.counters == backend.counters("space", ["n"]) == {"n": number}
+    other.close()

@@ -10,7 +10,7 @@ from ..._system._files import expand_home, plain_name, state_directory
 from ..._system._lock_files import LockFiles
 from .._addresses import Url
 from .._batching import BatchingBackend
-from .._interface import Busy, Call
+from .._interface import Busy, Call, Outcome, Write
 from ._connection import Connection
 from ._file import prepare, translated
 from ._holders import Holders
@@ -54,6 +54,9 @@ class SQLiteBackend(BatchingBackend):
         self._connection.close()
         self._holders.leave_all()
 
+    def put(self, namespace: str, write: Write) -> Outcome:
+        return self._connection.run(namespace, Tables.put, write, write.flush)
+
     def scrub(self, namespace: str) -> None:
         self._connection.scrub()
 
@@ -67,7 +70,7 @@ class SQLiteBackend(BatchingBackend):
         flushes = [arguments[1].flush for name, arguments in calls if name == "put"]
         flush = any(flushes) if flushes else None
         try:
-            return self._connection.run(namespace, lambda tables: tables.run(calls), flush)
+            return self._connection.run(namespace, Tables.run, calls, flush)
         except Exception as error:
             if isinstance(error, Busy) and flushes:  # Reads need no write lock.
                 reads = iter(self.run_together([call for call in calls if call[0] != "put"]))
@@ -75,11 +78,11 @@ class SQLiteBackend(BatchingBackend):
             return [error] if len(calls) == 1 else []
 
     def _read_format_1(self, namespace: str, name: str, *arguments: Any) -> Any:
-        def read(tables: Tables) -> Any:
+        def read(tables: Tables, name: str) -> Any:
             if name == "summary" and not tables.has_format_1():
                 return None
             from ._format1 import SQLiteReader
 
             return getattr(SQLiteReader(tables), name)(*arguments)
 
-        return self._connection.run(namespace, read, False if name == "remove_some" else None)
+        return self._connection.run(namespace, read, name, False if name == "remove_some" else None)

@@ -22,6 +22,7 @@ from .._interface import Busy, Full
 from ._file import pragma, translate, translated, uri, use_wal
 from ._tables import Tables
 
+A = TypeVar("A")
 T = TypeVar("T")
 
 _LONGEST_WAL = 16 * 2**20
@@ -61,6 +62,8 @@ class Connection:
         self._before_writing = before_writing
         self._is_open = False
         self._cursor: sqlite3.Cursor | None = None
+        self._tables: dict[str, Tables] = {}
+        self._data_version: object = None
         self._has_written = False  # Since the ticker last came by.
         self._ticker = Ticker("checkpoint", self._checkpoint_if_idle, _IDLE)
         self._lock = threading.Lock()
@@ -75,15 +78,15 @@ class Connection:
             self._is_open = False
             self._disconnect()
 
-    def run(self, namespace: str, work: Callable[[Tables], T], flush: bool | None) -> T:
+    def run(self, namespace: str, work: Callable[[Tables, A], T], what: A, flush: bool | None) -> T:
         """Do all of the work as of one moment, or none. `flush` is None if it only reads."""
         with self._lock:
             try:
-                return self._transact(namespace, work, flush)
+                return self._transact(namespace, work, what, flush)
             except Full:
                 # The WAL may be what took the room, or there may be more than when we last looked.
                 self._checkpoint()
-                return self._transact(namespace, work, flush)
+                return self._transact(namespace, work, what, flush)
 
     def scrub(self) -> None:
         """Rebuild the file from what it holds now, and empty the WAL.
@@ -100,7 +103,9 @@ class Connection:
                     raise Busy(f"{self._path} is busy with another process. Try again later.")
                 time.sleep(0.01)
 
-    def _transact(self, namespace: str, work: Callable[[Tables], T], flush: bool | None) -> T:
+    def _transact(
+        self, namespace: str, work: Callable[[Tables, A], T], what: A, flush: bool | None
+    ) -> T:
         try:
             cursor = self._cursor or self._connect()
             if flush is None:
@@ -108,13 +113,16 @@ class Connection:
             else:
                 self._prepare_to_write(cursor, flush)
                 _begin_writing(cursor)
-            if (tables := self._tables.get(namespace)) is None:
-                tables = self._tables[namespace] = Tables(cursor, namespace, self._file)
-            tables.begin()
-            result = work(tables)
+            version = cursor.execute("PRAGMA data_version").fetchone()
+            if version != self._data_version:  # Another connection has written.
+                self._data_version, self._tables = version, {}
+            if namespace not in self._tables:
+                self._tables[namespace] = Tables(cursor, namespace, self._file)
+            result = work(self._tables[namespace], what)
             cursor.execute("COMMIT")
             return result
         except BaseException as error:
+            self._tables = {}
             if self._cursor:
                 self._cursor.connection.rollback()
             if isinstance(error, sqlite3.Error | OSError):
@@ -212,8 +220,7 @@ class Connection:
         except BaseException:
             cursor.connection.close()
             raise
-        self._tables: dict[str, Tables] = {}
-        self._cursor = cursor
+        self._cursor, self._tables = cursor, {}
         return cursor
 
     def _disconnect(self) -> None:

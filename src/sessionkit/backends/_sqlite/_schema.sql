@@ -9,12 +9,12 @@ CREATE TABLE IF NOT EXISTS namespaces (
 ) WITHOUT ROWID;
 
 -- A namespace under its percent-encoded name. No record's sequence number is above `sequence`.
--- The writer who knows `reservation` may give out the numbers that it has left up to there.
+-- Whoever wrote last may give out the numbers that it has left up to there.
 CREATE TABLE IF NOT EXISTS spaces (
     id INTEGER PRIMARY KEY,
     name TEXT NOT NULL UNIQUE,
     sequence INTEGER NOT NULL DEFAULT 0,
-    reservation BLOB
+    reservation BLOB  -- Only format 2 uses it.
 );
 
 -- Junk in a column that is checked would make a row impossible to find, or to pass over.

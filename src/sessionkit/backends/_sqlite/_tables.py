@@ -1,7 +1,6 @@
 """A backend's calls in SQL. `_schema.sql` has the tables."""
 
-import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from sqlite3 import Cursor, OperationalError
 from typing import Any
@@ -11,7 +10,7 @@ from .._interface import FORMAT, Call, Order, Outcome, Record, Write, newer_form
 from ._file import create_tables
 
 _LOOK_UP = """
-    SELECT format, spaces.id, spaces.sequence, reservation
+    SELECT format, spaces.id, spaces.sequence
     FROM namespaces LEFT JOIN spaces ON spaces.name = ? WHERE namespaces.name = ?"""
 _MARK = """
     INSERT INTO namespaces (format, name, origin, bounds) VALUES (?, ?, '', '')
@@ -29,13 +28,13 @@ _UPDATE = """
     WHERE space = ? AND key = ? AND CAST(version AS BLOB) = ?"""
 
 _RECORD = "(SELECT id FROM records WHERE space = ? AND key = ?)"
-_PARTS = f"SELECT name, CAST(content AS BLOB) FROM parts WHERE record = {_RECORD}"
-_TAKE_OVER = (
-    f"UPDATE OR REPLACE parts SET name = ?, content = ? WHERE record = {_RECORD} AND name = ?"
-)
+_READ_PARTS = f"SELECT name, CAST(content AS BLOB) FROM parts WHERE record = {_RECORD}"
 _STORE_PART = f"""
     INSERT INTO parts VALUES ({_RECORD}, ?, ?)
     ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
+_TAKE_OVER = (
+    f"UPDATE OR IGNORE parts SET name = ?, content = ? WHERE record = {_RECORD} AND name = ?"
+)
 _DROP_ALL = f"DELETE FROM parts WHERE record = {_RECORD}"
 
 _SCANS = {
@@ -43,10 +42,11 @@ _SCANS = {
     "newest": ("sequence < :after", "sequence DESC"),
     "earliest": ("time > :after", "time"),
 }
-_NEVER_WRITTEN = (1, None, 0, None)
+_NEVER_WRITTEN = (1, None, 0)
 _FAR = 2**62
 _NAMES_IN_A_QUERY = 500
-_SEQUENCES_IN_A_BLOCK = 128
+_SEQUENCES_RESERVED = 128
+_COUNTERS_KEPT = 256
 
 
 @lru_cache
@@ -59,57 +59,47 @@ def _in_groups(columns: str, condition: str, groups: int) -> str:
     )
 
 
+@lru_cache
+def _parts_query(names: int) -> str:
+    return f"{_READ_PARTS} AND name IN ({','.join('?' * names)})"
+
+
 class Tables:
-    """One namespace's rows, as one connection sees them. Each transaction starts with `begin`."""
+    """One namespace's rows, as one connection sees them.
+
+    It remembers the format, the counters and the last sequence number. So it must be replaced
+    after a rollback, and once another connection has written.
+    """
 
     def __init__(self, cursor: Cursor, namespace: str, location: str) -> None:
         self.execute = cursor.execute
         self.names = namespace, unquote_to_bytes(namespace)  # As in `spaces` and `namespaces`.
-        self._location = location
-        self._reservation = b""
-        self._reserved: Iterator[int] = iter(())
-
-    def begin(self) -> None:
-        try:
-            found: Any = self.execute(_LOOK_UP, self.names).fetchone() or _NEVER_WRITTEN
-        except OperationalError as error:
-            if "no such table: spaces" not in str(error):
-                raise
-            found = _NEVER_WRITTEN  # A file of format 1 gets the new tables with its first write.
-        self._format, self._id, self._last_sequence, reservation = found
+        self._counters: dict[str, int] = {}
+        self._look_up()
         if self._format not in range(1, FORMAT + 1):
-            raise newer_format(self._location, self._format)
-        if reservation != self._reservation:
-            self._reserved = iter(())
-        self._counters: dict[str, int] = {}  # Those that were read, with what was added since.
-        self._changed_counters: set[str] = set()
+            raise newer_format(location, self._format)
 
     def run(self, calls: Sequence[Call]) -> list[Any]:
-        """Make the calls, and store each counter once, however many writes have added to it."""
-        results = [getattr(self, name)(*arguments[1:]) for name, arguments in calls]
-        for name in self._changed_counters:
-            if value := self._counters[name]:
-                self.execute("REPLACE INTO counters VALUES (?, ?, ?)", (self._id, name, value))
-            else:
-                self.execute("DELETE FROM counters WHERE space = ? AND name = ?", (self._id, name))
-        return results
+        return [getattr(self, name)(*arguments[1:]) for name, arguments in calls]
 
     def get(self, key: str, parts: Sequence[str]) -> tuple[Record | None, Mapping[str, bytes]]:
-        return self._record(key), self._parts(key, parts)
+        query = f"SELECT {_COLUMNS} FROM records WHERE space = ? AND key = ?"
+        found = self._records(query, (self._id, key))
+        return (found[0], self._parts(key, parts)) if found else (None, {})
 
     def put(self, write: Write) -> Outcome:
         if self._format != FORMAT or self._id is None:
             create_tables(self.execute)
-            self.execute(_MARK, (FORMAT, self.names[1]))  # Workers of 1.0.0 stop when they see it.
+            self.execute(_MARK, (FORMAT, self.names[1]))  # Older workers stop when they see it.
             self.execute("INSERT OR IGNORE INTO spaces (name) VALUES (?)", self.names[:1])
-            self.begin()
+            self._look_up()
         outcome = self._remove(write) if write.new is None else self._store(write, write.new)
         if outcome.applied and write.counters:
             outcome.counters = values = self.counters(write.counters)
             for name, amount in write.counters.items():
                 if amount:
-                    self._counters[name] = values[name] = values[name] + amount
-                    self._changed_counters.add(name)
+                    values[name] += amount
+                    self._store_counter(name, values[name])
         return outcome
 
     def scan(
@@ -135,6 +125,8 @@ class Tables:
         return self._records(query, (self._id, after, limit))
 
     def counters(self, names: Iterable[str]) -> dict[str, int]:
+        if len(self._counters) > _COUNTERS_KEPT:  # Each owner has some.
+            self._counters.clear()
         values = {}
         for name in names:
             if name not in self._counters:
@@ -148,6 +140,16 @@ class Tables:
         query = "SELECT 1 FROM namespaces WHERE name = ? AND origin != ''"
         return self.execute(query, self.names[1:]).fetchone() is not None
 
+    def _look_up(self) -> None:
+        try:
+            found: Any = self.execute(_LOOK_UP, self.names).fetchone() or _NEVER_WRITTEN
+        except OperationalError as error:
+            if "no such table: spaces" not in str(error):
+                raise
+            found = _NEVER_WRITTEN  # A file of format 1 gets the new tables with its first write.
+        self._format, self._id, self._reserved = found
+        self._last_sequence = self._reserved
+
     def _remove(self, write: Write) -> Outcome:
         old, read = self.get(write.key, write.read)
         if (old and old.version) != (write.expected and write.expected.version):
@@ -159,9 +161,7 @@ class Tables:
     def _store(self, write: Write, new: Record) -> Outcome:
         key = write.key
         if not new.sequence:
-            new = Record(key, new.version, new.head, new.groups, new.time, self._next_sequence())
-        elif write.expected is None:  # It brings its own number, as a record from format 1 does.
-            self._reserve(new.sequence, 0)
+            new = Record(key, new.version, new.head, new.groups, new.time, self._last_sequence + 1)
         group1, group2 = (*new.groups, None, None)[:2]
         values = (new.version, new.head, group1, group2, new.time, new.sequence, self._id, key)
         if write.expected is None:
@@ -169,52 +169,48 @@ class Tables:
         else:
             changed = self.execute(_UPDATE, (*values, write.expected.version.encode("latin-1")))
         if not changed.rowcount:
-            return Outcome(False, self._record(key))
+            return Outcome(False, self.get(key, ())[0])
 
+        self._last_sequence = max(self._last_sequence, new.sequence)
+        if self._last_sequence > self._reserved:
+            self._reserve_sequences()
         read = self._parts(key, write.read) if write.read else {}
         if write.drop_all:
             self.execute(_DROP_ALL, (self._id, key))
-        if write.drop:
-            self._replace_parts((self._id, key), write.parts, write.drop)
-        else:
-            for name, content in write.parts.items():
-                self.execute(_STORE_PART, (self._id, key, name, content))
+        for name, content in self._drop_parts(write) if write.drop else write.parts.items():
+            self.execute(_STORE_PART, (self._id, key, name, content))
         return Outcome(True, new, read)
 
-    def _replace_parts(
-        self, record: tuple[int, str], parts: Mapping[str, bytes], drop: Sequence[str]
-    ) -> None:
-        """A new turn takes over the row of the one that is dropped, which changes fewer pages."""
-        dropped = [name for name in drop if name not in parts]
-        old = {name: dropped.pop() for name in reversed([*parts]) if dropped}
-        for name, content in parts.items():
-            taken = name in old and self.execute(_TAKE_OVER, (name, content, *record, old[name]))
-            if not (taken and taken.rowcount):
-                self.execute(_STORE_PART, (*record, name, content))
-        for name in dropped:
-            self.execute(f"{_DROP_ALL} AND name = ?", (*record, name))
+    def _drop_parts(self, write: Write) -> list[tuple[str, bytes]]:
+        """Return the parts that are left to store.
 
-    def _next_sequence(self) -> int:
-        """Sequence numbers are reserved in blocks, which spares most writes a page.
-
-        The order stays exact: whoever else writes must reserve higher ones, which voids our block.
+        A new turn takes over the row of the one that is dropped, which changes fewer pages.
         """
-        if sequence := next(self._reserved, 0):
-            return sequence
-        self._reserve(0, _SEQUENCES_IN_A_BLOCK)
-        return next(self._reserved)
+        left = list(write.parts.items())
+        for name in reversed(write.drop):
+            if name in write.parts:
+                continue
+            dropped = (self._id, write.key, name)
+            if left and self.execute(_TAKE_OVER, left[-1] + dropped).rowcount:
+                left.pop()
+            else:
+                self.execute(f"{_DROP_ALL} AND name = ?", dropped)
+        return left
 
-    def _reserve(self, above: int, count: int) -> None:
-        first = max(self._last_sequence, above) + 1
-        self._last_sequence = first + count - 1
-        self._reservation = os.urandom(8)  # Random, since this transaction may be rolled back.
-        self._reserved = iter(range(first, first + count))
-        query = "UPDATE spaces SET sequence = ?, reservation = ? WHERE id = ?"
-        self.execute(query, (self._last_sequence, self._reservation, self._id))
+    def _reserve_sequences(self) -> None:
+        """Taking numbers in blocks spares most writes a page.
 
-    def _record(self, key: str) -> Record | None:
-        query = f"SELECT {_COLUMNS} FROM records WHERE space = ? AND key = ?"
-        return next(iter(self._records(query, (self._id, key))), None)
+        The order stays exact: another writer starts above our block, and we then above theirs.
+        """
+        self._reserved = self._last_sequence + _SEQUENCES_RESERVED
+        self.execute("UPDATE spaces SET sequence = ? WHERE id = ?", (self._reserved, self._id))
+
+    def _store_counter(self, name: str, value: int) -> None:
+        self._counters[name] = value
+        if value:
+            self.execute("REPLACE INTO counters VALUES (?, ?, ?)", (self._id, name, value))
+        else:
+            self.execute("DELETE FROM counters WHERE space = ? AND name = ?", (self._id, name))
 
     def _records(self, query: str, values: Any) -> list[Record]:
         found = []
@@ -228,8 +224,7 @@ class Tables:
         found: dict[str, bytes] = {}
         for start in range(0, len(names), _NAMES_IN_A_QUERY):
             some = names[start : start + _NAMES_IN_A_QUERY]
-            query = f"{_PARTS} AND name IN (?{',?' * (len(some) - 1)})"
-            found.update(self._select(query, (self._id, key, *some)))
+            found.update(self.execute(_parts_query(len(some)), (self._id, key, *some)))
         return found
 
     def _select(self, query: str, values: Any) -> list[Any]:
