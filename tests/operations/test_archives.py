@@ -11,6 +11,7 @@ import tracemalloc
 import zipfile
 from contextlib import contextmanager
 from datetime import timedelta
+from pathlib import Path
 
 import pytest
 from support.contents import add_workspace, files_of, fill, snapshots
@@ -28,6 +29,7 @@ from sessionkit import (
     generate_key,
 )
 from sessionkit._store._operations import _archive
+from sessionkit.testing import ManualClock
 
 ODD = "新\0\ud800\udc00 \udfff/../x"
 everywhere = on("memory", "sqlite", "redis", "cluster", "shards", "postgres")
@@ -64,6 +66,16 @@ def source(clock):
 def archive(source, tmp_path):
     assert source.export(tmp_path / "source.zip") == 6
     return tmp_path / "source.zip"
+
+
+@pytest.fixture(scope="module")
+def sound_archive(tmp_path_factory):
+    """The same as `archive`, made once for the tests that only spoil a copy of it."""
+    folder, clock = tmp_path_factory.mktemp("sound"), ManualClock()
+    with SessionStore(clock=clock, workspace_root=folder) as store:
+        populate(store, clock)
+        store.export(folder / "source.zip")
+    return folder / "source.zip"
 
 
 @everywhere
@@ -436,13 +448,24 @@ BAD_ARCHIVES = {
 
 @on("sqlite")
 @pytest.mark.parametrize("complaint", BAD_ARCHIVES)
-def test_a_bad_archive_is_refused_before_anything_is_written(make, place, archive, complaint):
+def test_a_bad_archive_is_refused_before_anything_is_written(
+    make, place, sound_archive, tmp_path, complaint
+):
+    archive = Path(shutil.copy(sound_archive, tmp_path))
     BAD_ARCHIVES[complaint](archive)
     spy = Spy(place.backend())
     with pytest.raises(SessionError, match="nothing was changed") as caught:
         make(backend=spy).restore(archive)
     assert complaint in str(caught.value)
     assert "put" not in spy.calls and not list(archive.parent.rglob("*.csv"))
+
+
+@pytest.mark.posix
+@on("memory")
+def test_a_file_name_that_the_locale_lacks_is_not_called_damage(make, archive):
+    with_a_file_named("\ud800.csv")(archive)
+    with pytest.raises(SessionError, match="Restore it in a UTF-8 locale"):
+        make().restore(archive)
 
 
 @pytest.mark.windows

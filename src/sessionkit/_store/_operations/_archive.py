@@ -71,6 +71,9 @@ def as_damage(what: str) -> Iterator[None]:
         raise
     except MemoryError:
         raise too_much(f"{what} does not fit in memory", "Restore it with more.") from None
+    except UnicodeEncodeError as error:
+        problem = f"{what} has the file name {error.object[:80]!a}, which this system cannot spell"
+        raise refusal(problem, "Restore it in a UTF-8 locale, or rename the file.") from error
     except _DAMAGE as error:
         raise refusal(f"{what} is damaged, or cannot be unpacked ({error})") from error
     except _BAD_VALUES as error:

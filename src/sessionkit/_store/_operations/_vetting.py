@@ -55,8 +55,11 @@ async def vet(
 
 def _checked_size(it_has: str, whole: Whole, bounds: Bounds) -> int:
     """Check one session against its own bounds, and return the bytes that it will count for."""
-    # Without its notes, which did not count when the first archives were written.
-    state_size = len(_json.to_bytes(unpack(whole.state)[1])) if whole.state else 0
+    state = whole.state or b""
+    state_size = len(state)
+    if 0 < bounds.config.max_state_bytes < state_size:
+        # Its notes did not count when the first archives were written.
+        state_size = len(_json.to_bytes(unpack(state)[1]))
     history = "".join(turn.question + turn.answer for turn in whole.turns)
     blob_size = sum(file.size for file in whole.blobs + whole.documents)
     for amount, unit, name in (
@@ -69,7 +72,7 @@ def _checked_size(it_has: str, whole: Whole, bounds: Bounds) -> int:
         _check_bound(it_has, amount, unit, name, getattr(bounds.config, name))
     if len(whole.blobs) > MOST_BLOBS or _tallies.without_room({}, whole.tallies):
         raise refusal(f"{it_has} more blobs or counters than any store keeps")
-    return len(whole.state or b"") + len(to_bytes(history)) + blob_size
+    return len(state) + len(to_bytes(history)) + blob_size
 
 
 def _check_totals(listing: Listing, bounds: Bounds, overwrite: bool, *, is_sharded: bool) -> None:

@@ -27,13 +27,14 @@ from .._ids import checked_id, checked_title
 # JSON allows these, but editors break lines at them.
 _LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 _SURROGATE_PAIR = re.compile("[\ud800-\udbff][\udc00-\udfff]")
+_EPOCH = moment(0)
 
 Count = Annotated[int, Meta(ge=0, le=HUGE)]
 Time = Annotated[datetime, Meta(tz=True)]
 
 
 def since_epoch(time: datetime) -> int:
-    return (time - moment(0)) // timedelta(microseconds=1)
+    return (time - _EPOCH) // timedelta.resolution
 
 
 class File(Struct, omit_defaults=True):
