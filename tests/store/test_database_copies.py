@@ -83,6 +83,17 @@ def test_a_workspace_that_both_have_used_goes_with_the_second_ending(store_at, o
     assert list(workspace.parent.iterdir()) == []
 
 
+@pytest.mark.no_wine
+def test_a_default_root_that_is_a_link_counts_as_shared(store_at, tmp_path):
+    (tmp_path / "large disk").mkdir()
+    for name in ("a.db", "b.db"):
+        (tmp_path / f"{name}-sessionkit").mkdir()
+        (tmp_path / f"{name}-sessionkit" / "workspaces").symlink_to(tmp_path / "large disk")
+    workspace = use(store_at("a.db", workspace_root=None))
+    store_at("b.db", copy_of="a.db", workspace_root=None).delete("s")
+    assert (workspace / "a.txt").exists()
+
+
 @every_backend
 def test_one_database_under_two_addresses_leaves_nothing(make, place, tmp_path):
     backend = place.backend()

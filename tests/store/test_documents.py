@@ -502,6 +502,7 @@ def test_an_interrupt_at_any_line_leaves_nothing_in_use_or_half_edited(make):
             browser(session, None)  # With its one place in use, this would be refused.
         with store.open("s", timeout=0) as session:
             assert len(model.get(session)) == session.state.get("edits", 0)
+        worker.get()  # So that the next writer has to check the value.
     assert interrupt_at > 200
 
 
@@ -518,6 +519,37 @@ def test_a_live_object_built_from_it_never_shows_an_edit_that_was_rolled_back(ma
         raise KeyError
     with store.open("s") as session:
         assert view(session, model.get(session)) == {"of": ["kept"]}
+
+
+@in_memory
+def test_a_block_that_cannot_load_it_commits_and_leaves_it_as_it_is(make):
+    writer, store = Worker(make()), make()
+    writer.set([1])
+    files = local_files(store)
+    broken = store.document("model", load=lambda path: 1 / 0, save=print)
+    with store.open("s") as session:
+        with pytest.raises(ZeroDivisionError):
+            broken.edit(session)
+        session.state["told"] = True
+    assert (local_files(store), store.snapshot("s").state) == (files, {"told": True})
+    assert Worker(make()).get() == [1]
+
+
+@in_memory
+@pytest.mark.parametrize("was_read", [False, True])
+async def test_tasks_of_one_block_get_one_object_and_a_set_meanwhile_counts(make, was_read):
+    Worker(make()).set([1])
+    worker = Worker(make())
+    model = worker.model.aio
+    if was_read:
+        worker.get()
+    async with worker.store.open("s") as session:
+        for value in await asyncio.gather(*(model.edit(session) for _ in range(3))):
+            value.append(2)
+    assert worker.get() == [1, 2, 2, 2]
+    async with worker.store.open("s") as session:
+        await asyncio.gather(model.get(session), model.set(session, ["new"]))
+    assert worker.get() == Worker(make()).get() == ["new"]
 
 
 @in_memory

@@ -95,12 +95,10 @@ class AsyncBlobs:
         """The stored name, and the content."""
         name, files = _arguments.text("name", name), self._block.files()
         manifest = await files.manifest(io)
-        with files.lock:
-            name = files.stored_name(manifest, name)
-            if name in manifest.blobs:
-                return name, manifest.blobs[name]
-            names = list(manifest.blobs)
-        raise _missing(name, names)
+        name = files.stored_name(manifest, name)
+        if blob := manifest.blobs.get(name):
+            return name, blob
+        raise _missing(name, list(manifest.blobs))
 
     async def read(self, name: str) -> bytes:
         """Return the whole content, or raise `MissingState`."""
@@ -144,11 +142,9 @@ class AsyncBlobs:
 
     async def sizes(self) -> dict[str, int]:
         """Each blob's size in bytes, by name."""
-        files = self._block.files()
         with self._driver() as io:
-            manifest = await files.manifest(io)
-        with files.lock:
-            return {name: blob.size for name, blob in manifest.blobs.items()}
+            manifest = await self._block.files().manifest(io)
+        return {name: blob.size for name, blob in manifest.blobs.copy().items()}
 
 
 class Blobs:

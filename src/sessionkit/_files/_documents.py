@@ -152,8 +152,8 @@ class Draft:
         """Take the stored value out of the table, if it is there, free and unchanged."""
         with self.files.lock:
             usage = self.files.block.live_usage()
-            kept = self.table.find(usage, None, self.stored, self.files.shared.cache.now())
-            if self.was_set or kept is None or kept.users:
+            kept = self.table.kept(usage.uid, None)
+            if self.was_set or kept is None or kept.users or kept.source != self.stored:
                 return None
             kept.use(usage)
             self.table.retire([kept])

@@ -42,6 +42,8 @@ def remove_orphans(lock_files: LockFiles, ours: re.Pattern[str]) -> None:
 
     Others stay: `workspace_root` may be a directory in which the author has files too.
     """
+    if not os.path.isdir(lock_files.directory):  # The guard would make it.
+        return
     with suppress(OSError):
         with lock_files.guard():
             lock_files.tidy()
@@ -83,9 +85,6 @@ class LocalFiles:
             with self._lock_files.guard():
                 found = self._holders[os.getpid()] = holder, self._lock_files.lock(holder)
         return found
-
-    def may_exist(self) -> bool:
-        return os.path.isdir(self._directory)
 
     def remove_orphans(self) -> None:
         remove_orphans(self._lock_files, _DIRECTORY)

@@ -103,8 +103,8 @@ class Workspaces:
         self._lock_files = None if backend.durable else LockFiles(self.root / "memory")
         self.copies = self.root / "copies"  # For `LocalFiles`. No origin has this name.
         self.in_use = False
-        # A directory that lies with the data is moved and copied with it.
-        is_private = not backend.durable or (backend.directory and self.root == default.resolve())
+        # A directory that lies with the data is moved and copied with it, unless it is a link.
+        is_private = not backend.durable or (backend.directory and self.root == default)
         self._user = None if is_private else digest(backend.location)
 
     def _home(self, origin: str) -> Path:

@@ -50,8 +50,7 @@ class LiveCache:
         while True:
             with self.lock:
                 usage = block.live_usage()
-                if entry := table.find(usage, key, source, self.now()):
-                    entry.use(usage)
+                if entry := table.lend(usage, key, source, self.now()):
                     return entry
                 other = table.builds.get((usage.uid, key))
                 # A blocking caller may be what keeps that task from running.
@@ -74,8 +73,7 @@ class LiveCache:
             await build(mine.entry)
             with self.lock:
                 usage = block.live_usage()
-                if table.is_versioned and (entry := table.find(usage, key, source, self.now())):
-                    entry.use(usage)
+                if table.is_versioned and (entry := table.lend(usage, key, source, self.now())):
                     return entry
                 displaced += self.add(usage, mine.entry)
                 return mine.entry

@@ -168,9 +168,13 @@ class Table:
         own = usage.by_key.get((self, key)) if may_have_own else None
         return [entry for entry in (own, kept) if entry and entry.works_here()]
 
-    def find(self, usage: Usage, key: object, source: object, now: int) -> Entry | None:
-        found = (entry for entry in self.candidates(usage, key, now) if entry.source == source)
-        return next(found, None)
+    def lend(self, usage: Usage, key: object, source: object, now: int) -> Entry | None:
+        """Give a block the entry that was built from this source, if there is one."""
+        for entry in self.candidates(usage, key, now):
+            if entry.source == source:
+                entry.use(usage)
+                return entry
+        return None
 
     def prepare(self, usage: Usage, key: object, now: int) -> list[Entry]:
         """Retire what must be closed before a value with this key is built."""

@@ -6,6 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from attrs import define, field
+
 from .._engine._drivers import BLOCKING, Driver, Threads, run
 from .._engine._engine import Engine
 from .._engine._head import ARRIVING, STATE, Ending, Key, Removed
@@ -38,24 +40,19 @@ def ended(key: Key, ending: Ending, state: Any = None) -> Ended[Any]:
     )
 
 
+@define(eq=False)
 class Endings:
-    def __init__(
-        self,
-        engine: Engine,
-        codec: Codec,
-        live: LiveCache,
-        workspaces: Workspaces,
-        local_files: LocalFiles,
-        on_end: OnEnd | None,
-    ) -> None:
-        self._engine = engine
-        self._codec = codec
-        self._live = live
-        self._workspaces = workspaces
-        self._local_files = local_files
-        self._on_end = on_end
-        self._warned_at = -math.inf
-        ttl = engine.namespace.bounds.config.ttl.total_seconds()
+    _engine: Engine
+    _codec: Codec
+    _live: LiveCache
+    _workspaces: Workspaces
+    _local_files: LocalFiles
+    _on_end: OnEnd | None
+    _warned_at: float = -math.inf
+    sweeper: Ticker = field(init=False)
+
+    def __attrs_post_init__(self) -> None:
+        ttl = self._engine.namespace.bounds.config.ttl.total_seconds()
         self.sweeper = Ticker("sweep", self._sweep, min(60, ttl or 60) / 2)
 
     def reopen(self) -> None:
@@ -142,9 +139,12 @@ class Endings:
             clears = await self._still_stored(io, kept)
             await self._live.close(io, self._live.retire_stale(kept, clears))
         if self._workspaces.may_exist():
-            await self._tidy_workspaces(io)
-        if self._local_files.may_exist():
-            await io.call(self._local_files.remove_orphans)
+            origin = self._engine.namespace.origin
+            # A workspace is made after its session, so a session that is missing later has ended.
+            found = await io.call(self._workspaces.survey, origin)
+            for uid in found.keys() - await self._still_stored(io, found):
+                await io.call(self._workspaces.leave, origin, uid)
+        await io.call(self._local_files.remove_orphans)
 
     async def erase_files(self, io: Driver, tag: str) -> None:
         """Free what an owner's ended sessions have left on this machine, whoever else has it."""
@@ -165,14 +165,6 @@ class Endings:
                 clears |= {name.removeprefix(ARRIVING): 0 for name in arriving}
             await io.pause()
         return clears
-
-    async def _tidy_workspaces(self, io: Driver) -> None:
-        origin = self._engine.namespace.origin
-        # A workspace is made after its session, so one that is listed and then not found has ended.
-        found = await io.call(self._workspaces.survey, origin)
-        stored = await self._still_stored(io, found)
-        for uid in found.keys() - stored.keys():
-            await io.call(self._workspaces.leave, origin, uid)
 
     def _sweep(self) -> bool:
         run(self.prune(BLOCKING, None))
