@@ -105,7 +105,7 @@ async def test_a_caller_who_forgets_their_handle_is_asked_for_it():
 async def test_the_callers_who_made_handles_are_remembered_within_a_bound(shop):
     for number in range(1100):
         await shop.create(Caller(transport_id=str(number)))
-    assert len(shop.sessions._setup.resolver.handles._counts) == 1000
+    assert len(shop.sessions._setup.resolver._issued.callers) == 1000
 
 
 @pytest.mark.parametrize(

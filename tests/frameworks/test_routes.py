@@ -7,10 +7,12 @@ import anyio
 import pytest
 from fastmcp import FastMCP
 from fastmcp.server.middleware import Middleware
+from fastmcp.server.transforms.search import RegexSearchTransform
 from support.clients import MODERN, NEWEST, ToolFailed, connect
 from support.shop import IS_NEWER, Cart, plain_server
 
-from sessionkit import SessionStore, current_session
+from sessionkit import SessionConfig, SessionStore, current_session
+from sessionkit.backends import MemoryBackend
 
 newer_only = pytest.mark.sdk2
 
@@ -89,15 +91,60 @@ async def test_a_fork_that_the_client_sees_fail_leaves_no_copy(framework):
     assert [each.session_id for each in sessions.store.list_sessions()] == [handle]
 
 
+@with_middleware
+async def test_a_fork_that_the_client_sees_fail_evicts_nothing(framework):
+    server, adapter = plain_server(framework)
+    store = SessionStore(SessionConfig(max_sessions=2))
+    handles = [store.create() for _ in range(2)]
+    adapter(store).install(server, tools=["fork"])
+    refuse_afterwards(server)
+    await is_refused(server, "fork_session", handles[1])
+    assert all(map(store.contains, handles))
+
+
+async def test_an_end_that_the_client_sees_fail_keeps_a_session_that_cannot_be_read():
+    backend, (server, adapter) = MemoryBackend(), plain_server("fastmcp")
+    newer = SessionStore(state=Cart, backend=backend, migrations=[lambda state: state])
+    handle = newer.create(Cart(["jam"]))
+    adapter(SessionStore(state=Cart, backend=backend)).install(server)
+    refuse_afterwards(server)
+    await is_refused(server, "end_session", handle)
+    assert newer.snapshot(handle).state == Cart(["jam"])
+
+
+@pytest.mark.parametrize("way", ["inject", "attach"])
+async def test_a_call_behind_the_search_transform_is_rolled_back_with_the_outer_one(way):
+    class RefusingTheProxy(Middleware):
+        async def on_call_tool(self, context, call_next):
+            result = await call_next(context)
+            if context.message.name == "call_tool":
+                raise RuntimeError("Not allowed.")
+            return result
+
+    server, sessions, handle = shop("fastmcp")
+    server.add_transform(RegexSearchTransform())
+    server.add_middleware(RefusingTheProxy())
+    server.tool(name="add")(sessions.inject(add) if way == "inject" else lambda: add())
+    if way == "attach":
+        sessions.attach(server)
+    async with connect(server) as call:
+        with pytest.raises(Exception, match=r"Not allowed|Internal"):
+            await call("call_tool", name="add", arguments={"session_id": handle})
+    found = sessions.store.snapshot(handle)
+    assert (found.state.items, found.counters["tool_calls"]) == ([], 1)
+
+
 @newer_only
-async def test_the_first_read_is_private_with_inject_alone(framework):
+@pytest.mark.parametrize("has_a_tool", [True, False])
+async def test_the_first_read_is_private_with_inject_or_open_alone(framework, has_a_tool):
     from mcp.server import CacheHint
 
     settings = {"cache_hints": {"resources/read": CacheHint(300_000, "public")}}
     if framework == "fastmcp":
         settings = {"cache_ttl": 300, "cache_scope": "public"}
     server, sessions, handle = shop(framework, **settings)
-    server.tool(name="add")(sessions.inject(add))
+    if has_a_tool:
+        server.tool(name="add")(sessions.inject(add))
 
     @server.resource("cart://{handle}")
     async def items(handle: str, ctx: sessions.context_type) -> str:

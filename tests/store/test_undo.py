@@ -27,7 +27,8 @@ from sessionkit import (
     generate_key,
 )
 from sessionkit._engine._head import head_of
-from sessionkit._store._for_adapters import Opening, StoreAccess
+from sessionkit._store._for_adapters import StoreAccess
+from sessionkit._store._transaction import Opening
 
 
 @pytest.fixture

@@ -1,56 +1,30 @@
-"""All that adapters need of a store beyond its public calls. They import nothing else from here.
+"""All that adapters need of a store beyond its public calls. They import nothing from the engine.
 
 An adapter enters and leaves a block by calling its methods, and may leave it from another task
 than the one that entered it. Functions that take a session also work after its block has ended,
 unless they change it.
 """
 
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 from .._config import SessionConfig
 from .._engine import _tallies
 from .._engine._bounds import HUGE
-from .._engine._drivers import BLOCKING, Awaiting, run
+from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
 from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, Key, record_key, tag_of
 from .._engine._holds import working_for
 from .._errors import LimitExceeded, NoRoom, Reason, SessionNotFound, StateError
-from .._files._blobs import checked_blob_name
-from ._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
-from ._projects import ID_PREFIX, records_directory
-from ._session import (
-    REVERSED_DECORATORS,
-    Block,
-    BorrowedBlock,
-    Session,
-    no_session_hooks,
-    open_sessions,
-    transaction_of,
-)
+from ._operations._fork import fork
+from ._projects import records_directory
+from ._session import Block, Session, open_sessions, transaction_of
 from ._store import SessionStore, is_view, shared_by
 from ._transaction import Opening
 
-__all__ = [
-    "HANDLE",
-    "ID_PREFIX",
-    "MAX_LENGTH",
-    "NO_OWNER",
-    "RESULT_INDEX",
-    "RESULT_SLOTS",
-    "REVERSED_DECORATORS",
-    "BorrowedBlock",
-    "Key",
-    "Opening",
-    "Session",
-    "SessionStore",
-    "checked_blob_name",
-    "checked_id",
-    "new_handle",
-    "no_session_hooks",
-    "without_loop",
-]
+__all__ = ["NO_OWNER", "RESULT_INDEX", "RESULT_SLOTS", "Awaiting", "Driver", "Key", "Scope"]
 
 T = TypeVar("T")
 
@@ -79,6 +53,7 @@ class StoreAccess:
     """A whole store, as its adapters use it.
 
     Attributes:
+        block: Makes a block like `open`'s, from an `Opening`.
         directory: The backend's own, if its data is in local files.
         now: Reads the store's clock, in microseconds.
         on_close: Functions to call when the store closes.
@@ -94,6 +69,7 @@ class StoreAccess:
                 "Pass owner= to choose the owner."
             )
         self._shared = shared = shared_by(store)
+        self.block = partial(cast("type[Block[Any]]", Block), shared)
         self.is_durable = shared.engine.backend.durable
         self.directory = shared.engine.backend.directory
         self.now = shared.engine.now
@@ -118,10 +94,6 @@ class StoreAccess:
         found: T = companions.get(kind) or companions.setdefault(kind, kind(self))
         return found
 
-    def block(self, opening: Opening) -> Block[Any]:
-        """A block like `open`'s."""
-        return Block(self._shared, opening)
-
     def already_open(self, key: Key) -> Session[Any] | None:
         """The innermost block on this session that is open in this task or thread."""
         for session in reversed(open_sessions()):
@@ -130,10 +102,10 @@ class StoreAccess:
                 return cast("Session[Any]", session)
         return None
 
-    async def end(self, key: Key) -> None:
-        """Delete a session, even a damaged one, or raise `SessionNotFound` with the reason."""
+    async def fork(self, key: Key, handle: str) -> None:
+        """Copy a session to a handle that has been chosen already."""
         with Awaiting() as io:
-            await self._shared.engine.delete(io, key, self._shared.lock_timeout)
+            await fork(self._shared, io, key, None, handle)
 
     def peek(self, key: Key) -> Peek | None:
         """This blocks."""
@@ -219,14 +191,10 @@ def is_readonly(session: Session[Any]) -> bool:
     return transaction_of(session).opening.readonly
 
 
-@contextmanager
-def lent_to_threads(session: Session[Any]) -> Iterator[None]:
-    """A thread that is started in here works for this block, and must not wait for it."""
-    token = working_for.set(transaction_of(session).hold)
-    try:
-        yield
-    finally:
-        working_for.reset(token)
+def work_for_open_block() -> None:
+    """In a tool's own context: its threads work for its block, and must not wait for that."""
+    if sessions := open_sessions():
+        working_for.set(transaction_of(sessions[-1]).hold)
 
 
 def progress(session: Session[Any]) -> object:

@@ -1,11 +1,11 @@
 """What to tell the model when it has no session, or no room. It names only tools that exist."""
 
 import logging
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 
 from .. import _arguments
 from .._errors import LimitExceeded, NewerState, NoRoom, StateError, WrongKeys
-from ._signature import ToolSignature
 
 log = logging.getLogger("sessionkit")
 
@@ -21,39 +21,25 @@ def _checked_word(name: str, value: object, example: str) -> str:
 
 
 class Advice:
-    """`registered` gives the tools of the adapter's servers: a mount's prefix, name and signature.
+    """`registered` gives the tools of the adapter's servers that have a role, as clients name them.
 
     Attributes:
-        roles: What this adapter's tools do with sessions: "create", "end" and so on.
-        declared: Tools with a role. They may be on a server that the adapter has yet to meet.
-        has_own_creator: Whether a server's `create_<noun>` must be taken on trust.
+        declared: The same for tools that may be on a server which the adapter has yet to meet.
     """
 
     def __init__(
-        self,
-        noun: str,
-        plural: str | None,
-        registered: Callable[[], Iterable[tuple[str, str, ToolSignature | None]]],
+        self, noun: str, plural: str | None, registered: Callable[[str], dict[object, str]]
     ) -> None:
         self.noun = _checked_word("noun", noun, "cart")
         self.plural = f"{noun}s" if plural is None else _checked_word("plural", plural, "carts")
         self._registered = registered
         self._has_warned = False
-        self.roles: dict[ToolSignature | None, str] = {}
-        self.declared: list[ToolSignature | None] = []
-        self.has_own_creator = False
+        self.declared: defaultdict[str, dict[object, str]] = defaultdict(dict)
 
     def tools(self, role: str) -> str:
         """Their names, as part of a sentence. It is empty if there is none."""
-        tools = list(self._registered())
-        unseen = set(self.declared) - {signature for *_, signature in tools}
-        tools += [("", each.name, each) for each in self.declared if each and each in unseen]
-        usual = f"create_{self.noun}" if role == "create" else None
-        names = [usual] if usual and self.has_own_creator else []
-        for prefix, name, signature in tools:
-            if name == usual or self.roles.get(signature) == role:
-                names.append(prefix + name)
-        return " or ".join(dict.fromkeys(names))
+        names = self.declared[role] | self._registered(role)
+        return " or ".join(dict.fromkeys(names.values()))
 
     def how_to_get_a_handle(self, owner: str) -> str:
         argument, creators = f"{self.noun}_id", self.tools("create")
@@ -84,7 +70,7 @@ class Advice:
             return error
         return StateError(f"{error} Try again shortly. If it never works, call {ending}.")
 
-    def for_no_room(self, error: NoRoom, *, is_signed_in: bool, has_ids: bool) -> LimitExceeded:
+    def for_no_room(self, error: NoRoom, is_signed_in: bool, *, has_ids: bool) -> LimitExceeded:
         """Without `has_ids` a caller has one session, and can end no other."""
         noun, plural = self.noun, self.plural
         if error.unit == "bytes":
@@ -96,7 +82,7 @@ class Advice:
         remedy = "Tell the user."
         if has_ids and (ending := self.tools("end")):
             remedy = f"To make room, ask the user which {noun} can go, and call {ending}."
-            if is_signed_in and (listing := self.tools("list")):
+            if (is_signed_in or error.is_own) and (listing := self.tools("list")):
                 remedy += f" To see them, call {listing}."
         if not error.is_own:
             remedy += " There may be room later."

@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import unquote
 
 from .. import _arguments
-from .._errors import InvalidSessionId, SessionError
-from .._store._for_adapters import HANDLE
-from ._call import Call, Mode
-from ._identity._caller import Caller
+from .._errors import BackendError, InvalidSessionId, SessionError
+from .._store._ids import HANDLE
+from ._call import Call, Mode, Setup
+from ._identity._resolver import if_given
 from ._messages import ErrorMaker
 from ._replay import ResultFormat
 from ._signature import id_schema
@@ -25,19 +25,19 @@ ToolTest = Callable[[Any], object]
 ToolChoice = str | ToolTest | Iterable[str | ToolTest]
 
 
-def _chooser(name: str, choice: ToolChoice) -> Callable[[Any], bool]:
-    """Turn `skip=` or `readonly=` into one function of a tool."""
+def _tests(name: str, choice: Any) -> list[ToolTest]:
+    """Turn `skip=` or `readonly=` into functions of a tool."""
+    if isinstance(choice, str):
+        pattern = _arguments.label(f"Each name in {name}", choice)
+        return [lambda tool: fnmatchcase(tool.name, pattern)]
+    if isinstance(choice, Iterable):
+        return [test for each in choice for test in _tests(name, each)]
+    _arguments.plain_function(f"{name}, if it is no tool name or pattern,", choice)
+    return [choice]
 
-    def as_test(each: Any) -> ToolTest:
-        if isinstance(each, str):
-            pattern = _arguments.label(f"Each name in {name}", each)
-            return lambda tool: fnmatchcase(tool.name, pattern)
-        _arguments.plain_function(f"{name}, if it is no tool name or pattern,", each)
-        return each  # type: ignore[no-any-return]
 
-    is_one = isinstance(choice, str) or not isinstance(choice, Iterable)
-    tests = [as_test(each) for each in ([choice] if is_one else choice)]  # type: ignore[union-attr]
-    return lambda tool: any(test(tool) for test in tests)
+def _is_chosen(tool: Any, tests: list[ToolTest]) -> bool:
+    return bool(tests) and any(test(tool) for test in tests)
 
 
 def attachments_of(server: object) -> "list[Attachment]":
@@ -49,7 +49,7 @@ def attachments_of(server: object) -> "list[Attachment]":
 def attachment_for(server: object, tool: Any) -> "Attachment | None":
     """The first that does not skip this tool."""
     for attachment in attachments_of(server):
-        if not attachment.skips(tool):
+        if not _is_chosen(tool, attachment.skip):
             return attachment
     return None
 
@@ -67,15 +67,14 @@ class Attachment:
     stand_ins: Any = None
 
     def __init__(
-        self, mode: Mode, caller_of: Callable[[Any], Caller], skip: ToolChoice, readonly: ToolChoice
+        self, setup: Setup, timeout: float, skip: ToolChoice, readonly: ToolChoice
     ) -> None:
-        self.setup = mode.setup
-        self._timeout = mode.timeout
-        self._caller_of = caller_of
+        self.setup = setup
+        self.skip = _tests("skip", skip)
+        self._readonly = _tests("readonly", readonly)
+        self._timeout = timeout
         self._warn_once = cache(partial(log.warning, "%s"))
-        self._argument = self.setup.resolver.argument
-        self.skips = _chooser("skip", skip)
-        self._only_reads = _chooser("readonly", readonly)
+        self._argument = setup.resolver.argument
 
     def with_id(self, tool: Any) -> Any:
         """Return the tool as clients should see it."""
@@ -88,24 +87,19 @@ class Attachment:
         properties = tool.parameters.get("properties", {}) | added
         return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
-    def split(self, tool: Any, arguments: Mapping[str, Any]) -> tuple[object, dict[str, Any]]:
-        """The id argument, and the tool's own."""
+    def take_id(self, call: Call, tool: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Hand the id argument to the call, and return the tool's own."""
         own = dict(arguments)
-        has_id = self._argument in own and not self._clash(tool)
-        return own.pop(self._argument) if self._argument and has_id else None, own
+        if self._argument and not self._clash(tool):
+            given = if_given(own.pop(self._argument, None))
+            if given is not None:
+                call.ids[self._argument] = given
+        return own
 
-    async def open_early(self, call: Call, tool: Any, ctx: Any) -> None:
-        await call.open_early(self._mode(tool), self._caller_of(ctx), call.given)
-
-    def _mode(self, tool: Any, *, uses_threads: bool = False) -> Mode:
+    def mode(self, tool: Any) -> Mode:
+        readonly, opens = _is_chosen(tool, self._readonly), not self._clash(tool)
         return Mode(
-            setup=self.setup,
-            timeout=self._timeout,
-            tool=tool.name,
-            readonly=self._only_reads(tool),
-            opens=not self._clash(tool),
-            is_attached=True,
-            uses_threads=uses_threads,
+            self.setup, self._timeout, tool.name, readonly=readonly, opens=opens, is_optional=True
         )
 
     async def use(
@@ -115,18 +109,16 @@ class Attachment:
         ctx: Any,
         run: Callable[[dict[str, Any]], Awaitable[Any]],
         results: ResultFormat,
-        uses_threads: bool,
     ) -> Any:
         """Call `run` with the call's arguments but the id, inside the caller's block."""
-        given, own = self.split(tool, call.arguments)
-
-        async def run_tool(call: Call) -> Any:
-            call.refusal = call.refusal or self._clash(tool)
-            return await run(own)
-
-        mode, caller = self._mode(tool, uses_threads=uses_threads), self._caller_of(ctx)
-        given = call.given if given is None else given
-        return await call.use(mode, caller, given, run_tool, results)
+        own = self.take_id(call, tool, call.arguments)
+        block = await call.open(self.mode(tool), ctx)
+        if not block.mode.opens:
+            block.refusal = self._clash(tool)
+        elif block.refusal:  # Whoever has no session can still use a tool that asks for none.
+            has_none = block.given is None and isinstance(block.refusal, InvalidSessionId)
+            block.mode.is_optional = has_none
+        return await call.use(partial(run, own), results)
 
     async def read(
         self,
@@ -175,15 +167,18 @@ class Attachment:
         make_error: ErrorMaker,
         hint: str = "",
     ) -> Any:
-        async def view(call: Call) -> Any:
-            mode = Mode(setup=self.setup, timeout=self._timeout, readonly=True, is_view=True)
-            await call.open(mode, self._caller_of(ctx), given)
-            if isinstance(call.refusal, InvalidSessionId):
-                call.refusal = InvalidSessionId(f"{call.refusal}{hint}")
+        async def view() -> Any:
+            mode = Mode(self.setup, self._timeout, readonly=True, is_view=True)
+            block = await call.open(mode, ctx, given)
+            if block.refusal and if_given(given) and not isinstance(block.refusal, BackendError):
+                raise block.refusal
+            if isinstance(block.refusal, InvalidSessionId):
+                block.refusal = InvalidSessionId(f"{block.refusal}{hint}")
             with extra_thread():
                 return await run()
 
-        return await Call(make_error).run(view)
+        call = Call(make_error)
+        return await call.run(view())
 
     def _clash(self, tool: Any) -> SessionError | None:
         """A parameter of the tool's own may mean anything, so it never picks the session."""

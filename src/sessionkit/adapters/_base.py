@@ -1,45 +1,35 @@
 """What every framework's adapter shares: the calls that an author makes."""
 
-import inspect
 import logging
 import re
 import sys
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
-from typing import (
-    TYPE_CHECKING,
-    Any,
-    ClassVar,
-    Generic,
-    NamedTuple,
-    ParamSpec,
-    Protocol,
-    TypeVar,
-    overload,
-)
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, overload
 
 from attrs import evolve
 
 from .. import _arguments
 from .._errors import SessionError
-from .._store._for_adapters import Session, SessionStore, StoreAccess
+from .._store._for_adapters import StoreAccess
+from .._store._session import Session
+from .._store._store import SessionStore
 from .._values import S
 from ..status import StatusBoard
 from ._advice import Advice
 from ._attachment import Attachment, ToolChoice, attachments_of
-from ._call import Call, Mode, Setup, call_that_expects, running_call
-from ._caller_block import CallerBlock
+from ._call import Mode, Registration, Setup, injected, innermost_call, mode_of
 from ._identity._caller import Caller, token_owner
 from ._identity._resolver import Identifier, Resolver
 from ._identity._sources import by_handle
 from ._messages import explain
+from ._own_block import OwnBlock
 from ._publisher import Publisher
-from ._replay import CallId, ResultFormat, call_id_reader
-from ._signature import ADDED_CONTEXT, InjectedMethod, ToolSignature, signature_of
-from ._threads import in_thread
+from ._replay import CallId, call_id_reader
+from ._signature import InjectedMethod, ToolSignature
 from ._tools import SessionTools
 
 if TYPE_CHECKING:
@@ -66,15 +56,6 @@ class InjectedTool(Protocol[P, R]):
 
 class Injector(Protocol):
     def __call__(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
-
-
-class Registration(NamedTuple):
-    """What a server has made of a function, by a decorator that may have run after ours."""
-
-    name: str
-    function: object
-    results: ResultFormat | None = None
-    in_thread: bool = True
 
 
 class BaseAdapter(ABC, Generic[S]):
@@ -130,12 +111,14 @@ class BaseAdapter(ABC, Generic[S]):
             access.on_erase.append(publisher.erase)
         # The servers that it has met, and whether `install` was called on each.
         self._servers: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
-        self._injected_tools: set[ToolSignature] = set()
+        self._injected_tools: set[Mode] = set()
         self._advice = Advice(noun, plural, self._registered)
         resolver = Resolver(access, identify, owner, self._advice)
-        self._setup = Setup(access, resolver, publisher, call_id_reader(replay))
+        call_id, make_error = call_id_reader(replay), partial(self._error_in, None)
+        self._setup = Setup(
+            access, resolver, publisher, call_id, self.caller, self._request_of, make_error
+        )
         self._links: Links | None = None
-        self._prepare()
 
     def attach(
         self,
@@ -158,7 +141,7 @@ class BaseAdapter(ABC, Generic[S]):
             readonly: Tools that get a read-only block, chosen in the same way.
             timeout: How long a writing tool waits for its session. By default, `lock_timeout`.
         """
-        attachment = Attachment(self._mode(timeout), self.caller, skip, readonly)
+        attachment = Attachment(self._setup, self._setup.store.timeout(timeout), skip, readonly)
         if not self._can_hook("attach", server):
             raise NotImplementedError(
                 f"{type(self).__name__} cannot attach to a whole server. "
@@ -170,7 +153,9 @@ class BaseAdapter(ABC, Generic[S]):
         self._meet(server)
         self._claim_namespace(server)
         if self._setup.resolver.has_handles and not self._servers[server]:
-            self._set_stand_ins(server, attachment, self._session_tools(_USUAL_TOOLS, None))
+            attachment.stand_ins = self._new_stand_ins(server)
+            for function in self._session_tools(_USUAL_TOOLS, None).values():
+                self.add_tool(attachment.stand_ins, function)
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -197,7 +182,7 @@ class BaseAdapter(ABC, Generic[S]):
         The tool commits if it returns a result that is no error. With `new=True` it gets a session
         under a new handle, and should return `session.id`.
         """
-        mode = self._mode(timeout, readonly=readonly, new=new)
+        mode = Mode(self._setup, self._setup.store.timeout(timeout), readonly=readonly, new=new)
         if new and not self._setup.resolver.has_handles:
             raise TypeError(
                 "new=True makes a handle that no call could pass back. Add by_handle to identify."
@@ -213,28 +198,23 @@ class BaseAdapter(ABC, Generic[S]):
         *,
         readonly: bool = False,
         timeout: _arguments.Duration | None = None,
-    ) -> CallerBlock[S]:
+    ) -> OwnBlock[S]:
         """Open the caller's session under `with` or `async with`.
 
         `ctx` is the framework's context or a `Caller`. With a context, a `SessionError` that leaves
         the block is also the framework's own error, so its text is not masked.
         """
-        mode = self._mode(timeout, readonly=readonly, by_hand=True)
-        has_context = not isinstance(ctx, Caller)
-        caller = self.caller(ctx) if has_context else ctx
-        request = self._request_of(ctx) if has_context else None
-        if has_context and (server := self._server_of(ctx)) is not None:
+        mode = Mode(self._setup, self._setup.store.timeout(timeout), readonly=readonly)
+        block: OwnBlock[S] = OwnBlock(mode, ctx, session_id, innermost_call())
+        if isinstance(ctx, Caller):
+            return block
+        block.make_error = partial(self._error_in, ctx)
+        if (server := self._server_of(ctx)) is not None:
             self._meet(server)
-        elif has_context and not isinstance(ctx, self.context_type):
+        elif not isinstance(ctx, self.context_type):
             # A low-level server has one handler for all tools, and they are unseen.
-            self._advice.has_own_creator = True
-
-        def new_call() -> Call:
-            call = Call(partial(self._error_in, ctx))
-            call.request = request
-            return call
-
-        return CallerBlock(new_call, mode, caller, session_id, has_context)
+            self._advice.declared["create"][None] = f"create_{self._advice.noun}"
+        return block
 
     def install(
         self,
@@ -256,11 +236,13 @@ class BaseAdapter(ABC, Generic[S]):
             self._meet(server)
             self._claim_namespace(server)
             self._servers[server] = True
-            if attachment := self._attachment_on(server):
-                self._set_stand_ins(server, attachment, [])
-        for function in self._session_tools(tools, describe):
+            if (attachment := self._attachment_on(server)) and attachment.stand_ins:
+                for kind in _USUAL_TOOLS:
+                    attachment.stand_ins.remove_tool(f"{kind}_{self._advice.noun}")
+                attachment.stand_ins = None
+        for kind, function in self._session_tools(tools, describe).items():
             self.add_tool(server, function)
-            self._advice.declared.append(signature_of(function))
+            self._advice.declared[kind][mode_of(function)] = function.__name__
 
     def serve_files(self, server: Any, base_url: str) -> None:
         """Add the HTTP routes behind `upload_url` and `download_url`, before the app is made.
@@ -295,10 +277,7 @@ class BaseAdapter(ABC, Generic[S]):
             )
         return self._links
 
-    # An adapter that can hook into its framework's servers also supplies the next eight.
-
-    def _prepare(self) -> None:
-        """Do what must come before any call, on whichever server."""
+    # An adapter that can hook into its framework's servers also supplies the next seven.
 
     def _can_hook(self, method: str, server: Any) -> bool:
         """Raise `TypeError` for a server of the wrong kind."""
@@ -307,8 +286,8 @@ class BaseAdapter(ABC, Generic[S]):
     def _hook(self, server: Any) -> None:
         """Make a server's requests begin and end in a `Call`, unless they do already."""
 
-    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
-        """Put these functions in the place of a server's stand-ins."""
+    def _new_stand_ins(self, server: Any) -> Any:
+        """Return a holder of tools that the server offers unless it has its own of that name."""
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         return ()
@@ -321,14 +300,8 @@ class BaseAdapter(ABC, Generic[S]):
         return None
 
     def _error_in(self, ctx: Any, error: SessionError) -> Exception:
-        """The error that gets its text through from wherever `ctx` was handed out."""
-        return self._error_in_tool(error)
-
-    def _error_in_tool(self, error: SessionError) -> Exception:
+        """The error that gets its text through from where `ctx` is used, or else from a tool."""
         return self.tool_error(explain(error))
-
-    def _mode(self, timeout: _arguments.Duration | None, **options: Any) -> Mode:
-        return Mode(setup=self._setup, timeout=self._setup.store.timeout(timeout), **options)
 
     def _attachment_on(self, server: Any) -> Attachment | None:
         return next((each for each in attachments_of(server) if each.setup is self._setup), None)
@@ -343,98 +316,49 @@ class BaseAdapter(ABC, Generic[S]):
             kind if _RANDOM_ENDING.sub("", server.name) == kind else server.name
         )
 
-    def _registered(self) -> Iterator[tuple[str, str, ToolSignature | None]]:
-        call = running_call()
+    def _registered(self, role: str) -> dict[object, str]:
+        call = innermost_call()
+        names: dict[object, str] = {}
         for server in list(self._servers):
             prefix = call.prefixes.get(server, "") if call else ""
             for tool in self._tools_of(server):
-                yield prefix, tool.name, signature_of(tool.function)
+                mode = mode_of(tool.function)
+                is_usual = role == "create" and tool.name == f"create_{self._advice.noun}"
+                if is_usual or (mode and mode.setup is self._setup and mode.role == role):
+                    names[mode or tool.name] = prefix + tool.name
+        return names
 
-    def _registration(self, ctx: Any, signature: ToolSignature) -> Registration:
+    def _registration(self, mode: Mode, name: str, ctx: Any) -> Registration:
         """Find the tool that the server has made of an injected function."""
-        unseen = Registration(signature.name, None)
         if isinstance(ctx, Caller) or (server := self._server_of(ctx)) is None:
-            return unseen
+            return Registration(name, None)
         self._meet(server)
-        tools = {signature_of(each.function): each for each in self._tools_of(server)}
+        tools = {mode_of(each.function): each for each in self._tools_of(server)}
         # Otherwise it may be one of several mounted servers, of which any can be called first.
         if tools.keys() >= self._injected_tools:
             self._claim_namespace(server)
-        return tools.get(signature, unseen)
+        return tools.get(mode, Registration(name, None))
 
     def _session_tools(
         self, kinds: Iterable[str], describe: Callable[[S], str] | None
-    ) -> list[Callable[..., Any]]:
-        functions = []
-        for kind, tool in SessionTools(self.store, self._setup, describe).choose(kinds).items():
-            signature = ToolSignature(tool.function(), self.context_type)
-            function = self._expose(signature, tool.run, tool.mode, takes_id=tool.takes_id)
-            vars(function)["hints"] = tool.effects | {"openWorldHint": False}
-            self._advice.roles[signature] = kind
-            functions.append(function)
-        return functions
+    ) -> dict[str, Callable[..., Any]]:
+        tools = SessionTools(self.store, self._setup, describe)
+        return {
+            kind: self._expose(ToolSignature(tools.function(kind), self.context_type), mode)
+            for kind, mode in tools.choose(kinds).items()
+        }
 
     def _injected(self, tool: Callable[..., Any], mode: Mode, frame: FrameType) -> Any:
         signature = ToolSignature(tool, self.context_type, frame)
         for expected in filter(self._setup.store.is_another_class, signature.state_types):
             message = "%s expects Session[%s], which is not its store's state="
             log.warning(message, signature.name, expected.__name__)
-        uses_threads = not inspect.iscoroutinefunction(tool)
-        mode = evolve(mode, tool=signature.name, uses_threads=uses_threads)
-        function = self._expose(signature, tool, mode, takes_id=not mode.new)
-        self._injected_tools.add(signature)
-        if mode.new:
-            self._advice.roles[signature] = "create"
-            self._advice.declared.append(signature)
+        mode = evolve(mode, tool=signature.name, role="create" if mode.new else None)
+        function = self._expose(signature, mode)
+        self._injected_tools.add(mode)
+        if mode.role:
+            self._advice.declared[mode.role][mode] = signature.name
         return InjectedMethod(function) if signature.is_method else function
 
-    def _expose(
-        self, signature: ToolSignature, tool: Callable[..., Any], mode: Mode, *, takes_id: bool
-    ) -> Callable[..., Any]:
-        """Return the function that the framework registers."""
-        resolver = self._setup.resolver
-        id_name = resolver.argument if takes_id else None
-        registration: Registration | None = None
-
-        async def wrapper(*args: Any, **arguments: Any) -> Any:
-            nonlocal registration, mode
-            if args or signature.aliases:
-                arguments = signature.by_name(args, arguments)
-            if signature.context:
-                ctx = arguments.get(signature.context)
-            else:
-                ctx = arguments.pop(ADDED_CONTEXT, None)
-            if ctx is None:
-                name = signature.name
-                raise TypeError(f"{name} was not called by its server. Call {name}.plain instead.")
-            given = arguments.pop(id_name, None) if id_name else None
-            if registration is None:
-                registration = self._registration(ctx, signature)
-                mode = evolve(mode, tool=mode.tool and registration.name)
-            known = registration
-            hooked = call_that_expects(signature)
-
-            async def run_tool(call: Call) -> Any:
-                session = {signature.session: call.session} if signature.session else {}
-                if mode.uses_threads and known.in_thread:
-                    result = await in_thread(partial(tool, **arguments, **session))
-                else:
-                    result = tool(**arguments, **session)
-                    result = await result if inspect.isawaitable(result) else result
-                # A background task passes no hook, so its result would be checked too late.
-                if not hooked and known.results and not hasattr(known.function, "__wrapped__"):
-                    known.results.check(result)
-                return result
-
-            call = hooked or Call(self._error_in_tool)
-            has_context = type(ctx) is not Caller
-            caller = self.caller(ctx) if has_context else ctx
-            call.request = self._request_of(ctx) if has_context else None
-            if hooked:
-                return await call.use(mode, caller, given, run_tool, known.results)
-            unsent = ("self", signature.context)
-            call.arguments = {name: each for name, each in arguments.items() if name not in unsent}
-            return await call.run(lambda _: call.use(mode, caller, given, run_tool, known.results))
-
-        signature.apply_to(wrapper, id_name, resolver.description)
-        return wrapper
+    def _expose(self, signature: ToolSignature, mode: Mode) -> Callable[..., Any]:
+        return injected(signature, mode, partial(self._registration, mode, signature.name))

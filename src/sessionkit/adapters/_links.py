@@ -12,7 +12,9 @@ from urllib.parse import quote, unquote, urlsplit
 from cryptography.fernet import Fernet, InvalidToken, MultiFernet
 
 from .. import _arguments
-from .._store._for_adapters import Key, Session, StoreAccess, checked_blob_name
+from .._files._blobs import checked_blob_name
+from .._store._for_adapters import Key, StoreAccess
+from .._store._session import Session
 
 Direction = Literal["upload", "download"]
 

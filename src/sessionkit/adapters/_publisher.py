@@ -8,7 +8,9 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from .._store._for_adapters import HANDLE, Key, Session, totals
+from .._store._for_adapters import Key, has_ended, totals
+from .._store._ids import HANDLE
+from .._store._session import Session
 from .._system import _processes
 from .._system._files import digest
 from ..status import Status, StatusBoard
@@ -36,6 +38,8 @@ class Publisher:
         self._calls: OrderedDict[str, float] = OrderedDict()
 
     def publish(self, caller: Caller, key: Key, session: Session[Any]) -> None:
+        if has_ended(session):
+            return self.withdraw(caller, key)
         if (found := totals(session)) is None:
             return
         window = self._window_of(caller)

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple, Protocol
 from .. import _arguments
 from .._errors import SessionError
 from .._store import _for_adapters as blocks
-from .._store._for_adapters import RESULT_INDEX, RESULT_SLOTS, Session
+from .._store._for_adapters import RESULT_INDEX, RESULT_SLOTS
+from .._store._session import Session
 from .._system._files import digest
 from ._identity._caller import Caller, call_id, random_call_id
 
@@ -89,7 +90,7 @@ class Replay:
         request: The framework's object for the client's request, if there is one.
     """
 
-    has_edited = False
+    _has_edited = False
     _is_counted = False
 
     def __init__(
@@ -115,6 +116,7 @@ class Replay:
             if entry.fingerprint == self._fingerprint:
                 self._count()
                 return await blocks.read_result(session, entry.slot) or b"{}"
+        blocks.before_each_edit(session, self._note_edit)
         return None
 
     def _count(self) -> None:
@@ -131,7 +133,19 @@ class Replay:
             return self._results.load(stored["message"])
         raise SessionError(_TOOK_EFFECT)
 
-    def keep(self, session: Session[Any], result: object) -> None:
+    async def keep(self, session: Session[Any], result: object, *, runs_again: bool) -> None:
+        """A read-only call is kept only if it has edited, and by one more edit."""
+        if not blocks.is_readonly(session):
+            self._put(session, result)
+        elif self._has_edited:
+            with suppress(SessionError):  # A repeat is then told that the call has taken effect.
+                async with session.edit() as latest:
+                    if runs_again:
+                        blocks.keep_results(latest, {RESULT_INDEX: _to_json(self._others(latest))})
+                    else:
+                        self._put(latest, result)
+
+    def _put(self, session: Session[Any], result: object) -> None:
         entries = self._others(session)[1 - len(RESULT_SLOTS) :]
         used = {entry.slot for entry in entries}
         slot = next(each for each in RESULT_SLOTS if each not in used)
@@ -140,16 +154,13 @@ class Replay:
         blocks.keep_results(session, parts)
         self._count()
 
-    def forget(self, session: Session[Any]) -> None:
-        blocks.keep_results(session, {RESULT_INDEX: _to_json(self._others(session))})
-
-    def note_edit(self, session: Session[Any]) -> None:
+    def _note_edit(self, session: Session[Any]) -> None:
         """A read-only tool takes effect with its first `edit()`, long before it has a result."""
         if self._others(session) == self._entries(session):
-            self.keep(session, _NO_RESULT)
-        elif not self.has_edited:
+            self._put(session, _NO_RESULT)
+        elif not self._has_edited:
             raise SessionError(_TOOK_EFFECT)
-        self.has_edited = True
+        self._has_edited = True
 
     def _others(self, session: Session[Any]) -> list[_Entry]:
         return [each for each in self._entries(session) if each.fingerprint != self._fingerprint]

@@ -9,17 +9,9 @@ from inspect import Parameter
 from types import FrameType, MethodType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from .._store._for_adapters import REVERSED_DECORATORS, Session
+from .._store._session import REVERSED_DECORATORS, Session
 
 ADDED_CONTEXT = "sessionkit_context"
-MARK = "sessionkit_signature"
-
-
-def signature_of(function: object) -> "ToolSignature | None":
-    """What `inject` or `install` left on a function. `functools.wraps` passes it on."""
-    while isinstance(function, partial):
-        function = function.func
-    return getattr(function, MARK, None)
 
 
 def id_schema(description: str) -> dict[str, str]:
@@ -72,7 +64,7 @@ class ToolSignature:
 
     Attributes:
         session: The name of its `Session` parameter, if it has one.
-        context: The name of its parameter for the framework's context, if it has one.
+        context: The name of its parameter for the framework's context, or of the one to add.
         state_types: What its `Session[...]` says that the state is.
         names: Its other parameters, in order.
         aliases: The names of parameters that have an alias, under which the SDK passes them.
@@ -86,7 +78,7 @@ class ToolSignature:
                 f"@sessions.inject takes a function, not {type(tool).__name__}. "
                 + REVERSED_DECORATORS
             )
-        self._tool = tool
+        self.tool = tool
         self._context_type = context_type
         is_nameless_partial = isinstance(tool, partial) and not hasattr(tool, "__name__")
         self._named = tool.func if is_nameless_partial else tool  # type: ignore[attr-defined]
@@ -115,7 +107,7 @@ class ToolSignature:
         self.session = sessions[0].name if sessions else None
         self.state_types = get_args(sessions[0].annotation) if sessions else ()
         contexts = [each.name for each in parameters if _is_a(each.annotation, context_type)]
-        self.context = contexts[0] if contexts else None
+        self.context = contexts[0] if contexts else ADDED_CONTEXT
         self._parameters = [each for each in parameters if each.name != self.session]
         self.names = [each.name for each in self._parameters]
         self.aliases = {alias: each.name for each in parameters for alias in _aliases(each)}
@@ -129,7 +121,7 @@ class ToolSignature:
     def apply_to(self, wrapper: Callable[..., Any], argument: str | None, description: str) -> None:
         """Make `wrapper` look like the tool, without the session and with a context and the id."""
         added = []
-        if not self.context:
+        if self.context == ADDED_CONTEXT:
             hint: Any = self._context_type
             added.append(Parameter(ADDED_CONTEXT, Parameter.KEYWORD_ONLY, annotation=hint))
         if argument:
@@ -145,10 +137,10 @@ class ToolSignature:
         signature = inspect.Signature(parameters, return_annotation=self._returns)
         _imitate(wrapper, self._named, signature)
         wrapper.__name__ = self.name
-        vars(wrapper).update({"plain": self._tool, MARK: self})
+        vars(wrapper)["plain"] = self.tool
 
     def _check(self, body: Callable[..., Any], own: inspect.Signature) -> None:
-        if hasattr(self._tool, "__fastmcp__"):
+        if hasattr(self.tool, "__fastmcp__"):
             raise TypeError(f"{self.name} is registered already. {REVERSED_DECORATORS}")
         if inspect.isgeneratorfunction(body) or inspect.isasyncgenfunction(body):
             raise TypeError(

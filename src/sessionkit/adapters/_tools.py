@@ -5,43 +5,31 @@ import sys
 from collections.abc import Callable, Iterable
 from datetime import timedelta
 from functools import partial, update_wrapper
-from typing import Any, NamedTuple
+from typing import Any
 from unicodedata import normalize
-
-from attrs import evolve
 
 from .. import _arguments
 from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
-from .._store._for_adapters import HANDLE, Session, SessionStore
+from .._store._ids import HANDLE, new_handle
+from .._store._session import Session
+from .._store._store import SessionStore
 from .._values import Revision, SessionInfo
-from ._call import Call, Mode, Setup, running_call
-from ._identity._resolver import Target
+from ._call import Call, CallerBlock, Mode, Setup, running_calls
 from ._identity._sources import by_handle
 
 log = logging.getLogger("sessionkit")
 
-_ADDS = {"readOnlyHint": False, "destructiveHint": False, "idempotentHint": False}
-_REMOVES = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": True}
-_REVERTS = {"readOnlyHint": False, "destructiveHint": True, "idempotentHint": False}
-_READS = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True}
-
-
-class SessionTool(NamedTuple):
-    """With a `mode` that opens a block, `run` can have a `Session` parameter, as under `inject`."""
-
-    name: str
-    description: str
-    run: Callable[..., Any]
-    mode: Mode
-    effects: dict[str, bool]
-    takes_id: bool = False
-
-    def function(self) -> Callable[..., Any]:
-        """`run` under this tool's name and description."""
-        function: Any = update_wrapper(partial(self.run), self.run)
-        function.__name__ = function.__qualname__ = self.name
-        function.__doc__ = self.description
-        return function  # type: ignore[no-any-return]
+_DESCRIPTIONS = {
+    "create": "Start a new {noun} and return its {noun}_id. Pass that with every later call. "
+    "{idle} A short title helps to find it again.",
+    "end": "End the {noun} and discard all that it holds.",
+    "list": "List your {plural}, most recently used first. With a query, only those whose title "
+    "has all of its words. `more` counts those beyond the limit.",
+    "fork": "Copy the {noun} and return the {noun}_id of the copy. "
+    "Changes to either leave the other as it is.",
+    "undo": "Take back the last change to the {noun}, or as many as `steps`. "
+    "To redo, pass the `was` of an earlier result as `revision` instead.",
+}
 
 
 def _idle_time(ttl: timedelta) -> str:
@@ -69,10 +57,16 @@ def _lineage(revisions: list[Revision], number: int | None) -> list[Revision]:
     return lineage
 
 
-def _this_call() -> Call:
-    call = running_call()
-    assert call is not None
-    return call
+def _this_call() -> tuple[Call, CallerBlock[Any]]:
+    call = next(running_calls())
+    assert call.block is not None
+    return call, call.block
+
+
+def _has_no_session(block: CallerBlock[Any]) -> bool:
+    """Whether a source other than handles has picked a session that does not exist."""
+    is_handle = block.target is None or block.target.source is by_handle
+    return isinstance(block.refusal, SessionNotFound) and not is_handle
 
 
 class SessionTools:
@@ -82,17 +76,25 @@ class SessionTools:
         if describe is not None:
             _arguments.plain_function("describe", describe)
         self._store = store
+        self._setup = setup
         self._resolver = setup.resolver
         self._noun = setup.resolver.noun
         self._plural = setup.resolver.advice.plural
         self._describe = describe
-        self._mode = Mode(setup=setup, timeout=setup.store.timeout(None), creates=False)
 
-    def choose(self, wanted: Iterable[str]) -> dict[str, SessionTool]:
-        tools = self._all()
+    def choose(self, wanted: Iterable[str]) -> dict[str, Mode]:
+        """How each of the wanted tools uses its session."""
+        mode = partial(Mode, self._setup, self._setup.store.timeout(None))
+        modes = {
+            "create": mode(role="create", new=True),
+            "end": mode(role="end", creates=False, is_optional=True),
+            "list": mode(role="list", opens=False),
+            "fork": mode(creates=False, is_optional=True, readonly=True),
+            "undo": mode(tool=f"undo_{self._noun}"),
+        }
         kinds = list(wanted) if isinstance(wanted, Iterable) else [wanted]
-        if not all(kind in list(tools) for kind in kinds):
-            raise ValueError(f"tools must be a list of some of {list(tools)}, not {wanted!r}.")
+        if not all(kind in list(modes) for kind in kinds):
+            raise ValueError(f"tools must be a list of some of {list(modes)}, not {wanted!r}.")
         if self._describe is not None:
             kinds.append("list")
         if "undo" in kinds and not self._store.config.undo_depth:
@@ -102,92 +104,55 @@ class SessionTools:
             )
         if not self._resolver.has_handles:
             kinds = [kind for kind in kinds if kind in ("end", "undo")]
-        return {kind: tools[kind] for kind in kinds}
+        return {kind: modes[kind] for kind in kinds}
 
-    def _all(self) -> dict[str, SessionTool]:
-        noun, idle = self._noun, _idle_time(self._store.config.ttl)
-        without_block = evolve(self._mode, opens=False)
-        return {
-            "create": SessionTool(
-                f"create_{noun}",
-                f"Start a new {noun} and return its {noun}_id. "
-                f"Pass that with every later call. {idle} A short title helps to find it again.",
-                self._create,
-                evolve(self._mode, new=True),
-                _ADDS,
-            ),
-            "end": SessionTool(
-                f"end_{noun}",
-                f"End the {noun} and discard all that it holds.",
-                self._end,
-                without_block,
-                _REMOVES,
-                takes_id=True,
-            ),
-            "list": SessionTool(
-                f"list_{self._plural}",
-                f"List your {self._plural}, most recently used first. With a query, only those "
-                "whose title has all of its words. `more` counts those beyond the limit.",
-                self._list,
-                without_block,
-                _READS,
-            ),
-            "fork": SessionTool(
-                f"fork_{noun}",
-                f"Copy the {noun} and return the {noun}_id of the copy. "
-                "Changes to either leave the other as it is.",
-                self._fork,
-                without_block,
-                _ADDS,
-                takes_id=True,
-            ),
-            "undo": SessionTool(
-                f"undo_{noun}",
-                f"Take back the last change to the {noun}, or as many as `steps`. "
-                "To redo, pass the `was` of an earlier result as `revision` instead.",
-                self._undo,
-                evolve(self._mode, tool=f"undo_{noun}", creates=True),
-                _REVERTS,
-                takes_id=True,
-            ),
+    def function(self, kind: str) -> Callable[..., Any]:
+        """The method for a tool, under that tool's name and description."""
+        method, noun, plural = getattr(self, f"_{kind}"), self._noun, self._plural
+        function: Any = update_wrapper(partial(method), method)
+        function.__name__ = function.__qualname__ = f"{kind}_{plural if kind == 'list' else noun}"
+        idle = _idle_time(self._store.config.ttl)
+        function.__doc__ = _DESCRIPTIONS[kind].format(noun=noun, plural=plural, idle=idle)
+        function.hints = {
+            "readOnlyHint": kind == "list",
+            "destructiveHint": kind in ("end", "undo"),
+            "idempotentHint": kind in ("end", "list"),
+            "openWorldHint": False,
         }
+        return function  # type: ignore[no-any-return]
 
     async def _create(self, session: Session[Any], title: str = "") -> dict[str, str]:
         session.title = title
         return {f"{self._noun}_id": session.id}
 
     async def _end(self) -> dict[str, bool]:
-        call = _this_call()
-        target = await call.find(self._mode)
-        try:
-            await call.enter(self._mode, target)
-            assert call.session is not None
-            call.session.delete()
-        except SessionNotFound:
-            if target.source is by_handle:
-                raise
-            return {"ended": False}
-        except StateError:  # No block opens on a state that cannot be read.
-            await call.setup.store.end(target.key)
-            call.note_ending(target.key)
-        return {"ended": True}
+        call, block = _this_call()
+        if block.session:
+            block.session.delete()
+        elif isinstance(block.refusal, StateError):  # No block opens on what cannot be read.
+            call.at_commit = partial(self._end_unreadable, block)
+        elif block.refusal and not _has_no_session(block):
+            raise block.refusal
+        return {"ended": not _has_no_session(block)}
+
+    async def _end_unreadable(self, block: CallerBlock[Any]) -> None:
+        assert block.target is not None
+        owner, session_id = block.target.key
+        await self._store.aio.for_owner(owner or None).delete(session_id)
+        if self._setup.publisher:
+            self._setup.publisher.withdraw(block.caller, block.target.key)
 
     async def _fork(self) -> dict[str, str]:
-        call = _this_call()
-        target = call.target = await call.find(self._mode)
-        owner, session_id = target.key
-        try:
-            handle = await self._store.aio.for_owner(owner or None).fork(session_id)
-        except SessionNotFound as error:
-            if target.source is by_handle:
-                raise self._resolver.missing(target, error.reason) from None
-            message = f"There is nothing to copy: you have no {self._noun} yet, or it has ended."
-            raise SessionNotFound(message, error.reason) from None
-        try:  # As with any new session, the copy goes again unless this call commits.
-            await call.enter(evolve(self._mode, new=True), Target((owner, handle), by_handle))
-        except StateError:
-            await call.setup.store.end((owner, handle))
-            raise
+        call, block = _this_call()
+        if _has_no_session(block):
+            raise SessionError(
+                f"There is nothing to copy: you have no {self._noun} yet, or it has ended."
+            )
+        if block.refusal:
+            raise block.refusal
+        assert block.target is not None
+        # The copy may evict a session, which nothing could bring back.
+        call.at_commit = partial(self._setup.store.fork, block.target.key, handle := new_handle())
         return {f"{self._noun}_id": handle}
 
     async def _undo(
@@ -204,7 +169,7 @@ class SessionTools:
         return {"undone": undone, "revision": session.revision, "was": was}
 
     async def _list(self, query: str = "", limit: int = 20) -> dict[str, Any]:
-        owner = self._resolver.owner_of(_this_call().caller)
+        owner = self._resolver.owner_of(_this_call()[1].caller)
         if not owner:
             advice = self._resolver.advice.how_to_get_a_handle(owner)
             raise InvalidSessionId(f"Only a signed-in caller can list {self._plural}. {advice}")

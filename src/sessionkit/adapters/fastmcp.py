@@ -17,8 +17,8 @@ except ModuleNotFoundError as _error:
 
 from .._store._for_adapters import without_loop
 from .._values import S
-from ._attachment import Attachment
-from ._base import BaseAdapter, Registration
+from ._base import BaseAdapter
+from ._call import Registration
 from ._fastmcp._caches import guard_response_caches
 from ._fastmcp._middleware import hook, hook_all_servers
 from ._fastmcp._providers import may_confuse_users, provider_of
@@ -26,6 +26,9 @@ from ._fastmcp._results import Results
 from ._identity._caller import Caller, caller_from
 
 __all__ = ["SessionAdapter"]
+
+hook_all_servers()
+guard_response_caches()
 
 
 class SessionAdapter(BaseAdapter[S]):
@@ -57,10 +60,6 @@ class SessionAdapter(BaseAdapter[S]):
         """Register one of `install`'s tools."""
         server.tool(function, annotations=getattr(function, "hints", None))
 
-    def _prepare(self) -> None:
-        hook_all_servers()
-        guard_response_caches()
-
     def _can_hook(self, method: str, server: Any) -> bool:
         if not isinstance(server, FastMCP):
             raise TypeError(
@@ -73,13 +72,9 @@ class SessionAdapter(BaseAdapter[S]):
     def _hook(self, server: Any) -> None:
         hook(server)
 
-    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
-        if attachment.stand_ins is not None:
-            server.providers.remove(attachment.stand_ins)
-        attachment.stand_ins = LocalProvider()  # The server's own tools go before a provider's.
-        for function in tools:
-            self.add_tool(attachment.stand_ins, function)
-        server.add_provider(attachment.stand_ins)
+    def _new_stand_ins(self, server: Any) -> Any:
+        server.add_provider(spare := LocalProvider())  # The server's own tools go before these.
+        return spare
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         for provider in server.providers:

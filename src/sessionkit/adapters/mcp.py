@@ -1,7 +1,7 @@
 """The adapter for the official MCP SDK, 2.x and 1.x, high- and low-level."""
 
 from collections.abc import Callable, Iterable
-from functools import cache, partial, update_wrapper, wraps
+from functools import partial, update_wrapper, wraps
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
@@ -9,12 +9,11 @@ from weakref import WeakSet
 
 from .._errors import InvalidSessionId, SessionError, SessionNotFound
 from .._values import S
-from ._attachment import Attachment, attachment_for, attachments_of
-from ._base import BaseAdapter, Registration
-from ._call import Call, call_that_expects, watching_calls
+from ._attachment import attachment_for, attachments_of
+from ._base import BaseAdapter
+from ._call import Call, FailedResult, Registration, call_that_expects, mode_of, watching_blocks
 from ._identity._caller import Caller, caller_from
 from ._messages import explain
-from ._signature import signature_of
 from ._threads import in_thread
 
 __all__ = ["SessionAdapter"]
@@ -62,9 +61,6 @@ class SessionAdapter(BaseAdapter[S]):
         hints = getattr(function, "hints", None)
         server.add_tool(function, annotations=hints and _types.ToolAnnotations(**hints))
 
-    def _prepare(self) -> None:
-        _hook_servers_of_injected_tools()
-
     def _can_hook(self, method: str, server: Any) -> bool:
         if not isinstance(server, _Server):
             raise TypeError(
@@ -74,10 +70,15 @@ class SessionAdapter(BaseAdapter[S]):
             )
         return True
 
-    def _set_stand_ins(self, server: Any, attachment: Attachment, tools: Iterable[Any]) -> None:
-        attachment.stand_ins = import_module(f"{_PACKAGE}.tools").ToolManager()
-        for function in tools:
-            self.add_tool(attachment.stand_ins, function)
+    def _new_stand_ins(self, server: Any) -> Any:
+        own, spare = _tool_manager(server), import_module(f"{_PACKAGE}.tools").ToolManager()
+        get_tool, list_tools = own.get_tool, own.list_tools
+        own.get_tool = lambda name: get_tool(name) or spare.get_tool(name)
+        own.list_tools = lambda: [
+            *(tool for tool in spare.list_tools() if not get_tool(tool.name)),
+            *list_tools(),
+        ]
+        return spare
 
     def _tools_of(self, server: Any) -> Iterable[Registration]:
         for tool in _tool_manager(server).list_tools():
@@ -90,7 +91,7 @@ class SessionAdapter(BaseAdapter[S]):
         return _request_context(ctx)
 
     def _error_in(self, ctx: Any, error: SessionError) -> Exception:
-        return _error_in(ctx, error)
+        return _error_in(ctx, error) if ctx else super()._error_in(ctx, error)
 
     def _hook(self, server: Any) -> None:
         _hook(server)
@@ -112,22 +113,22 @@ def _error_in(ctx: Any, error: SessionError) -> Exception:
     return shown
 
 
-@cache
-def _hook_servers_of_injected_tools() -> None:
-    """Nothing leads from `inject` to its server, and from within a request it is too late."""
-    _Server.__init__ = _then_hooking(_Server.__init__)
-    _Server.add_tool = _then_hooking(_Server.add_tool)
+def _then_hooking(method: Callable[..., None]) -> Callable[..., None]:
+    """Have a method hook its server, once that has an injected tool or lets clients cache."""
 
-
-def _then_hooking(add_tools: Callable[..., None]) -> Callable[..., None]:
-    @wraps(add_tools)
-    def add_and_hook(server: Any, *args: Any, **options: Any) -> None:
-        add_tools(server, *args, **options)
+    @wraps(method)
+    def call_and_hook(server: Any, *args: Any, **options: Any) -> None:
+        method(server, *args, **options)
         tools = () if server in _hooked else _tool_manager(server).list_tools()
-        if any(signature_of(tool.fn) for tool in tools):
+        if options.get("cache_hints") or any(mode_of(tool.fn) for tool in tools):
             _hook(server)
 
-    return add_and_hook
+    return call_and_hook
+
+
+# Nothing leads from `inject` or `open` to its server, and from within a request it is too late.
+_Server.__init__ = _then_hooking(_Server.__init__)
+_Server.add_tool = _then_hooking(_Server.add_tool)
 
 
 def _hook(server: Any) -> None:
@@ -145,25 +146,24 @@ def _hook(server: Any) -> None:
 async def _around_request(server: Any, ctx: Any, call_next: Any) -> Any:
     """SDK 2's outermost middleware. Its results are as they go on the wire."""
     if ctx.method == "resources/read":
-        with watching_calls() as calls:
+        with watching_blocks() as blocks:
             result = await call_next(ctx)
-        if any(call.target for call in calls) and "ttlMs" in result:
+        if any(block.target for block in blocks) and "ttlMs" in result:
             return {**result, "ttlMs": 0, "cacheScope": "private"}
         return result
     if ctx.method != "tools/call":
         return await call_next(ctx)
-    result = {}
+    call, result = Call(_error_in_tool, (server, str((ctx.params or {}).get("name")))), {}
 
-    async def handle(call: Call) -> Any:
+    async def handle() -> Any:
         nonlocal result
         result = await call_next(ctx)
         if isinstance(result, dict) and result.get("isError"):
-            call.fail()
+            call.failure = call.failure or FailedResult()
         return result
 
-    layer = server, (ctx.params or {}).get("name")
     try:
-        return await Call(_error_in_tool, (layer,)).run(handle)
+        return await call.run(handle())
     except _ToolError as error:
         if not result:
             raise
@@ -175,44 +175,34 @@ async def _around_request(server: Any, ctx: Any, call_next: Any) -> Any:
 def _hook_tools(server: Any) -> None:
     # Middleware alone would not do: SDK 1 has none, and `server.call_tool()` passes it by.
     manager = _tool_manager(server)
-    list_tools, get_tool, call_tool = manager.list_tools, manager.get_tool, manager.call_tool
-
-    def stand_ins() -> dict[str, Any]:
-        holders = filter(None, (each.stand_ins for each in attachments_of(server)))
-        return {tool.name: tool for holder in holders for tool in holder.list_tools()}
+    list_tools, call_tool = manager.list_tools, manager.call_tool
 
     def shown(tool: Any) -> Any:
-        attachment = None if signature_of(tool.fn) else attachment_for(server, tool)
+        attachment = None if mode_of(tool.fn) else attachment_for(server, tool)
         return attachment.with_id(tool) if attachment else tool
-
-    def list_with_ids() -> list[Any]:
-        missing = [tool for name, tool in stand_ins().items() if get_tool(name) is None]
-        return missing + list(map(shown, list_tools()))
 
     async def call_in_block(
         name: str, arguments: dict[str, Any], context: Any = None, convert_result: bool = False
     ) -> Any:
         tool = manager.get_tool(name)
+        mode = tool and mode_of(tool.fn)
+        attachment = attachment_for(server, tool) if tool and not mode else None
         run = partial(call_tool, name, context=context, convert_result=convert_result)
-        signature = tool and signature_of(tool.fn)
-        attachment = attachment_for(server, tool) if tool and not signature else None
-        if not (signature or attachment):
+        if not (mode or attachment):
             return await run(arguments)
+        above = call_that_expects((server, name))
+        call = above or Call(_error_in_tool, mode)
+        call.arguments = arguments
+        if attachment is None:
+            work = run(arguments)
+        else:
+            # SDK 1 would run a `def` tool on the event loop, and SDK 2 let it outlive its block.
+            if not tool.is_async:
+                tool.fn, tool.is_async = update_wrapper(_Threaded(tool.fn), tool.fn), True
+            work = attachment.use(call, tool, _context(server, context), run, _CONVERTED)
+        return await (call.attempt([mode], work) if above else call.run(work))
 
-        async def attempt(call: Call) -> Any:
-            call.arguments = arguments
-            if attachment is None:
-                return await run(arguments)
-            ctx = _context(server, context)
-            call.request = _request_context(ctx)
-            return await attachment.use(call, tool, ctx, run, _CONVERTED, _uses_threads(tool))
-
-        if call := call_that_expects((server, name)):
-            return await call.attempt((signature,), attempt)
-        return await Call(_error_in_tool, (signature,)).run(attempt)
-
-    manager.list_tools = list_with_ids
-    manager.get_tool = lambda name: get_tool(name) or stand_ins().get(name)
+    manager.list_tools = lambda: list(map(shown, list_tools()))
     manager.call_tool = call_in_block
 
 
@@ -272,14 +262,7 @@ class _Threaded(partial[Any]):
     """A `def` tool in a thread of ours. The SDK looks through a `partial` for its parameters."""
 
     async def __call__(self, /, *args: Any, **arguments: Any) -> Any:
-        return await in_thread(partial(super().__call__, *args, **arguments))
-
-
-def _uses_threads(tool: Any) -> bool:
-    """SDK 1 would run a `def` tool on the event loop, and SDK 2 let it outlive its block."""
-    if not tool.is_async:
-        tool.fn, tool.is_async = update_wrapper(_Threaded(tool.fn), tool.fn), True
-    return isinstance(tool.fn, _Threaded)
+        return await in_thread(super().__call__, *args, **arguments)
 
 
 def _tool_manager(server: Any) -> Any:

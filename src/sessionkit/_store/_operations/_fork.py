@@ -11,14 +11,14 @@ from ._reading import reading
 from ._writing import Arrival
 
 
-async def fork(shared: Shared, io: Driver, key: Key, revision: int | None) -> str:
+async def fork(shared: Shared, io: Driver, key: Key, revision: int | None, handle: str = "") -> str:
     if revision is not None:
         _arguments.whole_number("revision", revision)
     await shared.engine.prepare(io)
     # While the source is being read, its copy cannot evict it.
     async with reading(shared, io, key, revision) as (head, whole, content):
         check_forkable(head.uid, whole.state)
-        whole.session_id = new_handle()
+        whole.session_id = handle or new_handle()
         whole.created_at = whole.last_active = moment(shared.engine.now())
         whole.counters = whole.alerts = {}
         await Arrival(shared, whole, content).store(io, may_evict=True)

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 from fastmcp import Context, FastMCP
@@ -14,14 +14,15 @@ from fastmcp.tools import Tool
 from fastmcp.utilities.versions import VersionSpec
 
 from ..._errors import SessionError
-from ..._store._for_adapters import no_session_hooks
+from ..._store._session import no_session_hooks
 from .._attachment import Attachment, attachment_for, attachments_of
-from .._call import Call, call_that_expects, watching_calls
+from .._call import Call, call_that_expects, mode_of, watching_blocks
 from .._identity._caller import caller_from
 from .._messages import explain, unmasked
-from .._signature import signature_of
 from .._threads import outlasting_threads
 from ._results import Results
+
+_SEARCH_TRANSFORMS = "fastmcp.server.transforms.search"
 
 
 class _Found(NamedTuple):
@@ -32,15 +33,15 @@ class _Found(NamedTuple):
         mounts: The mounted servers on the way to that, each with its own name for the tool.
         has_session: Whether it is injected or installed, or gets one from a mounted server.
         attachment: That of the server that was asked, if the tool gets its session from it.
-        relays_for: The same, if a transform has made the tool to call others, as for a search.
+        is_search: Whether a search transform has made it, to find or to call another tool.
     """
 
     tool: Any
     function: Any
     mounts: list[tuple[FastMCP, str]]
-    has_session: bool = False
-    attachment: Attachment | None = None
-    relays_for: Attachment | None = None
+    has_session: bool
+    attachment: Attachment | None
+    is_search: bool
 
 
 class _SessionMiddleware(Middleware):
@@ -63,28 +64,27 @@ class _SessionMiddleware(Middleware):
     async def on_call_tool(self, context: Any, call_next: Any) -> Any:
         server, message, ctx = self._server, context.message, context.fastmcp_context
         found = await _traced(server, await _find(server, message.name, _version(context)))
-        attachment, layer = found.attachment or found.relays_for, (server, message.name)
-        if not (attachment or found.has_session):
+        if not (found.attachment or found.has_session or found.is_search):
             return await call_next(context)
+        layer = server, message.name
+        above = call_that_expects(layer)  # That of a server which mounts this one, or of a search.
+        call = above or Call(_tool_error)
 
-        async def handle(call: Call) -> Any:
-            call.found[layer] = found
-            call.request = ctx.request_context
+        async def handle() -> Any:
+            call.expected[layer], own = found, message.arguments or {}
             for mounted, name in found.mounts:
                 prefix = message.name.removesuffix(name) if message.name.endswith(name) else ""
                 call.prefixes.setdefault(mounted, prefix)
-            if attachment is None:
-                return await call_next(context)
-            call.setup = attachment.setup
-            call.given, own = attachment.split(found.tool, message.arguments or {})
             if found.attachment:
-                await attachment.open_early(call, found.tool, ctx)
+                own = found.attachment.take_id(call, found.tool, own)
+                await call.open_early(found.attachment.mode(found.tool), ctx)
+            elif found.is_search:  # The id may stand beside the other tool's arguments.
+                for attachment in attachments_of(server):
+                    own = attachment.take_id(call, found.tool, own)
             without_id = message.model_copy(update={"arguments": own})
             return await call_next(context.copy(message=without_id))
 
-        if call := call_that_expects(layer):  # That of a server which mounts this one.
-            return await handle(call)
-        return await Call(_tool_error, (layer,)).run(handle)
+        return await (handle() if above else call.run(handle()))
 
     async def on_read_resource(self, context: Any, call_next: Any) -> Any:
         message, ctx = context.message, context.fastmcp_context
@@ -99,9 +99,9 @@ class _SessionMiddleware(Middleware):
         run: Callable[[str], Any] = read
         for attachment in attachments_of(self._server):
             run = partial(attachment.read, ctx, _tool_error, templates, run)
-        with watching_calls() as calls:
+        with watching_blocks() as blocks:
             result = await run(str(message.uri))
-        if any(call.target for call in calls) and hasattr(result, "cache_scope"):
+        if any(block.target for block in blocks) and hasattr(result, "cache_scope"):
             return result.model_copy(update={"ttl_ms": 0, "cache_scope": "private"})
         return result
 
@@ -117,7 +117,6 @@ def hook(server: FastMCP) -> None:
         server.middleware.insert(0, _SessionMiddleware(server))
 
 
-@cache
 def hook_all_servers() -> None:
     """Nothing leads from `inject` to its server, nor from that to a server which mounts it.
 
@@ -154,23 +153,21 @@ async def _below_middleware(
         if found.attachment is None:
             result = await run(arguments)
         else:
-            threads = not inspect.iscoroutinefunction(found.function)
-            run_tool = (lambda own: outlasting_threads(partial(run, own))) if threads else run
-            result = await found.attachment.use(
-                call, found.tool, _context(server), run_tool, results, threads
-            )
-        if call.session is not None:
+            is_async = inspect.iscoroutinefunction(found.function)
+            tool = run if is_async else partial(outlasting_threads, run)
+            result = await found.attachment.use(call, found.tool, _context(server), tool, results)
+        if call.block and call.block.session:
             results.check(result)
         return result
 
     call = call_that_expects((server, name))
-    if call is not None and (server, name) in call.found:
-        found: _Found = call.found[server, name]
-        return await call.attempt((*found.mounts, signature_of(found.function)), attempt)
+    if call and (found := call.expected[server, name]):
+        relayed = [(server, str(arguments.get("name")))] if found.is_search else []
+        return await call.attempt([*found.mounts, *relayed, mode_of(found.function)], attempt(call))
     # It may have no session. Or middleware has chosen another tool, or was passed by.
     tool = await _find(server, name, version) if attachments_of(server) else None
-    found = await _traced(server, tool)
-    return await (Call(_tool_error).run(attempt) if found.attachment else run(arguments))
+    found, call = await _traced(server, tool), Call(_tool_error)
+    return await (call.run(attempt(call)) if found.attachment else run(arguments))
 
 
 async def _traced(server: FastMCP, tool: Any) -> _Found:
@@ -184,13 +181,12 @@ async def _traced(server: FastMCP, tool: Any) -> _Found:
         else:
             inner = getattr(inner, "parent_tool", None)  # It may have been transformed.
     function = getattr(inner, "fn", None)
-    has_session |= bool(signature_of(function))
-    if tool is None or has_session or any(attachments_of(each) for each, _ in mounts):
-        return _Found(tool, function, mounts, has_session)
-    module = getattr(function, "__module__", None) or ""
-    if module.startswith("fastmcp.") and ".transforms" in module:
-        return _Found(tool, function, mounts, relays_for=next(iter(attachments_of(server)), None))
-    return _Found(tool, function, mounts, attachment=attachment_for(server, tool))
+    has_session |= bool(mode_of(function))
+    is_search = str(getattr(function, "__module__", "")).startswith(_SEARCH_TRANSFORMS)
+    is_left_alone = any(attachments_of(each) for each, _ in mounts) if mounts else is_search
+    is_covered = tool is not None and not (has_session or is_left_alone)
+    attachment = attachment_for(server, tool) if is_covered else None
+    return _Found(tool, function, mounts, has_session, attachment, is_search)
 
 
 async def _find(server: FastMCP, name: str, version: str | None) -> Tool | None:

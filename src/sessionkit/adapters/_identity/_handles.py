@@ -1,15 +1,24 @@
 """Remembers who was given a handle, to ask for it when they leave it out."""
 
 import threading
-from collections import Counter, OrderedDict
+from collections import deque
+
+from attrs import Factory, define
 
 from ..._store._for_adapters import Key, StoreAccess
 
-_AT_LEAST = 1000
+_CALLERS = 1000  # At least.
+_HANDLES_EACH = 20
+
+
+@define
+class _Issued:
+    handles: deque[Key] = Factory(lambda: deque(maxlen=_HANDLES_EACH))
+    used_uid: str | None = None  # Of the session without a handle, once it has held something.
 
 
 class IssuedHandles:
-    """The latest handles of this process.
+    """The latest callers who got a handle from this process.
 
     A caller is known by the key of the session that they would get without a handle.
     """
@@ -17,39 +26,23 @@ class IssuedHandles:
     def __init__(self, store: StoreAccess) -> None:
         self._store = store
         self._lock = threading.Lock()
-        self._forget()
-        store.on_reset.append(self._forget)
-        store.on_restart.append(self._forget)
+        self.callers: dict[Key, _Issued] = {}
+        store.on_reset.append(self.callers.clear)
+        store.on_restart.append(self.callers.clear)
 
-    def _forget(self) -> None:
-        self._callers: OrderedDict[str, Key] = OrderedDict()  # By handle.
-        self._counts: Counter[Key] = Counter()
-        self._in_use: dict[Key, str] = {}  # The uid of a session that they have put something in.
-
-    def add(self, handle: str, caller: Key) -> None:
+    def add(self, caller: Key, handle: Key) -> None:
         with self._lock:
-            self._callers[handle] = caller
-            self._counts[caller] += 1
-            oldest = next(iter(self._callers))
-        if len(self._callers) > max(_AT_LEAST, self._store.config.max_sessions):
-            self.discard(oldest)
+            issued = self.callers[caller] = self.callers.pop(caller, _Issued())
+            issued.handles.append(handle)
+            if len(self.callers) > max(_CALLERS, self._store.config.max_sessions):
+                del self.callers[next(iter(self.callers))]
 
-    def discard(self, handle: str) -> None:
-        with self._lock:
-            if caller := self._callers.pop(handle, None):
-                self._counts[caller] -= 1
-                if not self._counts[caller]:
-                    del self._counts[caller]
-                    self._in_use.pop(caller, None)
-
-    def has_one(self, caller: Key) -> bool:
-        return caller in self._counts
-
-    def is_unused(self, caller: Key) -> bool:
-        """Whether they have never used the session that they get without a handle. This blocks."""
-        found = self._store.peek(caller)
-        if found is None:
-            return True
-        if found.holds_something:
-            self._in_use[caller] = found.uid  # It stays theirs if they empty it.
-        return self._in_use.get(caller) != found.uid
+    def has_left_one_out(self, caller: Key) -> bool:
+        """Whether they have a handle, and have never used the session without one. This blocks."""
+        store, issued = self._store, self.callers.get(caller, _Issued())
+        if found := store.peek(caller):
+            if found.holds_something:
+                issued.used_uid = found.uid  # It stays theirs if they empty it.
+            if issued.used_uid == found.uid:
+                return False
+        return any(store.peek(each) or store.was_lost(each) for each in issued.handles.copy())

@@ -19,7 +19,8 @@ from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
-from ..._store._for_adapters import ID_PREFIX, StoreAccess
+from ..._store._for_adapters import StoreAccess
+from ..._store._projects import ID_PREFIX
 from ..._system import _processes
 from ..._system._files import digest, remove_file, write_atomically
 from ..._system._forking import forks

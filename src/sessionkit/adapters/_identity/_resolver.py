@@ -1,13 +1,14 @@
 """From a caller and the `<noun>_id` argument to one session, or to the reason for none."""
 
 from collections import Counter
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from string import whitespace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ... import _arguments
 from ..._errors import InvalidSessionId, Reason, SessionNotFound, fate
-from ..._store._for_adapters import HANDLE, MAX_LENGTH, NO_OWNER, Key, StoreAccess, checked_id
+from ..._store._for_adapters import NO_OWNER, Driver, Key, StoreAccess
+from ..._store._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
 from ..._system._files import digest
 from .._advice import Advice
 from ._caller import Caller, looks_random
@@ -16,7 +17,6 @@ from ._handles import IssuedHandles
 from ._projects import ProjectSessions
 from ._sources import Source, by_handle, by_name, by_project, by_user
 
-Waiter = Callable[..., Awaitable[Any]]  # Calls a function that blocks, as suits the caller.
 Identifier = Callable[[Caller], str | None]
 
 _NOT_GIVEN = ("", "null", "none", "undefined")
@@ -88,6 +88,7 @@ class Resolver:
         self._owner = owner
         self._sources = _as_sources(identify)
         self.has_handles = by_handle in self._sources
+        self._handles_come_first = self._sources[0] is by_handle
         self._has_names = by_name in self._sources
         self.argument = f"{noun}_id" if self.has_handles or self._has_names else None
         self.description = f"The {noun}_id that you were given."
@@ -95,7 +96,7 @@ class Resolver:
             self.description = f"A name of your choice for the {noun}, or empty for the default."
         elif len(self._sources) > 1:
             self.description += " Leave it out or empty if you have none."
-        self.handles = store.companion(IssuedHandles)
+        self._issued = store.companion(IssuedHandles)
         self._projects = store.companion(ProjectSessions)
         self.connections = ConnectionWatch(noun)
         store.on_reset.append(self.connections.forget)
@@ -106,22 +107,31 @@ class Resolver:
         owner = _arguments.text("The result of owner", found) or NO_OWNER
         return owner if len(owner) <= MAX_LENGTH else f"#{digest(owner)}"
 
-    async def resolve(self, caller: Caller, given: object, wait: Waiter) -> Target:
+    async def resolve(self, io: Driver, caller: Caller, given: object) -> Target:
         """Return the session that a call means, or raise `InvalidSessionId`."""
         owner = self.owner_of(caller)
-        argument = None if given is None else self._understood(given, owner)
-        target = await self.find(caller, owner, argument, wait)
+        if self._handles_come_first and type(given) is str and HANDLE.fullmatch(given):
+            return Target((owner, given), by_handle)  # Most calls have nothing to forgive.
+        argument = None if if_given(given) is None else self._understood(given, owner)
+        target = await self._find(io, caller, owner, argument)
         if target is None:
             raise InvalidSessionId(f"This call belongs to no {self.noun}. {self._remedy(owner)}")
-        has_forgotten = target.source is not by_handle and self.handles.has_one(target.key)
-        if has_forgotten and await wait(self.handles.is_unused, target.key):
+        issued = self._issued
+        if target.key in issued.callers and await io.call(issued.has_left_one_out, target.key):
             raise InvalidSessionId(
                 f"Pass the {self.argument} that you were given. Lost it? {self._remedy(owner)}"
             )
         return target
 
-    async def find(
-        self, caller: Caller, owner: str, argument: str | None, wait: Waiter
+    async def new_target(self, io: Driver, caller: Caller) -> Target:
+        """Return a new handle, which this caller is from now on expected to pass."""
+        key = self.owner_of(caller), new_handle()
+        if without_handle := await self._find(io, caller, key[0], None):
+            self._issued.add(without_handle.key, key)
+        return Target(key, by_handle)
+
+    async def _find(
+        self, io: Driver, caller: Caller, owner: str, argument: str | None
     ) -> Target | None:
         """Ask each source in turn."""
         for source in self._sources:
@@ -133,7 +143,7 @@ class Resolver:
             if source is by_name and (name := argument or text):
                 return Target((owner, name), source)
             if source is by_project and text:
-                taken = self._projects.taken.get(owner) or await wait(self._projects.take, owner)
+                taken = self._projects.taken.get(owner) or await io.call(self._projects.take, owner)
                 return Target((owner, taken), source)
             if text:
                 return Target((owner, _session_id(source, text)), source)
