@@ -1,6 +1,5 @@
 """The pool that Redis and PostgreSQL share, with connections that are only numbers."""
 
-import gc
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
@@ -67,10 +66,3 @@ def test_waiters_are_served_after_a_close_or_an_interrupt(end):
         may_end.set()
         assert [waiter.result() for waiter in waiters] == [2] * 5
     assert server.open == {2}
-
-
-def test_a_pool_that_is_dropped_closes_its_connections():
-    server = Server()
-    server.pool(1).run(int)
-    gc.collect()
-    assert server.open == set()

@@ -1,5 +1,6 @@
 """PostgresBackend by itself, on real servers as they are set up and as they fail."""
 
+import gc
 import os
 import re
 import signal
@@ -542,6 +543,12 @@ def test_closing_leaves_no_thread_and_no_connection(server, connect, schema):
     backend.put("n", write("key"))
     backend.close()
     assert set(threading.enumerate()) <= before
+    until(lambda: not connections(server, schema))
+
+
+def test_a_backend_that_is_dropped_closes_its_connections(server, schema):
+    PostgresBackend(server.url, application_name=schema).walk("n", "", 1)
+    gc.collect()
     until(lambda: not connections(server, schema))
 
 

@@ -494,6 +494,13 @@ def test_a_forked_child_leaves_the_parents_connection_alone(server):
         assert until(lambda: connections() == before)
 
 
+@pytest.mark.filterwarnings("error")
+def test_a_backend_that_is_dropped_closes_its_connections(server):
+    RedisBackend(server.url).get("n", "a", ())
+    gc.collect()
+    assert until(lambda: len(server.client.client_list()) == 1)
+
+
 def test_a_slow_reply_is_awaited_under_uvloop_with_no_timeout(server):
     async def record():
         async with SessionStore(backend=RedisBackend(url, socket_timeout=None)) as store:

@@ -5,8 +5,6 @@ own pools keep them, let waiters time out one after another, and can be left loc
 reply still due, by a KeyboardInterrupt. psycopg's also hides why it cannot connect.
 """
 
-import os
-import weakref
 from collections.abc import Callable
 from contextlib import suppress
 from queue import SimpleQueue
@@ -74,8 +72,10 @@ class Pool(Generic[C]):
         self._give_up(self._current)
 
     def _take(self, generation: _Generation[C]) -> C | None:
-        with suppress(IndexError):
+        try:
             return generation.idle.pop()
+        except IndexError:
+            pass
         try:
             connection = self._connect()
         except Busy:
@@ -105,14 +105,10 @@ class Pool(Generic[C]):
         if generation is self._current:
             self._renew()
         generation.permits.put(None)  # Wakes a waiter, who comes here and wakes the next.
-        _close(generation.idle, self._disconnect, os.getpid())
+        with suppress(IndexError):
+            while True:
+                self._disconnect(generation.idle.pop())
 
     def _renew(self) -> None:
-        self._current = generation = _Generation[C]()
-        weakref.finalize(generation, _close, generation.idle, self._disconnect, os.getpid())
-
-
-def _close(idle: list[C], disconnect: Callable[[C], None], pid: int) -> None:
-    with suppress(IndexError):
-        while os.getpid() == pid:  # A forked child leaves its parent's connections open.
-            disconnect(idle.pop())
+        """The drivers close a connection that is dropped, and leave a forked parent's open."""
+        self._current = _Generation[C]()

@@ -17,8 +17,10 @@ from ._batching import METHODS
 from ._interface import Call, Outcome, Record, Write
 
 _MOST_BYTES = 32 * 2**20
-_MOST_KEYS = 128  # In PostgreSQL each takes a place in the table of locks, which is small.
+_MOST_CALLS = 128  # In PostgreSQL each write takes a place in the table of locks, which is small.
 _FAR = 2**53  # Beyond any time, sequence number or count, and still exact in Lua.
+
+MakeRecord = Callable[..., Record]  # From the fields that a server's reply has for one.
 
 
 def lease_seconds(lease: _arguments.Duration) -> float:
@@ -33,36 +35,43 @@ class Request:
 
     Attributes:
         creates: Whether it may store anything.
-        keys: The keys that it writes to.
         encoded: The calls, each a method's name and its arguments.
     """
 
-    def __init__(self, calls: Sequence[Call]) -> None:
+    def __init__(self, calls: Sequence[Call], lease: float | None) -> None:
         self.creates = False
-        self.keys: set[str] = set()
         self.contents = bytearray()
         self.encoded: list[dict[str, Any]] = []
         self._calls = calls
-        self._flush = False
+        self._lease = lease
         self._counters: dict[str, int] = {}
-        for name, arguments in calls:
+        for name, arguments in calls[:_MOST_CALLS]:
             call = self._write(arguments[1]) if name == "put" else self._other(name, arguments)
             self.encoded.append(call)
-            if len(self.contents) > _MOST_BYTES or len(self.keys) == _MOST_KEYS:
+            if len(self.contents) > _MOST_BYTES:
                 break
 
-    def as_json(self, **settings: object) -> bytes:
-        settings |= {"creates": self.creates, "flush": self._flush, "keys": sorted(self.keys)}
-        return json.encode(settings | {"counters": [*self._counters], "calls": self.encoded})
+    def as_json(self, **fields: object) -> bytes:
+        fields["calls"], fields["creates"] = self.encoded, self.creates
+        if self._counters:
+            fields["counters"] = [*self._counters]
+        return json.encode(fields)
 
     def results(
-        self, replies: list[Any], totals: list[int], parts: list[Any], record: Callable[..., Record]
+        self, replies: list[Any], totals: list[int], parts: list[Any], record: MakeRecord
     ) -> list[Any]:
-        """Return a result for each reply. `record` makes one from the fields that a reply has."""
-        self._counters = dict(zip(self._counters, totals, strict=True))
+        """Return a result for each reply."""
+        counters = dict(zip(self._counters, totals, strict=True)) if totals else {}
         contents = iter(parts)
-        answered = zip(self._calls, replies, strict=False)
-        return [self._result(call, reply, contents, record) for call, reply in answered]
+        results = []
+        for at, reply in enumerate(replies):
+            name, arguments = self._calls[at]
+            if name == "put" and isinstance(reply, int):
+                reply = _applied(arguments[1], reply, contents, counters)
+            elif not isinstance(reply, Exception):
+                reply = _result(self._calls[at], reply, contents, record)
+            results.append(reply)
+        return results
 
     def _other(self, name: str, arguments: tuple[Any, ...]) -> dict[str, Any]:
         call: dict[str, Any] = dict(zip(METHODS[name], arguments[1:], strict=True), method=name)
@@ -70,34 +79,34 @@ class Request:
             call["limit"] = min(call["limit"], _FAR)
         if name == "scan" and call["after"] is None:
             call["after"] = _FAR if call["order"] == "newest" else -_FAR
-        elif name == "count":
-            call["groups"] = [call.pop("group")]
-            if (times := call.pop("times")) is not None:
-                call.update(method="count_times", start=times.start, stop=times.stop)
-        elif name == "set_alive":
+        elif name == "count" and (times := call.pop("times")) is not None:
+            call.update(method="count_times", start=times.start, stop=times.stop)
+        elif name == "set_alive":  # A holder that leaves gets a lease of no length.
+            call["seconds"] = self._lease if call["alive"] else 0
             self.creates |= call["alive"]
         return call
 
     def _write(self, write: Write) -> dict[str, Any]:
         """What a write does not do is left out. Without a `version`, it removes the record."""
         self.creates = True
-        self.keys.add(write.key)
-        self._flush |= write.flush
-        self._counters.update(write.counters)
         call: dict[str, Any] = {"method": "put", "key": write.key, "flush": write.flush}
         if old := write.expected:
-            call.update(expected=old.version, old_groups=old.groups)
+            call["expected"], call["old_groups"] = old.version, old.groups
         if write.read:
-            call["read"] = list(write.read)
-        if any(write.counters.values()):
-            call["changes"] = {name: amount for name, amount in write.counters.items() if amount}
+            call["read"] = [*write.read]
+        for name, amount in write.counters.items():
+            self._counters[name] = 0
+            if amount:
+                call.setdefault("changes", {})[name] = amount
         if write.new is None or write.drop_all:
             call["drop_all"] = True
         elif write.drop:
-            call["drop"] = list(write.drop)
+            call["drop"] = [*write.drop]
         if new := write.new:
-            call.update(version=new.version, head=self._place(new.head), groups=new.groups)
-            call["parts"] = [(*self._place(part), name) for name, part in write.parts.items()]
+            call["version"], call["groups"] = new.version, new.groups
+            call["head"] = self._place(new.head)
+            if write.parts:
+                call["parts"] = [(*self._place(part), name) for name, part in write.parts.items()]
             if new.time is not None:
                 call["time"] = new.time
             if new.sequence:
@@ -110,33 +119,32 @@ class Request:
         self.contents += content
         return start, len(content)
 
-    def _result(
-        self, call: Call, reply: Any, contents: Iterator[Any], record: Callable[..., Record]
-    ) -> Any:
-        match call:
-            case _ if isinstance(reply, Exception):
-                return reply
-            case "put", (_, write) if isinstance(reply, int):  # The sequence number.
-                if new := write.new:
-                    new = Record(new.key, new.version, new.head, new.groups, new.time, reply)
-                totals = {name: self._counters[name] for name in write.counters}
-                return Outcome(True, new, _take(write.read, contents), totals)
-            case "put", _:
-                return Outcome(False, reply and record(*reply))
-            case "get", (_, _, names):
-                return (record(*reply), _take(names, contents)) if reply else (None, {})
-            case "scan", (_, _, order, _, limit):  # The reply has a page of each group.
-                found = [record(*fields) for fields in reply or ()]
-                place = attrgetter("time" if order == "earliest" else "sequence")
-                return sorted(found, key=place, reverse=order == "newest")[:limit]
-            case "walk", _:
-                return [record(*fields) for fields in reply]
-            case "counters", (_, names):
-                return dict(zip(names, reply or (), strict=True))
-            case "is_alive", _:
-                return bool(reply)
-        return reply
+
+def _applied(write: Write, sequence: int, parts: Iterator[Any], totals: dict[str, int]) -> Outcome:
+    if new := write.new:
+        new = Record(new.key, new.version, new.head, new.groups, new.time, sequence)
+    counters = {name: totals[name] for name in write.counters} if write.counters else {}
+    return Outcome(True, new, _take(write.read, parts) if write.read else {}, counters)
 
 
-def _take(names: Sequence[str], contents: Iterator[bytes | None]) -> dict[str, bytes]:
-    return {name: content for name in names if (content := next(contents)) is not None}
+def _result(call: Call, reply: Any, parts: Iterator[Any], record: MakeRecord) -> Any:
+    match call:
+        case "put", _:
+            return Outcome(False, reply and record(*reply))
+        case "get", (_, _, names):
+            return (record(*reply), _take(names, parts)) if reply else (None, {})
+        case "scan", (_, _, order, _, limit):  # The reply has a page of each group.
+            found = [record(*fields) for fields in reply or ()]
+            place = attrgetter("time" if order == "earliest" else "sequence")
+            return sorted(found, key=place, reverse=order == "newest")[:limit]
+        case "walk", _:
+            return [record(*fields) for fields in reply]
+        case "counters", (_, names):
+            return dict(zip(names, reply or (), strict=True))
+        case "is_alive", _:
+            return bool(reply)
+    return reply
+
+
+def _take(names: Sequence[str], parts: Iterator[bytes | None]) -> dict[str, bytes]:
+    return {name: content for name in names if (content := next(parts)) is not None}

@@ -54,8 +54,8 @@ class PostgresBackend(BatchingBackend):
 
     def _run(self, namespace: str, calls: Sequence[Call]) -> list[Any]:
         """One round trip and one transaction."""
-        request = Request(calls)
-        answer = self._server.run(request, request.as_json(namespace=namespace, lease=self.lease))
+        request = Request(calls, self.lease)
+        answer = self._server.run(request, request.as_json(namespace=namespace))
         if answer is None:  # No write has created the tables yet.
             return MemoryBackend().run_together(calls[: len(request.encoded)])
         if isinstance(answer, Exception):  # A locked row or a full disk stops only some calls.

@@ -1,19 +1,25 @@
 """psycopg's connection, with a watchdog for a server that says nothing."""
 
 import math
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
 import psycopg
+from msgspec import json
 from psycopg import errors, generators
 from psycopg.abc import Buffer, PQGen
 from psycopg.adapt import Transformer
+from psycopg.postgres import types
 from psycopg.pq import ExecStatus, Format
 
 T = TypeVar("T")
 
+Answer = tuple[list[Any], list[int], list[bytes | None]]
+
 _TICK = 0.1
+_PARAMETERS = types["jsonb"].oid, types["bytea"].oid
+_FORMATS = Format.TEXT, Format.BINARY
+_RESULTS = types["text"].oid, types["int8"].array_oid, types["bytea"].array_oid
 
 
 class Connection(psycopg.Connection[Any]):
@@ -26,21 +32,21 @@ class Connection(psycopg.Connection[Any]):
         """Call this once, before the connection is used."""
         self.timeout = timeout
         self._loader = Transformer()
+        self._loader.set_loader_types(_RESULTS, Format.BINARY)
         self.add_notice_handler(self._note)
 
-    def call(self, statement: bytes, parameters: Sequence[Buffer]) -> tuple[Any, ...]:
-        """Return a statement's one row. All is sent in binary, at half the cost of a cursor."""
-        formats = [Format.BINARY] * len(parameters)
-        self.pgconn.send_query_params(statement, parameters, None, formats, Format.BINARY)
+    def run_calls(self, statement: bytes, request: bytes, contents: Buffer) -> Answer:
+        """Call the procedure of that name. This takes half of the time that a cursor does."""
+        parameters = [request, contents]
+        self.pgconn.send_query_params(statement, parameters, _PARAMETERS, _FORMATS, Format.BINARY)
         result = self.wait(generators.execute(self.pgconn))[-1]
         if self._standby_warning:
             raise psycopg.OperationalError(self._standby_warning)
         if result.status != ExecStatus.TUPLES_OK:
             raise errors.error_from_result(result)
-        self._loader.set_pgresult(result)
-        (row,) = self._loader.load_rows(0, 1, tuple)
-        result.clear()  # Or an idle connection would keep a copy of its last reply.
-        return row
+        row = result.get_value(0, 0), result.get_value(0, 1), result.get_value(0, 2)
+        replies, totals, parts = self._loader.load_sequence(row)
+        return json.decode(replies), totals or [], parts or []
 
     def run_patiently(self, statements: str) -> None:
         """For statements that read a whole table."""

@@ -4,10 +4,8 @@ import re
 import time
 from contextlib import suppress
 from importlib.resources import files
-from typing import Any
 
 import psycopg
-from msgspec import json
 from psycopg import errors
 
 from ..._errors import BackendError
@@ -16,16 +14,14 @@ from .._failures import AWAY, explain
 from .._interface import Unavailable, newer_format
 from .._pool import Pool
 from .._request import Request
-from ._connection import Connection
+from ._connection import Answer, Connection
 from ._failures import NEVER_CONNECTED, NOT_CONNECTED, NOT_INSTALLED, REFUSED
 from ._settings import WAKING, Settings
-
-Answer = tuple[list[Any], list[int], list[bytes | None]]
 
 _WRITES_BETWEEN_VACUUMS = 20_000
 _DUPLICATES = errors.DuplicateSchema, errors.DuplicateTable, errors.DuplicateObject
 
-_INSPECT = b"""
+_INSPECT = """
     SELECT CASE
         WHEN pg_is_in_recovery() THEN 'standby'
         WHEN s.oid IS NULL THEN 'missing'
@@ -34,7 +30,7 @@ _INSPECT = b"""
         WHEN EXISTS (SELECT FROM pg_class WHERE relnamespace = s.oid) THEN 'foreign'
         ELSE 'empty'
     END
-    FROM (SELECT (SELECT oid FROM pg_namespace WHERE nspname = $1)) s (oid)
+    FROM (SELECT (SELECT oid FROM pg_namespace WHERE nspname = %s)) s (oid)
 """
 
 
@@ -61,8 +57,9 @@ class Server:
 
         A statement that was refused has done nothing, and its error is returned. Others are raised.
         """
-        answer = self._pool.run(self._exchange, [text, request.contents], request.creates)
-        self._writes += len(request.keys)
+        answer = self._pool.run(self._exchange, request, text)
+        if request.creates:
+            self._writes += len(request.encoded)
         # On the only connection, a vacuum would hold up the calls.
         if self._writes >= _WRITES_BETWEEN_VACUUMS and self._settings.max_connections > 1:
             self._vacuums.start()
@@ -83,16 +80,15 @@ class Server:
         raise explain(self._location, said, said, NOT_CONNECTED, otherwise)
 
     def _exchange(
-        self, connection: Connection, parameters: list[Any], creates: bool
+        self, connection: Connection, request: Request, text: bytes
     ) -> Answer | BackendError | None:
         try:
             try:
-                replies, totals, parts = connection.call(self._call, parameters)
+                return connection.run_calls(self._call, text, request.contents)
             except (errors.InvalidSchemaName, errors.UndefinedFunction):
-                if not self._install(connection, creates):
+                if not self._install(connection, request.creates):
                     return None
-                replies, totals, parts = connection.call(self._call, parameters)
-            return json.decode(replies), totals or [], parts or []
+                return connection.run_calls(self._call, text, request.contents)
         except TimeoutError as error:
             self._silent_until = time.monotonic() + WAKING
             failure = explain(self._location, "", error, AWAY)
@@ -109,7 +105,7 @@ class Server:
 
     def _install(self, connection: Connection, creates: bool) -> bool:
         """Upgrade the tables of an older release, or create them. False if none are needed yet."""
-        (found,) = connection.call(_INSPECT, [self._settings.schema.encode()])
+        [(found,)] = connection.execute(_INSPECT, [self._settings.schema])
         if found == "standby":
             raise explain(self._location, "25006", "the server is a standby", REFUSED)
         if found == "foreign":

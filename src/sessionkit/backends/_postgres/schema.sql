@@ -94,6 +94,9 @@ CREATE TABLE IF NOT EXISTS sessionkit.holders (
 -- ../_request.py describes a request and its answer. `c` is one of a request's calls.
 -- A STABLE function sees the database as of one moment.
 
+CREATE OR REPLACE FUNCTION sessionkit.content(contents bytea, place jsonb) RETURNS bytea
+RETURN substr(contents, (place->0)::integer, (place->1)::integer);
+
 CREATE OR REPLACE FUNCTION sessionkit.as_json(r sessionkit.records) RETURNS json
 LANGUAGE sql STABLE STRICT AS $$
     SELECT json_build_array(
@@ -101,25 +104,17 @@ LANGUAGE sql STABLE STRICT AS $$
     )
 $$;
 
--- One lookup for each name. With `name = ANY(names)`, the plan may visit all of the record's parts.
-CREATE OR REPLACE FUNCTION sessionkit.read_parts(record_id bigint, names jsonb) RETURNS bytea[]
-LANGUAGE plpgsql STABLE STRICT AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT (SELECT content FROM sessionkit.parts WHERE record = record_id AND name = wanted)
-        FROM jsonb_array_elements_text(names) wanted
-    );
-END $$;
-
 CREATE OR REPLACE FUNCTION sessionkit.read(space integer, c jsonb, OUT reply json, OUT parts bytea[])
 LANGUAGE plpgsql STABLE AS $$
 DECLARE
     most bigint := c->'limit';
 BEGIN
     CASE coalesce(c->>'order', c->>'method')
-    WHEN 'get' THEN
-        SELECT sessionkit.as_json(r), sessionkit.read_parts(id, c->'read') INTO reply, parts
-        FROM sessionkit.records r WHERE namespace = space AND key = c->>'key';
+    WHEN 'get' THEN  -- With `name = ANY(names)`, the plan might visit all of the record's parts.
+        SELECT sessionkit.as_json(r), ARRAY(
+            SELECT (SELECT content FROM sessionkit.parts WHERE record = r.id AND name = wanted)
+            FROM jsonb_array_elements_text(c->'read') wanted
+        ) INTO reply, parts FROM sessionkit.records r WHERE namespace = space AND key = c->>'key';
     WHEN 'oldest' THEN
         SELECT json_agg(sessionkit.as_json(record)) INTO reply
         FROM jsonb_array_elements_text(c->'groups') wanted, LATERAL (
@@ -140,12 +135,12 @@ BEGIN
         ) page;
     WHEN 'count' THEN  -- The order is there to pick the index.
         SELECT to_json(count(*)) INTO reply FROM (
-            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->'groups'->>0
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
             ORDER BY sequence LIMIT most
         ) counted;
     WHEN 'count_times' THEN
         SELECT to_json(count(*)) INTO reply FROM (
-            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->'groups'->>0
+            SELECT FROM sessionkit.members WHERE namespace = space AND group_name = c->>'group'
                 AND time >= (c->'start')::bigint AND time < (c->'stop')::bigint
             ORDER BY time LIMIT most
         ) counted;
@@ -165,13 +160,11 @@ BEGIN
     END CASE;
 END $$;
 
--- A holder that leaves gets a lease of no length, and goes with the dead ones.
-CREATE OR REPLACE FUNCTION sessionkit.set_lease(
-    space integer, c jsonb, lease float, OUT reply json, OUT parts bytea[]
-) LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION sessionkit.set_lease(space integer, c jsonb, OUT reply json, OUT parts bytea[])
+LANGUAGE plpgsql AS $$
 BEGIN
-    INSERT INTO sessionkit.holders SELECT space, c->>'holder',
-        clock_timestamp() + make_interval(secs => lease * (c->'alive')::boolean::integer)
+    INSERT INTO sessionkit.holders
+    SELECT space, c->>'holder', clock_timestamp() + make_interval(secs => (c->'seconds')::float)
     WHERE space IS NOT NULL
     ON CONFLICT (namespace, name) DO UPDATE SET alive_until = excluded.alive_until;
     DELETE FROM sessionkit.holders WHERE namespace = space AND name = ANY(ARRAY(
@@ -187,20 +180,20 @@ CREATE OR REPLACE FUNCTION sessionkit.write(
 DECLARE
     record_id bigint;
     number bigint := coalesce((c->'sequence')::bigint, sessionkit.next_number() + shift);
-    new_head bytea := substr(contents, (c->'head'->0)::integer, (c->'head'->1)::integer);
     stored sessionkit.records;
-    part jsonb;
+    part bytea;
 BEGIN
     IF c ?& '{expected, version}' THEN
         UPDATE sessionkit.records
-        SET version = c->>'version', head = new_head, sequence = number,
-            group1 = c->'groups'->>0, group2 = c->'groups'->>1, time = (c->>'time')::bigint
+        SET version = c->>'version', head = sessionkit.content(contents, c->'head'),
+            group1 = c->'groups'->>0, group2 = c->'groups'->>1,
+            sequence = number, time = (c->'time')::bigint
         WHERE namespace = space AND key = c->>'key' AND version = c->>'expected'
         RETURNING id INTO record_id;
     ELSIF c ? 'version' THEN
         INSERT INTO sessionkit.records VALUES (
-            sessionkit.random_id(), number, (c->>'time')::bigint, space, c->>'key', c->>'version',
-            c->'groups'->>0, c->'groups'->>1, new_head
+            sessionkit.random_id(), number, (c->'time')::bigint, space, c->>'key', c->>'version',
+            c->'groups'->>0, c->'groups'->>1, sessionkit.content(contents, c->'head')
         ) ON CONFLICT DO NOTHING RETURNING id INTO record_id;
     ELSIF c ? 'expected' THEN
         DELETE FROM sessionkit.records
@@ -224,21 +217,24 @@ BEGIN
 
     -- The lock on the record's row covers its parts.
     reply := number;
-    IF c ? 'read' THEN
-        parts := sessionkit.read_parts(coalesce(record_id, 0), c->'read');
-    END IF;
+    FOR i IN 0 .. coalesce(jsonb_array_length(c->'read'), 0) - 1 LOOP
+        SELECT content INTO part FROM sessionkit.parts
+        WHERE record = record_id AND name = c #>> ARRAY['read', i::text];
+        parts := array_append(parts, part);
+    END LOOP;
     IF c ? 'drop_all' THEN
         DELETE FROM sessionkit.parts WHERE record = record_id;
+    ELSIF c ? 'drop' THEN
+        FOR i IN 0 .. jsonb_array_length(c->'drop') - 1 LOOP
+            DELETE FROM sessionkit.parts
+            WHERE record = record_id AND name = c #>> ARRAY['drop', i::text];
+        END LOOP;
     END IF;
-    FOR i IN 0 .. coalesce(jsonb_array_length(c->'drop'), 0) - 1 LOOP
-        DELETE FROM sessionkit.parts WHERE record = record_id AND name = c->'drop'->>i;
-    END LOOP;
-    FOR i IN 0 .. coalesce(jsonb_array_length(c->'parts'), 0) - 1 LOOP
-        part := c->'parts'->i;
-        INSERT INTO sessionkit.parts
-        VALUES (record_id, part->>2, substr(contents, (part->0)::integer, (part->1)::integer))
+    IF c ? 'parts' THEN
+        INSERT INTO sessionkit.parts SELECT record_id, one->>2, sessionkit.content(contents, one)
+        FROM jsonb_array_elements(c->'parts') one
         ON CONFLICT (record, name) DO UPDATE SET content = excluded.content;
-    END LOOP;
+    END IF;
 END $$;
 
 -- Changes a row of each counter that nobody else has locked, or adds one. It never waits.
@@ -302,9 +298,9 @@ BEGIN
         UPDATE sessionkit.namespaces SET shift = greatest(shift, stored.newest) WHERE id = space
         RETURNING shift INTO stored.shift;
     END IF;
-    IF jsonb_array_length(request->'keys') > 1 THEN  -- Locks in one order cannot deadlock.
-        PERFORM pg_advisory_xact_lock(hashtextextended(key, space))
-        FROM jsonb_array_elements_text(request->'keys') key;
+    IF creates AND jsonb_array_length(calls) > 1 THEN  -- Locks in one order cannot deadlock.
+        PERFORM pg_advisory_xact_lock(hashtextextended(one->>'key', space))
+        FROM jsonb_array_elements(calls) one WHERE one->>'method' = 'put' ORDER BY one->>'key';
     END IF;
 
     FOR i IN 0 .. jsonb_array_length(calls) - 1 LOOP
@@ -312,7 +308,7 @@ BEGIN
         IF c->>'method' = 'put' THEN
             answer := sessionkit.write(space, stored.shift, c, contents);
         ELSIF c->>'method' = 'set_alive' THEN
-            answer := sessionkit.set_lease(space, c, (request->'lease')::float);
+            answer := sessionkit.set_lease(space, c);
         ELSE
             IF c->>'method' = 'counters' THEN
                 PERFORM sessionkit.add_to_counters(space, changes);
@@ -342,14 +338,14 @@ SET plan_cache_mode = force_generic_plan SET enable_seqscan = off SET enable_bit
 LANGUAGE plpgsql AS $$
 DECLARE
     counter text;
-    total bigint;
+    place integer;
 BEGIN
-    FOR i IN 0 .. jsonb_array_length(names) - 1 LOOP
-        counter := names->>i;
-        SELECT sum(amount) INTO total FROM sessionkit.counters
-        WHERE namespace = space AND name = counter;
-        totals := array_append(totals, coalesce(total, 0));
-        CONTINUE WHEN total IS DISTINCT FROM 0;
+    totals := ARRAY(
+        SELECT (SELECT sum(amount) FROM sessionkit.counters WHERE namespace = space AND name = wanted)
+        FROM jsonb_array_elements_text(names) wanted
+    );
+    FOREACH place IN ARRAY array_positions(totals, 0) LOOP
+        counter := names->>(place - 1);
         -- Racing writers take turns, or each might skip the row that the other has locked.
         PERFORM pg_advisory_xact_lock(hashtext('sessionkit counters'), space),
             set_config('synchronous_commit', 'off', true);
@@ -363,6 +359,7 @@ BEGIN
         INSERT INTO sessionkit.counters SELECT sessionkit.random_id(), sum(amount), space, counter
         FROM removed HAVING sum(amount) <> 0;
     END LOOP;
+    totals := array_replace(totals, NULL, 0);
 EXCEPTION WHEN OTHERS THEN
     RAISE SQLSTATE 'SK002' USING MESSAGE = SQLERRM;  -- Not a refusal: the writes are done.
 END $$;
@@ -370,10 +367,9 @@ END $$;
 -- This is a procedure so that it can commit before the server talks to the client again. A client
 -- that stops sending or reading therefore never holds a lock.
 CREATE OR REPLACE PROCEDURE sessionkit.run_calls(
-    request_text text, contents bytea, OUT replies text, OUT totals bigint[], OUT parts bytea[]
+    request jsonb, contents bytea, OUT replies text, OUT totals bigint[], OUT parts bytea[]
 ) LANGUAGE plpgsql AS $$
 DECLARE
-    request jsonb := request_text::jsonb;
     answered record;
     setting text;  -- An assignment is quicker than PERFORM.
 BEGIN
@@ -381,7 +377,7 @@ BEGIN
         COMMIT;
         SET TRANSACTION ISOLATION LEVEL READ COMMITTED;
     END IF;
-    IF (request->'flush')::boolean THEN
+    IF request->'calls' @> '[{"flush": true}]' THEN
         -- Only a warning tells the client that the wait for a standby was cut short.
         setting := set_config('client_min_messages', 'warning', true);
     ELSE
@@ -394,7 +390,7 @@ BEGIN
     COMMIT AND CHAIN;
 
     -- Read only now, so that the last of several racing writers sees them all.
-    IF request->'counters' <> '[]' THEN
+    IF request ? 'counters' THEN
         totals := sessionkit.settle_counters(answered.space, request->'counters');
         COMMIT;
     END IF;

@@ -78,9 +78,8 @@ class RedisBackend(BatchingBackend):
         self._client.close()
 
     def _run(self, namespace: str, calls: Sequence[Call]) -> list[Any]:
-        request = Request(calls)
-        settings = {"lease": self.lease, "needs_primary": self._has_met_primary}
-        command = _script.command(namespace, request, **settings)
+        request = Request(calls, self.lease)
+        command = _script.command(namespace, request, self._has_met_primary)
         is_renewal = len(calls) == 1 and calls[0][0] == "set_alive"
         replies, totals, parts, is_primary = self._client.send(namespace, command, is_renewal)
         if is_primary:

@@ -12,7 +12,6 @@ Command = Sequence[bytes | str]
 
 SCRIPT = Path(__file__).with_name("calls.lua").read_bytes()
 _DIGEST = sha1(SCRIPT, usedforsecurity=False).hexdigest().encode()
-_COMMON_KEYS = ("meta", "records", "keys", "counters", "holders", "clock", "never")
 
 
 def prefix(namespace: str) -> str:
@@ -20,18 +19,10 @@ def prefix(namespace: str) -> str:
     return f"sessionkit:{{{namespace}}}:"
 
 
-def command(namespace: str, request: Request, **settings: object) -> Command:
-    """Redis asks for every key that a script may use."""
-    names = {*_COMMON_KEYS}
-    for call in request.encoded:
-        if "key" in call:
-            names.add(f"parts:{call['key']}")
-        for group in (*call.get("groups", ()), *call.get("old_groups", ())):
-            names.update((f"order:{group}", f"times:{group}"))
+def command(namespace: str, request: Request, needs_primary: bool) -> Command:
     start = prefix(namespace)
-    keys = [f"{start}{name}".encode() for name in names]
-    text = request.as_json(prefix=start, **settings)
-    return (b"EVALSHA", _DIGEST, b"%d" % len(keys), *keys, text, bytes(request.contents))
+    text = request.as_json(prefix=start, needs_primary=needs_primary)
+    return b"EVALSHA", _DIGEST, b"1", f"{start}never".encode(), text, bytes(request.contents)
 
 
 def record(key: bytes, version: bytes, stored: bytes, *entry: bytes) -> Record:
