@@ -68,7 +68,7 @@ def open_store(options: Namespace) -> SessionStore[Any]:
 
 def _archived_settings(path: str) -> dict[str, Any]:
     """The arguments for a store like the one that an archive was exported from."""
-    with _archive.reading(_archive.path_of(path)) as archive:
+    with _archive.read_archive(_archive.path_of(path)) as archive:
         header = archive.header
     with _archive.as_damage(_archive.HEADER):
         config = config_from(header.bounds)

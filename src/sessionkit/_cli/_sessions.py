@@ -31,6 +31,10 @@ _COUNTS = {
     "restore": ("restored", "Restored {} session{}.", "The archive has none."),
     "rekey": ("rekeyed", "Rewrote {} session{}.", "Nothing was plain or under an older key."),
 }
+_LEFT_OUT = {
+    "existing": "Left out {:,} that the store has: --overwrite replaces them.",
+    "expired": "Left out {:,} that its ttl or max_age has ended.",
+}
 
 
 def run(options: Namespace) -> str:
@@ -85,11 +89,8 @@ def _count(view: SessionStore[Any], options: Namespace) -> tuple[int, str]:
         if options.command == "rekey":
             return finish(rekey(shared, owner, progress, BLOCKING)), ""
         counts = finish(restore(shared, owner, options.file, options.overwrite, progress, BLOCKING))
-    causes = [
-        (counts.existing, "Left out {:,} that the store has: --overwrite replaces them."),
-        (counts.expired, "Left out {:,} that its ttl or max_age has ended."),
-    ]
-    return counts.stored, " ".join(cause.format(count) for count, cause in causes if count)
+    notes = [note.format(counts[cause]) for cause, note in _LEFT_OUT.items() if counts[cause]]
+    return counts["stored"], " ".join(notes)
 
 
 def _revisions(store: SessionStore[Any], options: Namespace) -> tuple[list[Revision], int]:

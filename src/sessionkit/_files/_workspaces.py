@@ -20,7 +20,7 @@ from pathlib import Path, PureWindowsPath
 from unicodedata import normalize
 
 from .. import _arguments
-from .._engine._head import tag_of
+from .._engine._head import tag_of, to_text
 from .._errors import SessionError, StateError
 from .._system._files import (
     AnyPath,
@@ -38,6 +38,8 @@ from ..backends._interface import Backend
 from ._local import remove_orphans, writing_in
 
 _MEMORY_HOME = re.compile(r"(?P<holder>[0-9a-f]{16,}-\d+)")
+# A text in JSON that begins with a local path, up to what looks like an origin and a uid.
+_IN_JSON = re.compile(rb'"((?:/(?![/\\])|\w:)[^"]*?[0-9a-f]{16}(?:-\d+)?(?:/|\\\\)[0-9a-f]{16,})')
 _LONGEST_PATH = 4096  # As on Linux. Resolving a path takes time by the square of its length.
 
 
@@ -77,6 +79,12 @@ def check_forkable(uid: str, state: bytes | None) -> None:
             "would overwrite its files. Keep the name that session.file() takes instead of the "
             "path, or keep the file in session.blobs."
         )
+
+
+def named_workspaces(state: bytes | None) -> set[str]:
+    """The workspaces on this machine, of any store, into which a state has a path."""
+    paths = {to_text(path).replace("\\\\", "\\") for path in _IN_JSON.findall(state or b"")}
+    return set(filter(os.path.isdir, paths))
 
 
 def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:

@@ -222,7 +222,7 @@ class AsyncStore(Generic[S]):
 
         work = partial(restore, self._shared, self._scope, path, overwrite, unwatched)
         with self._driver() as io:
-            return (await off_the_loop(io, work)).stored
+            return (await off_the_loop(io, work))["stored"]
 
     async def rekey(self) -> int:
         """Rewrite what is plain or under an older key, and return how many sessions had any."""

@@ -13,7 +13,7 @@ import shutil
 import stat
 import zlib
 from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from tempfile import NamedTemporaryFile, TemporaryFile
@@ -21,9 +21,11 @@ from typing import IO, Any
 from zipfile import ZIP_DEFLATED, BadZipFile, ZipFile, ZipInfo
 
 import msgspec
+from attrs import Factory, define
 
 from ... import _arguments
-from ..._engine._bounds import HUGE
+from ..._engine._bounds import HUGE, Bounds
+from ..._engine._drivers import Driver
 from ..._errors import LimitExceeded, SessionError
 from ..._files._stored import PIECE_SIZE
 from ..._system._files import AnyPath, remove_file
@@ -92,15 +94,16 @@ class Header(msgspec.Struct):
     has_quotas: bool = False
 
 
+@define
 class ArchiveWriter:
-    def __init__(self, archive: ZipFile, lines: IO[bytes]) -> None:
-        self._archive = archive
-        self._lines = lines  # They wait in a file, since a zip takes one entry at a time.
-        self._shared: IO[bytes] | None = None
-        self._shared_size = 0
-        self._files = 0
-        self._unused: set[str] = set()  # A session may end once its files have been added.
-        self.sessions = 0
+    _archive: ZipFile
+    _lines: IO[bytes]  # They wait in a file, since a zip takes one entry at a time.
+    _open_entries: ExitStack
+    _shared: IO[bytes] | None = None
+    _shared_size: int = 0
+    _files: int = 0
+    unused: set[str] = Factory(set)  # A session may end once its files have been added.
+    sessions: int = 0
 
     def add_file(self, name: str, chunks: Iterable[bytes | memoryview]) -> File:
         """Add a file of the session that comes next."""
@@ -108,10 +111,13 @@ class ArchiveWriter:
         if self._files <= _MOST_ENTRIES:
             plain = re.sub(r"[^A-Za-z0-9._-]", "_", name.rpartition("/")[2])[-60:].rstrip(".")
             path = f"{_FILES}{self.sessions + 1}/{self._files}-{plain}"
-            self._unused.add(path)
-            with self._new_entry(path) as entry:
+            self.unused.add(path)
+            with _new_entry(self._archive, path) as entry:
                 return File(name, path, sum(map(entry.write, chunks)))
-        self._shared = self._shared or self._new_entry(_SHARED_ENTRY)
+        if self._shared is None:
+            self._shared = self._open_entries.enter_context(
+                _new_entry(self._archive, _SHARED_ENTRY)
+            )
         offset = self._shared_size
         for chunk in chunks:
             self._shared_size += self._shared.write(chunk)
@@ -119,24 +125,12 @@ class ArchiveWriter:
 
     def add_session(self, whole: Whole) -> None:
         self._lines.write(to_line(whole) + b"\n")
-        self._unused -= {file.path for file in whole.files}
+        self.unused -= {file.path for file in whole.files}
         self.sessions += 1
 
-    def close(self) -> None:
-        if self._shared is not None:
-            self._shared.close()
 
-    def finish(self, about: dict[str, Any]) -> None:
-        self.close()
-        self._lines.seek(0)
-        with self._new_entry(SESSIONS) as entry:
-            shutil.copyfileobj(self._lines, entry)
-        header = {"format": FORMAT, "version": VERSION, "sessions": self.sessions, **about}
-        header["unused"] = sorted(self._unused)
-        self._archive.writestr(HEADER, json.dumps(header, indent=2) + "\n")
-
-    def _new_entry(self, path: str) -> IO[bytes]:
-        return self._archive.open(path, "w", force_zip64=True)
+def _new_entry(archive: ZipFile, path: str) -> IO[bytes]:
+    return archive.open(path, "w", force_zip64=True)
 
 
 def is_unfinished(path: Path) -> bool:
@@ -145,18 +139,21 @@ def is_unfinished(path: Path) -> bool:
 
 
 @contextmanager
-def writing(path: Path, about: dict[str, Any]) -> Iterator[ArchiveWriter]:
+def write_archive(path: Path, about: dict[str, Any]) -> Iterator[ArchiveWriter]:
     """Write a private archive, which takes the place of `path` only once it is whole."""
     beside: dict[str, Any] = {"prefix": _UNFINISHED, "suffix": ".tmp", "dir": path.parent}
     with ExitStack() as stack, NamedTemporaryFile(delete=False, **beside) as file:
         stack.callback(remove_file, file.name)
-        with (
-            TemporaryFile(**beside) as lines,
-            ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive,
-            closing(ArchiveWriter(archive, lines)) as writer,
-        ):
-            yield writer
-            writer.finish(about)
+        archive = ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1)
+        with archive, TemporaryFile(**beside) as lines:
+            with ExitStack() as open_entries:
+                yield (writer := ArchiveWriter(archive, lines, open_entries))
+            lines.seek(0)
+            with _new_entry(archive, SESSIONS) as entry:
+                shutil.copyfileobj(lines, entry)
+            header = {"format": FORMAT, "version": VERSION, "sessions": writer.sessions, **about}
+            header["unused"] = sorted(writer.unused)
+            archive.writestr(HEADER, json.dumps(header, indent=2) + "\n")
         file.flush()
         os.fsync(file.fileno())
         file.close()  # Windows renames no open file.
@@ -214,8 +211,10 @@ class ArchiveReader:
             while line := buffered.readline(longest):
                 yield line
 
-    def sessions(self, characters: int) -> Iterator[tuple[str, Whole]]:
-        """Each session, with where it stands. `characters` is the most that one may hold."""
+    def sessions(self, bounds: Bounds) -> Iterator[tuple[str, Whole]]:
+        """Each session, with where it stands. None that is far beyond the bounds is parsed."""
+        characters = (bounds.config.max_state_bytes or HUGE) + bounds.max_chars
+        characters += 8000 * bounds.max_changes + 10 * bounds.max_turns
         longest = min(12 * characters + _SPARE_BYTES, HUGE)  # JSON may spend 12 bytes on each.
         unused = {name for name in self._entries if name.startswith(_FILES)}
         found = 0
@@ -245,9 +244,11 @@ class ArchiveReader:
             raise refusal(f"{file.path[:80]!r} has not the size that {SESSIONS} gives it")
         return file.path
 
-    def entries(self) -> list[File]:
-        """Reading one of these to its end compares it with its checksum."""
-        return [File(path, path, entry.file_size) for path, entry in self._entries.items()]
+    async def compare_checksums(self, io: Driver) -> None:
+        """zipfile does that for an entry once it is read to its end."""
+        for path, entry in self._entries.items():
+            async for _ in self.content(File(path, path, entry.file_size)):
+                await io.pause()
 
     async def content(self, file: File) -> AsyncIterator[bytes]:
         with as_damage(repr(file.path[:80])):
@@ -261,7 +262,7 @@ class ArchiveReader:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[ArchiveReader]:
+def read_archive(path: Path) -> Iterator[ArchiveReader]:
     if path.is_dir():
         raise refusal(f"{path} is a directory", "Zip it, and give the zip file.")
     with open(path, "rb") as file:

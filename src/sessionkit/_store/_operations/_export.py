@@ -17,8 +17,7 @@ from ..._system._files import AnyPath
 from ..._system._trees import leaves
 from ..._values import moment
 from .._shared import Shared
-from . import _archive
-from ._archive import ArchiveWriter
+from ._archive import ArchiveWriter, is_unfinished, path_of, write_archive
 from ._listing import Listing
 from ._long_work import Progress
 from ._reading import read_without_files, reading
@@ -30,7 +29,7 @@ log = logging.getLogger("sessionkit")
 async def export(
     shared: Shared, scope: str | None, given: AnyPath, progress: Progress, io: Driver
 ) -> int:
-    engine, path = shared.engine, _archive.path_of(given)
+    engine, path = shared.engine, path_of(given)
     await engine.reading(io)
     if not path.parent.is_dir():
         raise FileNotFoundError(f"There is no directory {path.parent} to export into.")
@@ -43,24 +42,21 @@ async def export(
         "bounds": bounds_of(shared.config),
         "has_quotas": bool(engine.namespace.meta and engine.namespace.meta["has_quotas"]),
     }
-    left_out = 0
-    with closing(Listing(engine)) as listing, _archive.writing(path, about) as writer:
+    with closing(Listing(engine)) as listing, write_archive(path, about) as writer:
         total = await listing.look(io, scope and owner_tag(scope))
         for done, key in enumerate(listing.oldest_first(), 1):
             try:
-                left_out += await _add_session(shared, io, writer, key)
+                await _add_session(shared, io, writer, key)
             except StateError as error:  # An archive that lacks a session is no backup.
                 session = shorten(key.partition("/")[2])
                 raise StateError(f"Nothing was exported, because of {session}. {error}") from error
             progress(done, total)
             await io.pause()
-    if left_out:
-        log.warning("The export leaves out %d links or devices in workspaces.", left_out)
     return writer.sessions
 
 
-async def _add_session(shared: Shared, io: Driver, writer: ArchiveWriter, key: str) -> int:
-    """Add whichever session is under the key. Return how many of its files were left out."""
+async def _add_session(shared: Shared, io: Driver, writer: ArchiveWriter, key: str) -> None:
+    """Add whichever session is under the key."""
     engine, workspaces = shared.engine, shared.workspaces
     while found := await read_without_files(engine, io, key):
         head, whole = found
@@ -71,23 +67,21 @@ async def _add_session(shared: Shared, io: Driver, writer: ArchiveWriter, key: s
                         files[:] = [writer.add_file(f.name, iterate(content(f))) for f in files]
             if whole.state is not None:
                 unpack(whole.state)  # This raises if it is damaged.
-            workspace = workspaces.find(engine.namespace.origin, head.uid)
-            left_out = _add_workspace(writer, workspace, whole) if workspace else 0
+            if workspace := workspaces.find(engine.namespace.origin, head.uid):
+                _add_workspace(writer, workspace, whole)
             # The workspace is whole only if its session has outlasted the reading.
             is_checked = workspaces.may_exist()
             if not is_checked or (await engine.records.load(io, key)).head.uid == head.uid:
-                writer.add_session(whole)
-                return left_out
+                return writer.add_session(whole)
         await io.pause()  # The session has ended, and another may have taken its place.
-    return 0
 
 
-def _add_workspace(writer: ArchiveWriter, workspace: Path, whole: Whole) -> int:
+def _add_workspace(writer: ArchiveWriter, workspace: Path, whole: Whole) -> None:
     if workspace.name.encode() in (whole.state or b""):
         whole.workspace_path = str(workspace)
     left_out = 0
     for path in leaves(workspace):
-        if _archive.is_unfinished(path):  # Copied into itself, it would grow without end.
+        if is_unfinished(path):  # Copied into itself, it would grow without end.
             continue
         name = path.relative_to(workspace).as_posix()
         with suppress(FileNotFoundError):  # A tool has removed it meanwhile.
@@ -101,4 +95,5 @@ def _add_workspace(writer: ArchiveWriter, workspace: Path, whole: Whole) -> int:
                 whole.workspace.append(file)
             else:
                 left_out += 1
-    return left_out
+    if left_out:
+        log.warning("The export leaves out %d links or devices in %s.", left_out, workspace)

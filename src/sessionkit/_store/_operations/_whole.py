@@ -17,8 +17,8 @@ from msgspec import Meta, Struct
 
 from ..._engine._bounds import HUGE
 from ..._engine._head import NO_OWNER, STORE_TTL, Head, Key
-from ..._engine._tallies import ALERT, COUNTER, Tallies
-from ..._files._manifest import LONGEST_NAME
+from ..._engine._tallies import ALERT, COUNTER, Tallies, without_room
+from ..._files._manifest import LONGEST_NAME, MOST_BLOBS
 from ..._state import _json
 from ..._system._files import is_reserved
 from ..._values import moment
@@ -149,6 +149,8 @@ def from_line(line: bytes) -> Whole:
     checked_title(whole.title)
     if whole.owner is not None:
         checked_id(whole.owner, "An owner")
+    if len(whole.blobs) > MOST_BLOBS or without_room({}, whole.tallies):
+        raise ValueError("it has more blobs or counters than any store keeps")
     _check_times(whole)
     _check_names(whole)
     return whole
