@@ -39,57 +39,37 @@ def _formatter(prog: str) -> argparse.HelpFormatter:
 
 
 def _add_status(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("app", metavar="APP", help="the name that the server gave its StatusBoard")
-    parser.add_argument(
-        "--format", metavar="TEMPLATE", help="{name} is a counter, an alert or saved_pct"
-    )
-    parser.add_argument(
-        "--cwd", metavar="DIR", help="default: from the JSON on stdin, else the current directory"
-    )
-    parser.add_argument(
-        "--max-age", metavar="SECONDS", type=float, default=12 * 3600, help="default: 12 hours"
-    )
-    whose = parser.add_mutually_exclusive_group()
-    whose.add_argument(
-        "--session", metavar="ID", help="this session, by its handle or its status id"
-    )
-    whose.add_argument(
-        "--latest", action="store_true", help="the project's latest session, from any window"
-    )
-    whose.add_argument(
-        "--under",
-        metavar="PID",
-        type=int,
-        help="the session of an agent that runs under this process",
-    )
+    add = parser.add_argument
+    add("app", metavar="APP", help="the name that the server gave its StatusBoard")
+    add("--format", metavar="TEMPLATE", help="{name} is a counter, an alert or saved_pct")
+    add("--cwd", metavar="DIR", help="default: from the JSON on stdin, else the current directory")
+    add("--max-age", metavar="SECONDS", type=float, default=12 * 3600, help="default: 12 hours")
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of("--session", metavar="ID", help="this session, by its handle or its status id")
+    one_of("--latest", action="store_true", help="the project's latest session, from any window")
+    one_of("--under", metavar="PID", type=int, help="the session of an agent under this process")
 
 
 def _add_store(parser: argparse.ArgumentParser, command: str) -> None:
+    add = parser.add_argument
     if command in ("show", "delete"):
-        parser.add_argument("id", metavar="ID")
+        add("id", metavar="ID")
     if command in ("export", "restore"):
-        parser.add_argument("file", metavar="FILE", help="a zip file")
-    parser.add_argument(
-        "--backend",
-        metavar="URL",
-        help="sqlite:///file.db, redis://host or postgresql://host/db; default: SESSIONKIT_BACKEND",
-    )
-    parser.add_argument("--namespace", metavar="N", default="default")
-    server = parser.add_mutually_exclusive_group()
-    server.add_argument(
-        "--cluster", action="store_true", help="the Redis server is part of a cluster"
-    )
-    server.add_argument("--schema", help="the PostgreSQL schema; default: sessionkit")
+        add("file", metavar="FILE", help="a zip file")
+    urls = "sqlite:///file.db, redis://host or postgresql://host/db"
+    add("--backend", metavar="URL", help=f"{urls}; default: SESSIONKIT_BACKEND")
+    add("--namespace", metavar="N", default="default")
+    one_of = parser.add_mutually_exclusive_group().add_argument
+    one_of("--cluster", action="store_true", help="the Redis server is part of a cluster")
+    one_of("--schema", help="the PostgreSQL schema; default: sessionkit")
     if command not in ("stats", "migrate"):
-        parser.add_argument("--owner", required=command == "erase", help="as `list` shows it")
+        add("--owner", required=command == "erase", help="as `list` shows it")
     if command in ("export", "restore", "erase"):
-        parser.add_argument(
-            "--workspace-root", metavar="DIR", help="if the server passes workspace_root"
-        )
+        add("--workspace-root", metavar="DIR", help="if the server passes workspace_root")
     if command == "restore":
-        parser.add_argument("--overwrite", action="store_true", help="replace sessions that exist")
+        add("--overwrite", action="store_true", help="replace sessions that exist")
     if command == "list":
-        parser.add_argument("--limit", metavar="COUNT", type=int, help="default: all")
+        add("--limit", metavar="COUNT", type=int, help="default: all")
 
 
 def parse(argv: list[str]) -> argparse.Namespace:

@@ -21,6 +21,7 @@ from unicodedata import normalize
 
 from .. import _arguments
 from .._engine._head import tag_of, to_text
+from .._engine._namespace import Namespace
 from .._errors import SessionError, StateError
 from .._system._files import (
     AnyPath,
@@ -99,10 +100,9 @@ _occupied: dict[Path, "weakref.finalize[..., Backend]"] = {}
 
 
 class Workspaces:
-    """`origin` is always the namespace's. It is not known until the backend has been asked."""
-
-    def __init__(self, backend: Backend, root: AnyPath | None) -> None:
+    def __init__(self, backend: Backend, namespace: Namespace, root: AnyPath | None) -> None:
         self._backend = backend
+        self._namespace = namespace
         self._is_shared_root = root is None and backend.directory is None
         default = Path(backend.directory or state_directory("sessionkit"), "workspaces")
         path = os.path.expanduser(default if root is None else root)
@@ -115,7 +115,8 @@ class Workspaces:
         is_private = not backend.durable or (backend.directory and self.root == default)
         self._user = None if is_private else digest(backend.location)
 
-    def _home(self, origin: str) -> Path:
+    def _home(self) -> Path:
+        origin = self._namespace.origin  # It is not known until the backend has been asked.
         if self._lock_files is None:
             return self.root / origin
         return self._lock_files.directory / f"{origin}-{os.getpid()}"
@@ -129,16 +130,16 @@ class Workspaces:
             return bool(list_directory(self.root))
         return len(list_directory(self._lock_files.directory)) > 1  # The guard is always there.
 
-    def find(self, origin: str, uid: str) -> Path | None:
+    def find(self, uid: str) -> Path | None:
         """A session's workspace, if it has one on this machine."""
         # A damaged record has no uid.
         if not uid.isalnum() or (self._lock_files and not _occupied):
             return None
-        path = self._home(origin) / uid
+        path = self._home() / uid
         return path if os.path.isdir(path) else None
 
-    def make(self, origin: str, uid: str, record_key: str) -> Path:
-        home = self._home(origin)
+    def make(self, uid: str, record_key: str) -> Path:
+        home = self._home()
         path = home / uid
         with writing_in(self.root):
             if self._lock_files is not None and home not in _occupied:
@@ -166,11 +167,11 @@ class Workspaces:
                 leave = home, lock_files.lock(home.name), os.getpid()
                 _occupied[home] = weakref.finalize(self._backend, _vacate, *leave)
 
-    def leave(self, origin: str, uid: str, record_key: str = "") -> None:
+    def leave(self, uid: str, record_key: str = "") -> None:
         """Remove an ended session's workspace, unless another database may still have it."""
         if not uid.isalnum():
             return
-        path = self._home(origin) / uid
+        path = self._home() / uid
         key, users = path.with_suffix(".key"), path.with_suffix(".users")
         if self._user and list_directory(users) != [self._user]:
             remove_file(users / self._user)
@@ -183,29 +184,29 @@ class Workspaces:
             remove_file(key)
             remove_tree(users)
 
-    def take_over(self, origin: str, tag: str) -> None:
+    def take_over(self, tag: str) -> None:
         """Become the only user of one owner's workspaces, so that they go with their sessions."""
-        for path, record_key in self._noted(origin):
+        for path, record_key in self._noted():
             if self._user and tag_of(record_key) == tag:
                 remove_tree(path.with_suffix(".users"))
                 self._join(path)
 
-    def survey(self, origin: str) -> dict[str, str]:
+    def survey(self) -> dict[str, str]:
         """Remove what dead memory stores left. Return the record keys of ours, by uid."""
         if self._lock_files is not None:
             remove_orphans(self._lock_files, _MEMORY_HOME)
         self.in_use = False
-        found = {path.name: key for path, key in self._noted(origin) if self._is_user(path)}
+        found = {path.name: key for path, key in self._noted() if self._is_user(path)}
         self.in_use |= bool(found)
         return found
 
-    def _noted(self, origin: str) -> Iterator[tuple[Path, str]]:
-        for note in self._home(origin).glob("*.key"):
+    def _noted(self) -> Iterator[tuple[Path, str]]:
+        for note in self._home().glob("*.key"):
             with suppress(OSError, ValueError):
                 if record_key := note.read_text("ascii"):  # A power cut may have emptied it.
                     yield note.with_suffix(""), record_key
 
-    def discard(self, origin: str) -> None:
+    def discard(self) -> None:
         """Remove the workspaces of a memory backend that nobody can reach any more."""
-        if vacate := _occupied.pop(self._home(origin), None):
+        if vacate := _occupied.pop(self._home(), None):
             vacate()

@@ -69,16 +69,14 @@ class Endings:
 
     async def close_live_objects(self, io: Driver, removed: Sequence[Removed]) -> None:
         if self._live.has_entries():
-            uids = {each.head.uid for each in removed}
-            await self._live.close(io, self._live.retire_sessions(uids))
+            await self._live.close(io, self._live.retire_sessions({r.head.uid for r in removed}))
 
     async def announce(self, io: Driver, removed: Sequence[Removed]) -> None:
         """Close the live objects, tell `on_end`, and only then remove the files that they need."""
         for each in removed:
             self._report(each)
         await self.close_live_objects(io, removed)
-        origin = self._engine.namespace.origin
-        if any(self._on_end or self._workspaces.find(origin, each.head.uid) for each in removed):
+        if any(self._on_end or self._workspaces.find(each.head.uid) for each in removed):
             await io.call(self._finish, removed, threads=_THREADS)
 
     def _report(self, removed: Removed) -> None:
@@ -99,22 +97,18 @@ class Endings:
     async def drop_belongings(self, io: Driver, uid: str) -> None:
         """For a session that was replaced, or never came about. `on_end` is not told."""
         await self._live.close(io, self._live.retire_sessions([uid]))
-        await io.call(self._workspaces.leave, self._engine.namespace.origin, uid)
+        await io.call(self._workspaces.leave, uid)
 
     def _finish(self, removed: Sequence[Removed]) -> None:
         for each in removed:
-            # Without a reason, it was taken back together with the block that had started it.
-            if self._on_end is not None and each.ending.reason is not Reason.UNKNOWN:
-                self._tell(self._on_end, each)
-            self._workspaces.leave(self._engine.namespace.origin, each.head.uid, each.record_key)
-
-    def _tell(self, on_end: OnEnd, removed: Removed) -> None:
-        state = self._last_state(removed)
-        try:
-            on_end(ended(removed.head.key, removed.ending, state))
-        except Exception:
-            key = self._engine.namespace.digest(removed.head.key)
-            log.exception("on_end failed for the session with the key %s", key)
+            try:
+                # Without a reason, it was taken back together with the block that had started it.
+                if self._on_end is not None and each.ending.reason is not Reason.UNKNOWN:
+                    self._on_end(ended(each.head.key, each.ending, self._last_state(each)))
+            except Exception:
+                key = self._engine.namespace.digest(each.head.key)
+                log.exception("on_end failed for the session with the key %s", key)
+            self._workspaces.leave(each.head.uid, each.record_key)
 
     def _last_state(self, removed: Removed) -> Any:
         with suppress(StateError):
@@ -139,19 +133,17 @@ class Endings:
             clears = await self._still_stored(io, kept)
             await self._live.close(io, self._live.retire_stale(kept, clears))
         if self._workspaces.may_exist():
-            origin = self._engine.namespace.origin
             # A workspace is made after its session, so a session that is missing later has ended.
-            found = await io.call(self._workspaces.survey, origin)
+            found = await io.call(self._workspaces.survey)
             for uid in found.keys() - await self._still_stored(io, found):
-                await io.call(self._workspaces.leave, origin, uid)
+                await io.call(self._workspaces.leave, uid)
         await io.call(self._local_files.remove_orphans)
 
     async def erase_files(self, io: Driver, tag: str) -> None:
         """Free what an owner's ended sessions have left on this machine, whoever else has it."""
-        origin = self._engine.namespace.origin
-        await io.call(self._workspaces.take_over, origin, tag)
+        await io.call(self._workspaces.take_over, tag)
         await self.tidy(io)
-        await io.call(self._local_files.erase, origin, tag)
+        await io.call(self._local_files.erase, self._engine.namespace.origin, tag)
 
     async def _still_stored(self, io: Driver, keys: Mapping[str, str]) -> dict[str, int]:
         """From uids and record keys: the sessions that exist, with how often each was cleared."""

@@ -292,8 +292,7 @@ class Session(Generic[S]):
         transaction, shared = self._transaction, self._transaction.shared
         transaction.check()
         run(transaction.make_stored(BLOCKING))
-        origin = shared.engine.namespace.origin
-        path = shared.workspaces.make(origin, transaction.head.uid, transaction.record_key)
+        path = shared.workspaces.make(transaction.head.uid, transaction.record_key)
         transaction.pending.has_content = True
         shared.sweep_soon()
         return path

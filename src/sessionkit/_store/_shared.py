@@ -69,8 +69,7 @@ class Shared:
 
     def has_belongings(self, uid: str) -> bool:
         """Whether this process has a live object or a workspace for that session."""
-        workspace = self.workspaces.find(self.engine.namespace.origin, uid)
-        return workspace is not None or uid in self.live.sessions()
+        return self.workspaces.find(uid) is not None or uid in self.live.sessions()
 
     def enter(self) -> None:
         with self._lock:
@@ -103,4 +102,4 @@ class Shared:
             callback()
         self.files.local.close()
         if self._owns_backend:
-            self.workspaces.discard(self.engine.namespace.origin)
+            self.workspaces.discard()

@@ -89,7 +89,7 @@ class SessionStore(Generic[S]):
         opened = open_backend(backend)
         space = Namespace(opened, name, config, quota, encrypts=cipher.is_on)
         engine = Engine(opened, space, clock, cipher, reads_ended_state=on_end is not None)
-        workspaces = Workspaces(opened, workspace_root)
+        workspaces = Workspaces(opened, space, workspace_root)
         self._shared = Shared(engine, codec, workspaces, on_end, owns_backend=opened is not backend)
         self._look_at(None)
         self._set_up_sweep()

@@ -67,7 +67,7 @@ async def _add_session(shared: Shared, io: Driver, writer: ArchiveWriter, key: s
                         files[:] = [writer.add_file(f.name, iterate(content(f))) for f in files]
             if whole.state is not None:
                 unpack(whole.state)  # This raises if it is damaged.
-            if workspace := workspaces.find(engine.namespace.origin, head.uid):
+            if workspace := workspaces.find(head.uid):
                 _add_workspace(writer, workspace, whole)
             # The workspace is whole only if its session has outlasted the reading.
             is_checked = workspaces.may_exist()

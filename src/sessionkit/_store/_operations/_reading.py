@@ -68,10 +68,6 @@ async def read_without_files(engine: Engine, io: Driver, key: str) -> tuple[Head
         ],
         counters=_tallies.of_kind(_tallies.COUNTER, found.tallies),
         alerts=_tallies.of_kind(_tallies.ALERT, found.tallies),
-        blobs=[],
-        documents=[],
-        workspace=[],
-        directories=[],
     )
 
 

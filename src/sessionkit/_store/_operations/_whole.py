@@ -80,10 +80,10 @@ class Whole(Struct, kw_only=True):
     changes: list[Change]
     counters: dict[str, int | float]
     alerts: dict[str, int | float]
-    blobs: list[File]
-    documents: list[File]
-    workspace: list[File]
-    directories: list[str]  # The workspace's empty ones.
+    blobs: list[File] = []
+    documents: list[File] = []
+    workspace: list[File] = []
+    directories: list[str] = []  # The workspace's empty ones.
     workspace_path: Annotated[str, Meta(pattern=r"[/\\]\w{16,}$")] | None = None
 
     @property

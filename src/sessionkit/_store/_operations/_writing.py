@@ -82,8 +82,7 @@ class Arrival:
 
     async def _add_workspace(self, io: Driver) -> None:
         shared, whole = self._shared, self._whole
-        origin = shared.engine.namespace.origin
-        workspace = shared.workspaces.make(origin, self._uid, self._hold.record_key)
+        workspace = shared.workspaces.make(self._uid, self._hold.record_key)
         shared.sweep_soon()
         for name in whole.directories:
             make_private_directory(workspace / name)
