@@ -69,13 +69,18 @@ def archive(source, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def sound_archive(tmp_path_factory):
-    """The same as `archive`, made once for the tests that only spoil a copy of it."""
+def first_sample(tmp_path_factory):
     folder, clock = tmp_path_factory.mktemp("sound"), ManualClock()
     with SessionStore(clock=clock, workspace_root=folder) as store:
         populate(store, clock)
         store.export(folder / "source.zip")
     return folder / "source.zip"
+
+
+@pytest.fixture
+def sample(first_sample, tmp_path):
+    """Like `archive`, but only copied, for the tests that do not compare it with its source."""
+    return Path(shutil.copy(first_sample, tmp_path))
 
 
 @everywhere
@@ -467,33 +472,30 @@ BAD_ARCHIVES = {
 
 @on("sqlite")
 @pytest.mark.parametrize("complaint", BAD_ARCHIVES)
-def test_a_bad_archive_is_refused_before_anything_is_written(
-    make, place, sound_archive, tmp_path, complaint
-):
-    archive = Path(shutil.copy(sound_archive, tmp_path))
-    BAD_ARCHIVES[complaint](archive)
+def test_a_bad_archive_is_refused_before_anything_is_written(make, place, sample, complaint):
+    BAD_ARCHIVES[complaint](sample)
     spy = Spy(place.backend())
     with pytest.raises(SessionError, match="nothing was changed") as caught:
-        make(backend=spy).restore(archive)
+        make(backend=spy).restore(sample)
     assert complaint in str(caught.value)
-    assert "put" not in spy.calls and not list(archive.parent.rglob("*.csv"))
+    assert "put" not in spy.calls and not list(sample.parent.rglob("*.csv"))
 
 
 @pytest.mark.posix
 @on("memory")
-def test_a_file_name_that_the_locale_lacks_is_not_called_damage(make, archive):
-    with_a_file_named("\ud800.csv")(archive)
+def test_a_file_name_that_the_locale_lacks_is_not_called_damage(make, sample):
+    with_a_file_named("\ud800.csv")(sample)
     with pytest.raises(SessionError, match="Restore it in a UTF-8 locale"):
-        make().restore(archive)
+        make().restore(sample)
 
 
 @pytest.mark.windows
 @on("memory")
 @pytest.mark.parametrize("name", ["NUL", "12:30.log", "why?/a.csv"])
-def test_a_file_name_that_windows_reserves_is_refused(make, archive, name):
-    with_a_file_named(name)(archive)
+def test_a_file_name_that_windows_reserves_is_refused(make, sample, name):
+    with_a_file_named(name)(sample)
     with pytest.raises(SessionError, match="Windows cannot have a file named"):
-        make().restore(archive)
+        make().restore(sample)
 
 
 @pytest.mark.parametrize(
@@ -508,23 +510,23 @@ def test_a_file_name_that_windows_reserves_is_refused(make, archive, name):
         ("max_state_bytes", 47),
     ],
 )
-@on("memory", "postgres")
-def test_an_archive_beyond_the_bounds_is_refused(make, archive, bound, fitting):
+@on("memory", long("postgres"))
+def test_an_archive_beyond_the_bounds_is_refused(make, sample, bound, fitting):
     store = make(**{bound: fitting - 1})
     for name in "12":
         store.for_owner("ann").record(name, "q", "a")
     with pytest.raises(LimitExceeded, match=bound):
-        store.restore(archive)
+        store.restore(sample)
     assert store.session_count() == 2
-    assert make(**{bound: fitting}).restore(archive) == 6
+    assert make(**{bound: fitting}).restore(sample) == 6
 
 
 @durable
-def test_an_archive_beyond_the_free_disk_space_is_refused(make, place, archive, monkeypatch):
-    nearly_full = shutil.disk_usage(archive)._replace(free=10)
+def test_an_archive_beyond_the_free_disk_space_is_refused(make, place, sample, monkeypatch):
+    nearly_full = shutil.disk_usage(sample)._replace(free=10)
     monkeypatch.setattr(shutil, "disk_usage", lambda path: nearly_full)
     with pytest.raises(LimitExceeded, match="10 are free"):
-        make().restore(archive)
+        make().restore(sample)
     assert place.records() == []
 
 
@@ -641,7 +643,13 @@ except sessionkit.LimitExceeded as error:
     [(b"[],", 20_000_000, "bounds allow"), (b'"' + b"x" * 997 + b'",', 60_000, "max_state_bytes")],
     ids=["many values", "long text"],
 )
-def test_a_small_archive_with_a_huge_line_is_refused(archive, item, count, complaint):
-    with_content(".jsonl", lambda text: text.replace(b'"tea-value",', item * count, 1))(archive)
-    command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, archive]
+def test_a_small_archive_with_a_huge_line_is_refused(sample, item, count, complaint):
+    entries = unpacked(sample)
+    before, _, after = entries.pop("sessions.jsonl").partition(b'"tea-value",')
+    with zipfile.ZipFile(sample, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as huge:
+        for name, content in entries.items():
+            huge.writestr(name, content)
+        with huge.open("sessions.jsonl", "w") as lines:
+            lines.writelines([before, *[item * (count // 1000)] * 1000, after])
+    command = [sys.executable, "-c", UNDER_A_MEMORY_CAP, sample]
     assert complaint in subprocess.check_output(command, text=True)

@@ -6,7 +6,7 @@ import pytest
 from support.contents import files_of, fill, snapshots
 from support.dumps import raw_database
 from support.load import Load
-from support.processes import durable, every_backend, on
+from support.processes import durable, every_backend, long, on
 from support.spy import Spy
 
 from sessionkit import SessionError, SessionStore, StateError, generate_key
@@ -197,8 +197,16 @@ def upload_and_die(store, action, archive):
         session.blobs.put("upload", b"exposed-upload" * 100_000)
 
 
-@durable
-@pytest.mark.parametrize("action", ["upload", "fork", "restore"])
+@pytest.mark.parametrize(
+    ("action", "place"),
+    [
+        # Each action and each backend comes once in the quick run.
+        (action, place) if number == other else long(action, place)
+        for number, action in enumerate(["upload", "fork", "restore"])
+        for other, place in enumerate(["sqlite", "redis", "postgres"])
+    ],
+    indirect=["place"],
+)
 def test_rekey_leaves_nothing_plain_of_a_killed_worker(make, place, children, tmp_path, action):
     plain, archive = make(ttl=0), str(tmp_path / "all.zip")
     fill(plain, "a", "exposed")

@@ -140,11 +140,15 @@ def test_a_wrong_namespace_is_named_and_not_created(server, place, run):
         ("redis://:hunter2@127.0.0.1:{port}", "Redis"),
     ],
 )
-def test_a_wrong_url_gives_one_line_and_creates_nothing(tmp_path, url, cause):
+def test_a_wrong_url_gives_one_line_and_creates_nothing(
+    tmp_path, monkeypatch, capfd, caplog, url, cause
+):
     (tmp_path / "notes.txt").write_text("my notes\n" * 20)
-    code, output, errors = sessionkit(
-        "prune", "--backend", url.format(port=free_port()), cwd=tmp_path
-    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 0.05)
+    code = main(["prune", "--backend", url.format(port=free_port())])
+    output, errors = capfd.readouterr()
+    errors += caplog.text  # Outside pytest, the log goes to stderr.
     assert (code, output, errors.count("\n"), cause in errors, "hunter2" in errors) == (
         1,
         "",

@@ -15,7 +15,7 @@ def raw_database(place):
         # In another process: closing a file here would drop this one's SQLite locks on it.
         files = [path for path in place.path.parent.glob(f"{place.path.name}*") if path.is_file()]
         cat = "import sys; sys.stdout.buffer.writelines(open(f, 'rb').read() for f in sys.argv[1:])"
-        return subprocess.check_output([sys.executable, "-c", cat, *files])
+        return subprocess.check_output([sys.executable, "-S", "-c", cat, *files])
     if isinstance(place, PostgresPlace):
         dump = [postgres_servers.PROGRAMS / "pg_dump", "--data-only", place.url]
         escaped = "SET bytea_output = 'escape'"
