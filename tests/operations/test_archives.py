@@ -294,11 +294,12 @@ def test_a_path_in_a_restored_state_leads_to_the_copys_own_workspace(tmp_path, h
 
 @pytest.mark.parametrize("whose", ["another session's", "its own, as 1.1 exported it"])
 def test_a_path_that_would_lead_into_another_workspace_is_refused(tmp_path, whose):
-    archive = tmp_path / "all.zip"
+    archive, lookalike = tmp_path / "all.zip", tmp_path / ("a" * 24) / ("b" * 24)
+    lookalike.mkdir(parents=True)
     with SessionStore(workspace_root=tmp_path / "öld") as old, SessionStore() as new:
         with old.open("a") as other, old.open("b") as session:
             original = (other if whose == "another session's" else session).file("notes.txt")
-            session.state.update(path=original, link=f"/api/{'a' * 24}/{'b' * 24}")
+            session.state.update(path=original, cache=lookalike)
         old.export(archive)
         with edited(archive) as entries:
             lines = entries["sessions.jsonl"]

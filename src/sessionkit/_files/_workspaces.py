@@ -85,7 +85,7 @@ def check_forkable(uid: str, state: bytes | None) -> None:
 def named_workspaces(state: bytes | None) -> set[str]:
     """The workspaces on this machine, of any store, into which a state has a path."""
     paths = {to_text(path).replace("\\\\", "\\") for path in _IN_JSON.findall(state or b"")}
-    return set(filter(os.path.isdir, paths))
+    return {path for path in paths if os.path.isdir(path) and os.path.exists(f"{path}.key")}
 
 
 def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:
