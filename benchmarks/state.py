@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -10,6 +10,8 @@ import attrs
 from pydantic import BaseModel, Field
 
 from sessionkit import SessionStore, StateError
+
+from .workload import blocking, race
 
 NOON = datetime(2026, 1, 1, 12)
 ROWS = 75_000  # Just under 4 MiB of JSON.
@@ -138,18 +140,16 @@ class ModelCart(BaseModel):
     items: list[ModelItem] = Field(default_factory=list)
 
 
-def _update_seconds(cart, item, count: int, /, **fields) -> float:
-    """The processor time of an update in memory, of a cart with so many items."""
-    with SessionStore(state=cart) as store:
-        handle = store.create(cart(items=[item(name=f"item {n}", **fields) for n in range(count)]))
-        repeats = max(1, 4000 // count)
+def _updates(stack, cart, item, count: int, /, **fields):
+    """Updates in memory, of a cart with so many items."""
+    store = stack.enter_context(SessionStore(state=cart))
+    handle = store.create(cart(items=[item(name=f"item {n}", **fields) for n in range(count)]))
 
-        def update() -> None:
-            for _ in range(repeats):
-                with store.open(handle) as session:
-                    session.state.total += 1
+    def update(_) -> None:
+        with store.open(handle) as session:
+            session.state.total += 1
 
-        return min(_seconds(update) for _ in range(3)) / repeats
+    return blocking(update, [handle])
 
 
 async def state_ratios(bench):
@@ -157,10 +157,13 @@ async def state_ratios(bench):
     yield "items", "attrs", "pydantic over attrs", "with unset fields", "over a tenth of the items"
     given = {"count": 2, "price": 1.5}
     for count in (20, 2000, 20_000):
-        base = _update_seconds(Cart, Item, count, **given)
-        ratios = (
-            _update_seconds(ModelCart, ModelItem, count, **given) / base,
-            _update_seconds(ModelCart, ModelItem, count) / base,
-            base / _update_seconds(Cart, Item, count // 10, **given),
-        )
-        yield f"{count:,}", f"{base * 1e6:,.0f} µs", *(f"{ratio:.2f}" for ratio in ratios)
+        with ExitStack() as stack:
+            base, model, unset, tenth = await race(
+                max(5, 10_000 // count),
+                _updates(stack, Cart, Item, count, **given),
+                _updates(stack, ModelCart, ModelItem, count, **given),
+                _updates(stack, ModelCart, ModelItem, count),
+                _updates(stack, Cart, Item, count // 10, **given),
+            )
+        ratios = model / base, unset / base, base / tenth
+        yield f"{count:,}", f"{base:,.0f} µs", *(f"{ratio:.2f}" for ratio in ratios)

@@ -15,12 +15,12 @@ from uuid import UUID
 from cattrs import Converter, override
 
 from . import _shapes
-from ._compare import plain
+from ._compare import from_numpy
 from ._containers import MAPPINGS, SEQUENCES, Anything, Entries, FixedTuple, Items, TypedKeys
 from ._factories import Factories
 from ._form import Form, Note, Walk
 from ._hooked import Adapted, Hooks, Wrapped
-from ._models import Model
+from ._models import Model, Models
 from ._records import Record
 from ._scalars import NONE, PATH, SCALARS, TEXT, Member, Native
 from ._subclasses import Family
@@ -124,6 +124,8 @@ class Forms:
             name = f"tuple[{', '.join(form.name for form in forms)}]"
             return FixedTuple(name, tuple, lambda: dict(enumerate(forms)))
         first, second, *_ = (*forms, self.anything, self.anything)
+        if origin is list and isinstance(first, Model):
+            return Models(first)
         if origin in SEQUENCES:
             return Items(origin, first)
         if origin in MAPPINGS:  # A Counter can count in fractions.
@@ -207,7 +209,7 @@ class Forms:
             return Adapted(cls.__name__, hint, self.anything)
         if cls.__module__.startswith(("numpy", "pandas")) and not hasattr(cls, "__len__"):
             bases = (SCALARS[each] for each in cls.__mro__ if each in SCALARS)
-            return Wrapped(cls, next(bases, self.anything), plain)
+            return Wrapped(cls, next(bases, self.anything), from_numpy)
         # Such as `class Name(str)` or `class Tags(list[str])`.
         for parent in (*getattr(cls, "__orig_bases__", ()), *cls.__mro__[1:]):
             base = get_origin(parent) or parent

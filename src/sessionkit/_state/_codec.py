@@ -1,10 +1,10 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Final, get_origin
+from typing import Annotated, Any, Final, Literal, get_origin
 
 import msgspec
 from cattrs import Converter
@@ -94,6 +94,20 @@ class Codec:
         return self._forms.of(self._hint)
 
     @cached_property
+    def _load_plain(self) -> Callable[[bytes], Any] | None:
+        """Raises `ValueError` for a state that has notes, another version, or other fields."""
+        try:
+            plain = self._form.plain
+        except NameError:  # The long way tells of that.
+            return None
+        if plain is None:
+            return None
+        fields = [("version", Literal[len(self._migrations)]), ("state", plain.json)]
+        envelope = msgspec.defstruct("Envelope", fields, forbid_unknown_fields=True)
+        decode: Any = msgspec.json.Decoder(envelope).decode
+        return lambda stored: plain.build(decode(stored).state)
+
+    @cached_property
     def _required(self) -> list[str]:
         return [] if self._class is dict else _shapes.required_names(self._class)
 
@@ -156,6 +170,11 @@ class Codec:
         """Return the state, which may be `NO_STATE`, and the stored fields that its class lacks."""
         if stored is None:
             return self.fresh(), None
+        if self._load_plain:
+            try:
+                return self._load_plain(stored), None
+            except (ValueError, RecursionError):
+                pass
         try:
             return with_a_whole_stack(self._read, stored)
         except RecursionError as error:
@@ -189,9 +208,10 @@ class Codec:
             raise cannot_save(error) from error
 
     def _write(self, state: Any, room: float, unknown: Unknown, labels: dict[int, int]) -> bytes:
-        walk = Walk(room, unknown, labels)
+        walk = Walk(room, unknown=unknown, shared=labels)
         note: Note = {}
-        data = self._form.write(state, note, walk)
+        if (data := walk.write_plain(self._form.plain, state)) is None:
+            data = self._form.write(state, note, walk)
         if not labels and len({*map(id, walk.seen)}) < len(walk.seen):
             # Only now is it known what is there twice. Unknown fields keep the labels they have.
             taken = [label for *_, kept in unknown.values() for label in facts_in(kept, "shared")]

@@ -17,7 +17,7 @@ _ATOMS = {str, int, bool, NoneType}
 _ABSENT = object()
 
 
-def plain(value: Any) -> Any:
+def from_numpy(value: Any) -> Any:
     """The Python value that a scalar of numpy or pandas is equal to, else the value itself."""
     if not type(value).__module__.startswith(("numpy", "pandas")):
         return value
@@ -63,7 +63,11 @@ def offset_name(zone: tzinfo | None) -> str | None:
 def _parts(value: Any) -> list[tuple[str, Any]] | None:
     """What counts of a value that `==` would judge too kindly, each with the step to it."""
     if isinstance(value, list | tuple | deque | set | frozenset):
-        items = sorted(map(plain, value), key=repr) if isinstance(value, set | frozenset) else value
+        items = (
+            sorted(map(from_numpy, value), key=repr)
+            if isinstance(value, set | frozenset)
+            else value
+        )
         bound = getattr(value, "maxlen", None)
         return [("", bound), *((f"[{index}]", item) for index, item in enumerate(items))]
     if isinstance(value, dict | MappingProxyType | ChainMap):
@@ -90,7 +94,7 @@ def _pairs(left: Any, right: Any) -> Iterator[tuple[str, Any, Any, bool]]:
         if is_same_atom or left is right or (id(left), id(right)) in seen:
             continue
         seen[id(left), id(right)] = left, right
-        if type(left) is not type(right) and type(left := plain(left)) is not type(right):
+        if type(left) is not type(right) and type(left := from_numpy(left)) is not type(right):
             yield path, left, right, type(left) is int and type(right) is float and left == right
         elif (parts := _parts(left)) is None:
             # Without `==` it comes from the author's own code, and there is no way to tell.

@@ -1,18 +1,20 @@
 """The forms of what is stored as a JSON array, or as an object with free keys, and of `Any`."""
 
+from abc import abstractmethod
 from collections import ChainMap, Counter, OrderedDict, abc, defaultdict, deque
 from collections.abc import Callable
+from functools import cached_property
 from itertools import repeat
 from types import MappingProxyType
 from typing import Any
 
 from . import _shapes
-from ._compare import plain, same
+from ._compare import from_numpy, same
 from ._factories import Factories
 from ._form import Form, Note, Parts, Walk
 from ._json import dumps, parse
+from ._plain import ANY, Plain, dict_of, list_of
 from ._problems import CONVERT_IT, KEEP_IT_OUT, Misfit, plain_twin, type_name
-from ._records import WithFields
 from ._scalars import JSON_SCALARS, SCALARS, TEXT
 
 _SEQUENCES = (list, tuple, set, frozenset, deque)
@@ -27,56 +29,72 @@ MAPPINGS: dict[Any, type] = {abc.Mapping: dict, abc.MutableMapping: dict}
 MAPPINGS |= {kind: kind for kind in _MAPPINGS}
 
 
-class Items(Form):
-    """Any number of items of one form, in any container that the annotation allows."""
+class Container(Form):
+    """Any container that an annotation allows. A note names it, unless it is the usual one."""
+
+    allowed: dict[str, Any]
+    """The classes, by name."""
+
+    @abstractmethod
+    def write_content(self, value: Any, note: Note, walk: Walk) -> Any:
+        """`write`, for an allowed container."""
+
+    @abstractmethod
+    def read_content(self, kind: Any, stored: Any, note: Note, walk: Walk) -> Any:
+        """The reverse of `write_content`."""
+
+    def write(self, value: Any, note: Note, walk: Walk) -> Any:
+        kind = type(value)
+        if kind not in self.allowed.values():
+            raise self.misfit(value)
+        if kind not in (self.kind, range):
+            note["type"] = kind.__name__
+        walk.spend(len(value))
+        return self.write_content(value, note, walk)
+
+    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+        kind = self.allowed.get(note.get("type", ""), self.kind)
+        return self.read_content(kind, stored, note, walk)
+
+
+class Items(Container):
+    """Any number of items of one form."""
 
     def __init__(self, annotated: type, item: Form) -> None:
         self.name = f"{annotated.__name__}[{item.name}]"
         self.kind = SEQUENCES[annotated]
-        self._allowed: Any = {
-            k.__name__: k for k in (*_SEQUENCES, range) if issubclass(k, annotated)
-        }
+        self.allowed = {k.__name__: k for k in (*_SEQUENCES, range) if issubclass(k, annotated)}
         self._item = item
-        self._rows = item if isinstance(item, WithFields) else None
-        self.plain_parts = {list: (item, None)} if self.kind is list and not self._rows else {}
+
+    @cached_property
+    def plain(self) -> Plain | None:
+        return list_of(self._item.plain) if self.kind is list and self._item.plain else None
 
     def _parts(self, items: Any) -> Parts:
         return enumerate(repeat(self._item, len(items)))
 
-    def write(self, value: Any, note: Note, walk: Walk) -> Any:
-        kind = type(value)
-        if kind not in self._allowed.values():
-            raise self.misfit(value)
-        if walk.is_plain(self, value):
-            return value
-        walk.spend(len(value))
-        if kind is range:
-            note["range"] = [value.start, value.stop, value.step]
-        elif kind is not self.kind:
-            note["type"] = kind.__name__
-        if kind is deque and value.maxlen is not None:
-            note["maxlen"] = value.maxlen
+    def write_content(self, value: Any, note: Note, walk: Walk) -> Any:
         data = list(value)
-        if kind in (set, frozenset):  # Its order differs between processes, which is no change.
+        if type(value) is range:
+            note["range"] = [value.start, value.stop, value.step]
+        elif type(value) is deque and value.maxlen is not None:
+            note["maxlen"] = value.maxlen
+        elif type(value) in (set, frozenset):  # Its order differs between processes.
             data.sort(key=None if {*map(type, data)} in ({str}, {int}) else repr)
-        if data and self._rows and (rows := self._rows.write_rows(data, note, walk)):
-            return rows
         walk.write_parts(value, data, self._parts(data), note, self.step)
-        notes = list(note["in"].values()) if "in" in note else []
-        if len(data) > 1 and notes[:1] and notes.count(notes[0]) == len(data):
+        notes = list(note.get("in", {}).values())
+        if len(notes) > 1 and notes.count(notes[0]) == len(data):
             note["each"] = note.pop("in")[0]
         return data
 
-    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
+    def read_content(self, kind: Any, stored: Any, note: Note, walk: Walk) -> Any:
         if type(stored) not in _SEQUENCES:  # A migration may give a set.
             raise self.misfit(stored)
-        items = self._rows and self._rows.read_rows(stored, note, walk)
-        items = items or walk.read_parts(list(stored), self._parts(stored), note, self.step)
-        if "range" in note and "range" in self._allowed:
+        items = walk.read_parts(list(stored), self._parts(stored), note, self.step)
+        if "range" in note and "range" in self.allowed:
             numbers = range(*note["range"])
             if list(numbers[: len(items) + 1]) == items:  # Unless a migration has changed them.
                 return numbers
-        kind: Any = self._allowed.get(note.get("type", ""), self.kind)
         if kind is deque and "maxlen" in note:
             if len(items) > note["maxlen"]:  # A migration has added some.
                 raise Misfit(f"it has more items than its bound of {note['maxlen']}")
@@ -90,8 +108,7 @@ class FixedTuple(Items):
     def __init__(self, name: str, kind: type, find_forms: Callable[[], dict[Any, Form]]) -> None:
         self.name = name
         self.kind = kind
-        self._allowed = {name: kind}
-        self._rows = None
+        self.allowed = {name: kind}
         self._find_forms = find_forms  # Called on first use: a class may contain its own kind.
 
     def _parts(self, items: Any) -> Parts:
@@ -101,17 +118,21 @@ class FixedTuple(Items):
         return enumerate(forms)
 
 
-class Entries(Form):
-    """Keys of one form and values of another, in any mapping that the annotation allows."""
+class Entries(Container):
+    """Keys of one form and values of another."""
 
     def __init__(self, annotated: type, key: Form, value: Form, factories: Factories) -> None:
         self.name = f"{annotated.__name__}[{key.name}, {value.name}]"
         self.kind = MAPPINGS[annotated]
-        self._allowed = {kind.__name__: kind for kind in _MAPPINGS if issubclass(kind, annotated)}
-        self.plain_parts = {dict: (TEXT, value)} if self.kind is dict and str in key.plain else {}
+        self.allowed = {kind.__name__: kind for kind in _MAPPINGS if issubclass(kind, annotated)}
         self._key = key
         self._value = value
         self._factories = factories
+
+    @cached_property
+    def plain(self) -> Plain | None:
+        is_an_object = self.kind is dict and str in self._key.scalars
+        return dict_of(self._value.plain) if is_an_object and self._value.plain else None
 
     def _parts(self, entries: Any) -> Parts:
         return zip(entries, repeat(self._value))
@@ -120,23 +141,15 @@ class Entries(Form):
         """The form of the maps of a `ChainMap`."""
         return Items(list, Entries(abc.Mapping, self._key, self._value, self._factories))
 
-    def write(self, value: Any, note: Note, walk: Walk) -> Any:
-        kind = type(value)
-        if kind not in self._allowed.values():
-            raise self.misfit(value)
-        if walk.is_plain(self, value):
-            return value
-        if kind is not self.kind:
-            note["type"] = kind.__name__
-        if kind is defaultdict:
+    def write_content(self, value: Any, note: Note, walk: Walk) -> Any:
+        if type(value) is defaultdict:
             note["factory"] = self._factories.describe(value.default_factory, self._value)
-        if kind is ChainMap and len(value.maps) > 1:
+        if type(value) is ChainMap and len(value.maps) > 1:
             return self._layers().write(list(value.maps), note, walk)
-        walk.spend(3 * len(value))
         data = dict(value)
         walk.write_parts(value, data, self._parts(data), note, self.step)
-        if str in self._key.plain and {*map(type, data)} <= {str}:
-            walk.spend(sum(map(len, data)))
+        if str in self._key.scalars and {*map(type, data)} <= {str}:
+            walk.spend(sum(map(len, data)) + 2 * len(data))
             return data
         named: dict[str, Any] = {}
         notes = note.pop("in", {})
@@ -170,14 +183,13 @@ class Entries(Form):
             note.setdefault("keys", {})[name] = inner
         return name
 
-    def read(self, stored: Any, note: Note, walk: Walk) -> Any:
-        kind: Any = self._allowed.get(note.get("type", ""), self.kind)
+    def read_content(self, kind: Any, stored: Any, note: Note, walk: Walk) -> Any:
         if kind is ChainMap and type(stored) is list:
             return ChainMap(*self._layers().read(stored, note, walk))
         if not isinstance(stored, dict):
             raise self.misfit(stored)
         entries = walk.read_parts(dict(stored), self._parts(stored), note, self.step)
-        if "keys" in note or str not in self._key.plain:
+        if "keys" in note or str not in self._key.scalars:
             notes = note.get("keys", {})
             entries = {self._key_for(name, notes.get(name, {})): entries[name] for name in entries}
         if kind is defaultdict:
@@ -198,8 +210,8 @@ class TypedKeys(Entries):
         super().__init__(dict, TEXT, other, other.factories)
         self.name = cls.__name__
         self.keys = _shapes.fields(cls).keys()
-        self.plain_parts = {}
-        self._allowed = {"dict": dict}
+        self.plain = None
+        self.allowed = {"dict": dict}
         self._required = set(_shapes.required_names(cls))
         self._find_forms = find_forms  # Called on first use: a class may contain its own kind.
 
@@ -215,22 +227,22 @@ class Anything(Form):
     """Python's own types, each with a note that names it. Stored data never names another class."""
 
     name = "Any"
-    plain = frozenset(JSON_SCALARS)
+    scalars = frozenset(JSON_SCALARS)
 
     def __init__(self, factories: Factories, form_of: Callable[[type], Form] | None = None) -> None:
         """With `form_of` it writes other classes too, for a field whose converter restores them."""
+        self.plain = ANY
         self.factories = factories
         self._form_of = form_of
         self._items = Items(abc.Iterable, self)
         self._entries = Entries(abc.Mapping, self, self, factories)
-        self.plain_parts = {list: (self, None), dict: (TEXT, self)}
 
     def write(self, value: Any, note: Note, walk: Walk) -> Any:
         if type(value) in _SEQUENCES:
             return self._items.write(value, note, walk)
         if type(value) in _MAPPINGS:
             return self._entries.write(value, note, walk)
-        if form := SCALARS.get(type(value := plain(value))):
+        if form := SCALARS.get(type(value := from_numpy(value))):
             data = form.write(value, note, walk)
             if data is not value:
                 note["type"] = form.name

@@ -1,25 +1,27 @@
 """What all forms share: their interface, the walk through a value's parts, and their errors."""
 
 import math
-import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from contextvars import copy_context
-from functools import partial
-from itertools import chain
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from msgspec import Struct
+import msgspec
 
 from ._compare import same
 from ._json import as_stored
+from ._plain import TALLY, NotPlain, Plain, Tally
 from ._problems import CHANGE_IT, Misfit, Refused, TooLarge, path_of, plain_twin, type_name
 from ._shapes import is_mutable
 
 T = TypeVar("T")
 
 _DEEPEST = 700
+_LEVELS_PER_STACK = 40
+_SHORT_WAY_LEVELS = 4  # Only the outer ones try it, lest each level look at the same values again.
 
 LARGE = 32 * 1024
 """The bytes of JSON from which work on a state would be felt on an event loop."""
@@ -37,14 +39,6 @@ def on_a_new_stack(work: Callable[..., T], *arguments: Any) -> T:
     """How deeply state may nest must not depend on how deep in its own stack the caller is."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(copy_context().run, work, *arguments).result()
-
-
-def _is_stack_short() -> bool:
-    """Whether twenty more levels of state might not fit on this thread's stack."""
-    try:
-        return bool(sys._getframe(sys.getrecursionlimit() - 300))  # noqa: SLF001 (it is documented)
-    except ValueError:
-        return False
 
 
 def with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
@@ -76,14 +70,16 @@ class Form(ABC):
     kind: Any = None
     """The class of the values that `read` returns when there is no note."""
 
-    plain: frozenset[type] = frozenset()
+    scalars: frozenset[type] = frozenset()
     """The classes whose values are their own JSON, if they are finite, and so need no call."""
-
-    plain_parts: Mapping[type, tuple["Form", "Form | None"]] = {}
-    """For `list` and `dict`, if they need no note: the forms of the items, or keys and values."""
 
     step = "[{!r:.60}]"
     """How a path shows the key of a part."""
+
+    @cached_property
+    def plain(self) -> Plain | None:
+        """The values that can take the short way."""
+        return None
 
     @abstractmethod
     def write(self, value: Any, note: Note, walk: "Walk") -> Any:
@@ -108,13 +104,11 @@ Parts = Iterable[tuple[Any, Form]]
 """The keys or positions in a container, each with the form of what is there."""
 
 
-class Walk(Struct):
+class Walk(Tally, msgspec.Struct):
     """One save or load. It sees to size, depth, paths and sharing, whatever the container."""
 
-    room: float = math.inf  # The bytes that are left, by a count that is never too high.
     unknown: Unknown = {}
     shared: dict[int, Any] = {}  # What is there twice: labels by id, or in a load, it by label.
-    seen: list[Any] = []  # The mutable objects that were written.
     inside: list[int] = []  # The ids of the containers that are being worked on.
     is_migrated: bool = False  # What is read need not be JSON.
     needs_reload: bool = False  # Only a load of the whole can show that all comes back.
@@ -135,44 +129,30 @@ class Walk(Struct):
             del self.seen[seen:]
             raise
 
-    def is_plain(self, form: Form, value: Any) -> bool:
-        """`are_plain` for one container. Only the outer ones try, lest each level look again."""
-        is_worth_it = len(self.inside) < 2 and type(value) in form.plain_parts and len(value) > 1
-        count = len(self.seen)
-        if is_plain := is_worth_it and self.are_plain([(form, [value])]):
-            del self.seen[count]  # The container around it sees to the value itself.
-        return is_plain
+    def write_plain(self, plain: Plain | None, value: Any) -> Any:
+        """Return the JSON data of a value, or `None` if it cannot take the short way."""
+        if plain is None or self.unknown or self.shared or len(self.inside) >= _SHORT_WAY_LEVELS:
+            return None
+        room, seen = self.room, len(self.seen)
+        token = TALLY.set(self)
+        try:
+            data = plain.write(value)
+        except (NotPlain, AttributeError):  # A field may have been deleted.
+            data = None
+        finally:
+            TALLY.reset(token)
+        if data is None or self.room < 0:
+            self.room = room
+            del self.seen[seen:]
+            return None
+        return data
 
-    def are_plain(self, batches: list[tuple[Form, list[Any]]]) -> bool:
-        """Whether some values of each form are their own JSON. If so, they count as written.
-
-        Most state is like that, and one look at many values costs a fraction of a walk.
-        """
-        room = self.room
-        seen: list[Any] = []
-        for form, values in batches:
-            kinds: set[Any] = set(map(type, values))
-            for kind in kinds:
-                group: Any = values if len(kinds) == 1 else [x for x in values if type(x) is kind]
-                if kind in form.plain:
-                    room -= sum(map(len, group)) if kind is str else 0
-                    if kind is float and not math.isfinite(sum(group)):
-                        return False
-                    continue
-                # The number of batches bounds the depth, and so ends a circle.
-                is_container = kind in form.plain_parts and len(batches) < 100
-                if not is_container or (room := room - sum(map(len, group))) < 0:
-                    return False
-                seen += group
-                keys, items = form.plain_parts[kind]
-                batches.append((keys, list(chain.from_iterable(group))))
-                if items:
-                    batches.append((items, list(chain.from_iterable(map(dict.values, group)))))
-        if room < 0 or self.shared:
-            return False
-        self.room = room
-        self.seen += seen
-        return True
+    def read_plain(self, plain: Plain | None, stored: Any) -> Any:
+        """Return the value of JSON data without a note, or `None` if that is not plain."""
+        if plain and not self.is_migrated and len(self.inside) < _SHORT_WAY_LEVELS:
+            with suppress(ValueError):
+                return plain.build(msgspec.convert(stored, plain.json))
+        return None
 
     def write_parts(self, owner: Any, data: Any, parts: Parts, note: Note, step: str) -> None:
         """Replace the parts in `data`, a shallow copy of `owner`, by their JSON."""
@@ -182,15 +162,16 @@ class Walk(Struct):
         if len(inside) >= _DEEPEST:
             raise RecursionError
         inside.append(id(owner))
-        if len(inside) > 50:  # With its notes, it may be too deep for the parser.
-            self.needs_reload = True
-        is_deep = not len(inside) % 20 and _is_stack_short()
+        is_deep = not len(inside) % _LEVELS_PER_STACK
+        self.needs_reload |= is_deep  # With its notes, it may be too deep for the parser.
         try:
             for key, form in parts:
                 item = data[key]
                 kind = type(item)
-                if kind in form.plain and (kind is not float or math.isfinite(item)):
+                if kind in form.scalars and (kind is not float or math.isfinite(item)):
                     self.room -= len(item) + 2 if kind is str else 1
+                elif (plain := self.write_plain(form.plain, item)) is not None:
+                    data[key] = plain
                 else:
                     inner: Note = {}
                     write = partial(on_a_new_stack, form.write) if is_deep else form.write
@@ -213,11 +194,15 @@ class Walk(Struct):
         """Return a copy of a JSON array or object, with the values of its parts."""
         data = data.copy()
         self.inside.append(id(data))
-        is_deep = not len(self.inside) % 20 and _is_stack_short()
+        is_deep = not len(self.inside) % _LEVELS_PER_STACK
         try:
             for key, form in parts:
                 inner = note and note_of_part(note, key)
-                if inner or type(data[key]) not in form.plain:
+                if not inner and type(data[key]) in form.scalars:
+                    continue
+                if not inner and (item := self.read_plain(form.plain, data[key])) is not None:
+                    data[key] = item
+                else:
                     read = partial(on_a_new_stack, form.read) if is_deep else form.read
                     data[key] = item = read(data[key], inner, self)
                     if "shared" in inner:

@@ -16,8 +16,8 @@ from ._compare import are_equal, same, strays
 from ._form import Form, Note, Unknown, Walk, facts_in
 from ._json import as_stored, to_bytes
 from ._models import DUMP
+from ._plain import STOCK
 from ._problems import CONVERT_IT, FATAL, Misfit, describe, type_name
-from ._records import STOCK
 from ._scalars import SCALARS
 
 _OVERRIDE = type(override())

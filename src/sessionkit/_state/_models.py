@@ -11,13 +11,16 @@ from collections import abc
 from contextlib import suppress
 from datetime import date, datetime
 from enum import Enum
+from functools import cached_property
 from types import NoneType, UnionType
 from typing import Any, Union, get_args, get_origin
 
 from . import _shapes
 from ._compare import are_equal, same
-from ._form import LARGE, Note, Walk, facts_in
+from ._containers import Items
+from ._form import LARGE, NO_NOTE, Note, Walk, facts_in
 from ._json import as_stored, to_bytes
+from ._plain import NotPlain, Plain, list_of
 from ._problems import FATAL, Misfit, describe
 from ._records import WithFields
 
@@ -98,21 +101,24 @@ class Model(WithFields):
             or any(f.default is None and NoneType not in get_args(f.annotation) for f in fields)
         )
 
-    def _note_unset(self, model: Any, note: Note) -> None:
+    @cached_property
+    def plain(self) -> Plain | None:
+        """Those of `plain_fields` whose fields are all set."""
+        if not (plain := self.plain_fields):
+            return None
+        count = len(self.fields)
+
+        def write(model: Any) -> Any:
+            data = plain.write(model)
+            if len(model.__pydantic_fields_set__) < count:
+                raise NotPlain
+            return data
+
+        return plain._replace(write=write)
+
+    def note_unset(self, model: Any, note: Note) -> None:
         if not (given := model.__pydantic_fields_set__) >= self.fields.keys():
             note["unset"] = [name for name in self.fields if name not in given]
-
-    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        given = [row.__pydantic_fields_set__ for row in rows]
-        self._note_unset(rows[0], note)
-        return list(map(vars, rows)) if given.count(given[0]) == len(rows) else []
-
-    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        validate = self.kind.__pydantic_validator__.validate_python
-        models = [validate(row) for row in rows]  # Not in one call, which lets no other thread run.
-        for model in models if note else ():
-            model.__pydantic_fields_set__.difference_update(note["unset"])
-        return models
 
     def write_fields(self, model: Any, note: Note, walk: Walk) -> Any:
         values: dict[str, Any] = {name: getattr(model, name, None) for name in self.fields}
@@ -148,14 +154,14 @@ class Model(WithFields):
             with suppress(Misfit):  # What cannot be stored, such as a lock, must restore itself.
                 note.setdefault("private", {})[name] = self._write(model, private, name, walk)
         walk.needs_reload |= bool(private) and len(private) > len(note.get("private", ()))
-        self._note_unset(model, note)
+        self.note_unset(model, note)
         return data
 
     def _is_sure(self, name: str, item: Any) -> bool:
         """Whether a field of a simple model comes back from the JSON that msgspec makes of it."""
         kind = type(item)
         if kind is not self.forms[name].kind:
-            return item is None and NoneType in self.forms[name].plain
+            return item is None and NoneType in self.forms[name].scalars
         if kind is datetime:
             return not (item.tzinfo or item.fold)
         return math.isfinite(item) if kind is float else kind in _PORTABLE
@@ -309,3 +315,36 @@ class Model(WithFields):
             return self.kind.model_validate(own["root"], strict=False)
         given = {key: stored[key] for key in stored if self._name_of.get(key, key) not in own}
         return self.kind.model_validate(given | self.arguments(own), strict=False, by_name=True)
+
+
+class Models(Items):
+    """A list of models. It takes the short way if they are plain, and have the same fields set."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(list, model)
+        self._model = model
+
+    @cached_property
+    def _rows(self) -> Plain | None:
+        row = self._model.plain_fields
+        return row and list_of(row)
+
+    def write_content(self, value: Any, note: Note, walk: Walk) -> Any:
+        given = [getattr(model, "__pydantic_fields_set__", None) for model in value]
+        is_alike = given and given.count(given[0]) == len(given)
+        # A copy, since the list itself is counted where it is held.
+        if is_alike and (data := walk.write_plain(self._rows, list(value))):
+            each: Note = {}
+            self._model.note_unset(value[0], each)
+            note |= {"each": each} if each else {}
+            return data
+        return super().write_content(value, note, walk)
+
+    def read_content(self, kind: Any, stored: Any, note: Note, walk: Walk) -> Any:
+        each = note.get("each", NO_NOTE)
+        is_alike = "in" not in note and each.keys() <= {"unset"}
+        if not (models := is_alike and walk.read_plain(self._rows, stored)):
+            return super().read_content(kind, stored, note, walk)
+        for model in models if each else ():
+            model.__pydantic_fields_set__.difference_update(each["unset"])
+        return models

@@ -3,23 +3,19 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cached_property, reduce
-from operator import itemgetter, or_
-from types import GenericAlias
+from functools import cached_property
 from typing import Any
 
-from cattrs import Converter, override
+from cattrs import override
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs
-from msgspec import convert, defstruct
 
 from . import _shapes
 from ._compare import same, strays
 from ._form import NO_NOTE, Form, Note, Walk
+from ._plain import STOCK, Plain, record
 from ._problems import FATAL, Misfit, Refused, describe
 from ._subclasses import Family
-
-STOCK = Converter(detailed_validation=False, prefer_attrib_converters=True)
 
 
 def share_a_part(form: Form, *values: Any) -> bool:
@@ -77,14 +73,6 @@ class WithFields(Family):
     def read_fields(self, stored: Any, note: Note, walk: Walk) -> Any:
         """`read`, for a value of this very class."""
 
-    @abstractmethod
-    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        """The fields of several values of a simple class, or nothing if their notes differ."""
-
-    @abstractmethod
-    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        """The reverse of `split_rows`."""
-
     def arguments(self, values: dict[str, Any]) -> dict[str, Any]:
         """With `name: str = None`, pydantic takes None as the default, and not as input."""
         nones = [name for name, field in self.fields.items() if field.default is None]
@@ -127,51 +115,14 @@ class WithFields(Family):
             walk.unknown[id(value)] = value, unknown, {k: kept[k] for k in kept if kept[k]}
 
     @cached_property
-    def _rows(self) -> Any:
-        """For msgspec, the JSON of a list of these, if their fields can all be plain."""
-        kinds = [(name, _plain_json(self.forms[name])) for name in self.fields]
-        if not (self.is_simple and all(kind for _, kind in kinds)):
-            return None
-        return GenericAlias(list, defstruct("Row", kinds, forbid_unknown_fields=True, gc=False))
-
-    def write_rows(self, rows: list[Any], note: Note, walk: Walk) -> list[Any]:
-        """`write` for many values at once, or nothing unless their fields are all plain."""
-        size = self._size * len(rows)
-        if not self._rows or walk.unknown or size > walk.room or {*map(type, rows)} != {self.kind}:
-            return []
-        if self.kind.__dictoffset__ and {*map(len, map(vars, rows))} != {len(self.fields)}:
-            return []
-        each: Note = {}
-        data = self.split_rows(rows, each)
-        columns = [(self.forms[name], list(map(itemgetter(name), data))) for name in self.fields]
-        if not (data and walk.are_plain(columns)):
-            return []
-        walk.spend(size)
-        walk.seen += rows if _shapes.is_mutable(self.kind) else ()
-        note |= {"each": each} if each else {}
-        return data
-
-    def read_rows(self, rows: Any, note: Note, walk: Walk) -> list[Any]:
-        """`read` for many values at once, or nothing unless their fields are all plain."""
-        each = note.get("each", NO_NOTE)
-        if not self._rows or walk.is_migrated or "in" in note or each.keys() - {"unset"}:
-            return []
-        try:
-            convert(rows, self._rows)
-        except ValueError:
-            return []
-        return self.join_rows(rows, each)
-
-
-def _plain_json(form: Form) -> Any:
-    """The annotation of the JSON that a form reads as it is, if there is any."""
-    options: list[Any] = [*form.plain]
-    if form.name == "Any":
-        return Any
-    for kind, parts in form.plain_parts.items():
-        inner = tuple(_plain_json(part) for part in parts if part)
-        options += [GenericAlias(kind, inner)] if all(inner) else []
-    return reduce(or_, options) if options else None
+    def plain_fields(self) -> Plain | None:
+        """The values of a simple class whose fields are all plain."""
+        self.plain_fields = None  # A class that contains its own kind finds this, and is not plain.
+        with suppress(Exception):  # The long way tells what is wrong, if a value is there.
+            if self.is_simple:
+                parts = {name: part for name in self.fields if (part := self.forms[name].plain)}
+                return record(self.kind, parts) if len(parts) == len(self.fields) else None
+        return None
 
 
 def _runs_no_code(cls: Any) -> bool:
@@ -184,6 +135,8 @@ def _runs_no_code(cls: Any) -> bool:
         generated is not None
         and generated.co_filename.startswith(("<attrs", "<string"))
         and generated.co_argcount + generated.co_kwonlyargcount == 1 + len(fields)  # No InitVar.
+        and "_attrs_cached_hash" not in (*generated.co_consts, *generated.co_names)
+        and cls.__new__ is object.__new__
         and not any(hasattr(cls, hook) for hook in hooks)
         and not any(field.validator or field.converter or not field.init for field in fields)
         and not (has_setter and _shapes.is_mutable(cls))
@@ -202,10 +155,9 @@ class Record(WithFields):
         # What a frozen class computes for itself is stored only if it would come out otherwise.
         hidden = [name for name, field in self.fields.items() if not field.init]
         self._assigned = hidden if _shapes.is_mutable(cls) else []
-        is_positional = self.is_simple and not cls.__init__.__code__.co_kwonlyargcount  # Faster.
         # cattrs takes the class apart and builds it, and leaves the values of fields to our forms.
         fields = [
-            field.evolve(type=object, converter=identity, kw_only=not is_positional)
+            field.evolve(type=object, converter=identity, kw_only=True)
             for field in self.fields.values()
             if field.init
         ]
@@ -221,11 +173,9 @@ class Record(WithFields):
     def _by_key(self) -> dict[str, Form]:
         return {key: self.forms[name] for name, key in self.key_of.items()}
 
-    def split_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        return list(map(self._split, rows))
-
-    def join_rows(self, rows: list[Any], note: Note) -> list[Any]:
-        return list(map(self._join, rows))
+    @cached_property
+    def plain(self) -> Plain | None:
+        return self.plain_fields
 
     def write_fields(self, value: Any, note: Note, walk: Walk) -> Any:
         data: dict[str, Any] = self._split(value)

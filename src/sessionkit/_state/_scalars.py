@@ -13,8 +13,9 @@ from typing import Any
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
-from ._compare import offset_name, plain, zone_key
+from ._compare import from_numpy, offset_name, zone_key
 from ._form import Form, Note, Walk
+from ._plain import PLAIN
 from ._problems import Misfit, Refused, Unheard
 
 JSON_SCALARS = (str, int, float, bool, NoneType)
@@ -28,7 +29,8 @@ class Native(Form):
         """A `Literal` has no `kinds`, and `only` the values that it lists."""
         self.name = name
         self.kind = kinds[0] if kinds else None
-        self.plain = frozenset(kinds[:1])
+        self.scalars = frozenset(kinds[:1])
+        self.plain = PLAIN.get(self.kind)
         self._kinds = kinds
         self._only = only
 
@@ -36,7 +38,7 @@ class Native(Form):
         return type(value) in self._kinds or (type(value) in JSON_SCALARS and value in self._only)
 
     def write(self, value: Any, note: Note, walk: Walk) -> Any:
-        if not self.allows(value := plain(value)):
+        if not self.allows(value := from_numpy(value)):
             raise self.misfit(value)
         walk.spend(len(value) if type(value) is str else 1)
         return str(value) if type(value) is float and not math.isfinite(value) else value
@@ -57,11 +59,12 @@ class Scalar(Form):
     def __init__(self, kind: Any, to_json: Callable[..., Any], from_json: Callable[..., Any]):
         self.kind = kind
         self.name = "Path" if issubclass(kind, Path) else kind.__name__
+        self.plain = PLAIN.get(kind)
         self._to_json = to_json
         self._from_json = from_json
 
     def write(self, value: Any, note: Note, walk: Walk) -> Any:
-        if type(value) is not self.kind and type(value := plain(value)) is not self.kind:
+        if type(value) is not self.kind and type(value := from_numpy(value)) is not self.kind:
             raise self.misfit(value)
         walk.spend(len(value) if self.kind in (bytes, bytearray) else 2)
         return self._to_json(value)

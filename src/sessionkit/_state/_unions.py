@@ -1,10 +1,12 @@
 """The form of unions."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 
-from ._compare import plain
+from ._compare import from_numpy
 from ._form import Form, Note, Walk
+from ._plain import Plain, optional
 from ._problems import FATAL, Misfit, Unheard, path_of
 from ._scalars import NONE, Native
 
@@ -17,7 +19,6 @@ class Union(Form):
         # Beside `None`, a single member needs no note.
         self._only = others[0] if len(others) == 1 else None
         self.kind = self._only and self._only.kind
-        self.plain_parts = self._only.plain_parts if self._only else {}
         self.members: dict[str, Form] = {}
         members = [*others, NONE] if self._only else members
         self.name = " | ".join(member.name for member in members)
@@ -27,7 +28,11 @@ class Union(Form):
                 name += "'"
             self.members[name] = member
         self._natives = [member for member in members if isinstance(member, Native)]
-        self.plain = frozenset().union(*(member.plain for member in self._natives))
+        self.scalars = frozenset().union(*(member.scalars for member in self._natives))
+
+    @cached_property
+    def plain(self) -> Plain | None:
+        return optional(self._only.plain) if self._only and self._only.plain else None
 
     def write(self, value: Any, note: Note, walk: Walk) -> Any:
         if self._only:
@@ -36,7 +41,7 @@ class Union(Form):
                 note["some"] = True
             return data
         errors = []
-        kind = type(plain(value))
+        kind = type(from_numpy(value))
         for name, member in sorted(self.members.items(), key=lambda each: each[1].kind is not kind):
             try:
                 data = walk.attempt(member.write, value, note, walk)

@@ -1,0 +1,174 @@
+"""The short way for *plain* values: those that need no note, and run no code of the author's.
+
+Most state is like that. cattrs converts it with hooks that insist on exact types, and msgspec
+checks what is loaded. Nothing here refuses a value: it is left to its form, which can tell why.
+"""
+
+import math
+from collections.abc import Callable, Sized
+from contextvars import ContextVar
+from datetime import date, datetime
+from types import GenericAlias, NoneType
+from typing import Annotated, Any, NamedTuple
+
+import msgspec
+from attrs import NOTHING
+from cattrs import Converter, override
+from cattrs.fns import identity
+from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs
+from msgspec.structs import asdict
+
+from . import _shapes
+
+STOCK = Converter(detailed_validation=False, prefer_attrib_converters=True)
+
+Hook = Callable[[Any], Any]
+
+
+class NotPlain(Exception):
+    """The value must take the long way."""
+
+
+class Tally(msgspec.Struct):
+    """What a save has met so far."""
+
+    room: float = math.inf  # The bytes that are left, by a count that is never too high.
+    seen: list[Any] = []  # The mutable objects. A Struct copies its empty defaults.
+
+
+TALLY: ContextVar[Tally] = ContextVar("tally")  # cattrs gives a hook nothing but the value.
+_tally = TALLY.get
+
+
+class Plain(NamedTuple):
+    """The plain values of one annotation."""
+
+    write: Hook  # Makes the JSON data of a value, or raises `NotPlain`.
+    json: Any  # The type that msgspec reads this JSON as.
+    build: Hook = identity  # Makes the value of what msgspec has read.
+
+
+def _text(value: Any) -> Any:
+    if type(value) is not str:
+        raise NotPlain
+    _tally().room -= len(value)
+    return value
+
+
+def _number(value: Any) -> Any:
+    if type(value) is not float or not math.isfinite(value):
+        raise NotPlain
+    return value
+
+
+def _local_time(value: Any) -> Any:
+    if type(value) is not datetime or value.tzinfo is not None or value.fold:
+        raise NotPlain
+    return value
+
+
+def _exactly(kind: type) -> Plain:
+    def write(value: Any) -> Any:
+        if type(value) is not kind:
+            raise NotPlain
+        return value
+
+    return Plain(write, kind)
+
+
+def _enter(container: Any, kind: type[Sized]) -> None:
+    """Count a container before it is copied."""
+    tally = _tally()
+    if type(container) is not kind or len(container) > tally.room:
+        raise NotPlain
+    tally.room -= len(container)
+    tally.seen.append(container)
+
+
+def list_of(plain: Plain) -> Plain:
+    write_item, json, build_item = plain
+
+    def write(items: Any) -> Any:
+        _enter(items, list)
+        return [write_item(item) for item in items]
+
+    def build(items: Any) -> Any:
+        return [build_item(item) for item in items]
+
+    return Plain(write, GenericAlias(list, json), identity if build_item is identity else build)
+
+
+def dict_of(plain: Plain) -> Plain:
+    write_item, json, build_item = plain
+
+    def write(entries: Any) -> Any:
+        _enter(entries, dict)
+        return {_text(key): write_item(item) for key, item in entries.items()}
+
+    def build(entries: Any) -> Any:
+        return {key: build_item(item) for key, item in entries.items()}
+
+    json = GenericAlias(dict, (str, json))
+    return Plain(write, json, identity if build_item is identity else build)
+
+
+def optional(plain: Plain) -> Plain:
+    def or_none(hook: Hook) -> Hook:
+        return hook if hook is identity else lambda value: None if value is None else hook(value)
+
+    return Plain(or_none(plain.write), plain.json | None, or_none(plain.build))
+
+
+def record(cls: Any, parts: dict[str, Plain]) -> Plain:
+    """For a class that only holds its fields."""
+    # A call without keywords is faster.
+    has_keywords = _shapes.is_model(cls) or cls.__init__.__code__.co_kwonlyargcount
+    fields = [
+        field.evolve(type=object, default=NOTHING, kw_only=bool(has_keywords), converter=identity)
+        for field in _shapes.fields(cls).values()
+    ]
+    hooks: Any = {name: _hooks_of(part) for name, part in parts.items()}
+    variables = {each.__name__: object for each in getattr(cls, "__parameters__", ())}
+    split = make_dict_unstructure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
+    join: Any = make_dict_structure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
+    size = sum(len(name) + 3 for name in parts)
+    is_mutable = _shapes.is_mutable(cls)
+    has_dict = cls.__dictoffset__  # Then it could have attributes that are no fields.
+
+    def write(value: Any) -> Any:
+        if type(value) is not cls or (has_dict and len(value.__dict__) != len(parts)):
+            raise NotPlain
+        tally = _tally()
+        tally.room -= size
+        if is_mutable:
+            tally.seen.append(value)
+        return split(value)
+
+    kinds = [(name, part.json) for name, part in parts.items()]
+    row = msgspec.defstruct(cls.__name__, kinds, forbid_unknown_fields=True, gc=False)
+    if _shapes.is_model(cls) and all(part.build is identity for part in parts.values()):
+        join = cls.__pydantic_validator__.validate_python  # This is twice as fast as calling it.
+    return Plain(write, row, lambda stored: join(asdict(stored)))
+
+
+def _hooks_of(part: Plain) -> Any:
+    build = None if part.build is identity else lambda stored, _: part.build(stored)
+    return override(unstruct_hook=part.write, struct_hook=build)
+
+
+def _anything(depth: int) -> Plain:
+    """What JSON has itself, nested at most so deeply."""
+    writers: dict[type, Hook] = {int: identity, bool: identity, NoneType: identity, float: _number}
+    if depth:
+        inner = _anything(depth - 1)
+        writers |= {list: list_of(inner).write, dict: dict_of(inner).write}
+    return Plain(lambda value: writers.get(type(value), _text)(value), Any)
+
+
+_NO_INT = Annotated[int, msgspec.Meta(gt=0, lt=0)]  # Without it, msgspec would make 3.0 of 3.
+
+PLAIN: dict[type, Plain] = {kind: _exactly(kind) for kind in (int, bool, date)}
+PLAIN[str] = Plain(_text, str)
+PLAIN[float] = Plain(_number, float | _NO_INT)
+PLAIN[datetime] = Plain(_local_time, datetime)
+ANY = _anything(20)
