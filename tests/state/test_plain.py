@@ -36,6 +36,7 @@ def table(style, hint, value):
         (datetime, datetime(2020, 10, 25, 2, 30, fold=1)),
         (datetime | None, datetime(2020, 1, 1, tzinfo=UTC)),
         (list[date], [date(5, 1, 1)]),
+        (dict[tuple[date, datetime], int], {(date(2020, 1, 1), datetime(2020, 1, 1)): 1}),
         (Any, {"a": [(1, 2)], 3: date(2020, 1, 1)}),
     ],
 )

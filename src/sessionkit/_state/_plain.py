@@ -64,7 +64,13 @@ def _number(value: Any) -> Any:
 def _local_time(value: Any) -> Any:
     if type(value) is not datetime or value.tzinfo is not None or value.fold:
         raise NotPlain
-    return value
+    return value.isoformat()
+
+
+def _day(value: Any) -> Any:
+    if type(value) is not date:
+        raise NotPlain
+    return value.isoformat()
 
 
 def _exactly(kind: type) -> Plain:
@@ -167,8 +173,9 @@ def _anything(depth: int) -> Plain:
 
 _NO_INT = Annotated[int, msgspec.Meta(gt=0, lt=0)]  # Without it, msgspec would make 3.0 of 3.
 
-PLAIN: dict[type, Plain] = {kind: _exactly(kind) for kind in (int, bool, date)}
+PLAIN: dict[type, Plain] = {kind: _exactly(kind) for kind in (int, bool)}
 PLAIN[str] = Plain(_text, str)
 PLAIN[float] = Plain(_number, float | _NO_INT)
+PLAIN[date] = Plain(_day, date)
 PLAIN[datetime] = Plain(_local_time, datetime)
 ANY = _anything(20)
