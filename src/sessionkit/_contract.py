@@ -1,14 +1,18 @@
 """The tests that every backend must pass. They use public names only, and do not import pytest."""
 
 import asyncio
+import inspect
 import random
 import sys
 import threading
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing
+from itertools import chain, product
+from operator import attrgetter
 from typing import Any, TypeVar
 
 from attrs import evolve
@@ -20,6 +24,7 @@ T = TypeVar("T")
 
 _EVERY_BYTE = bytes(range(256))
 _MANY = 10_000
+_SEQUENCE = attrgetter("sequence")
 # Names that a careless query, pattern, separator or collation would confuse.
 _ODD_NAMES = [
     *("a", "A", "a ", " a", "a%", "a_", "a*", "a?", "ab", "a:b", "a/b", "a,b", "a|b", "a.b"),
@@ -28,92 +33,137 @@ _ODD_NAMES = [
 ]
 
 
-def _patiently(call: Callable[..., T], *arguments: object) -> T:
-    """Try again while the backend is `Busy`, as a store does."""
-    deadline = time.monotonic() + 10
-    while True:
-        try:
-            return call(*arguments)
-        except Busy:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.001)
-
-
-def _record(
-    key: str, head: bytes = b"", groups: tuple[str, ...] = (), time: int | None = None
-) -> Record:
-    return Record(key, uuid.uuid4().hex[:20], head, groups, time)
+def _record(key: str, head: bytes = b"", groups: Sequence[str] = (), *entry: Any) -> Record:
+    return Record(key, uuid.uuid4().hex[:20], head, tuple(groups), *entry)
 
 
 class _Namespace:
-    """A backend's calls on one namespace."""
+    """A namespace of a backend, beside a model of what it should hold.
+
+    `send`, `store` and `remove` compare a write's outcome with the model, and apply it to that.
+    The methods named `check` compare what the backend reads.
+    """
 
     def __init__(self, backend: Backend, name: str) -> None:
         self.backend = backend
         self.name = name
+        self.records: dict[str, Record] = {}
+        self._parts: dict[str, dict[str, bytes]] = {}
+        self._counters: Counter[str] = Counter()
+        self._sent: list[Write] = []
 
-    def get(self, key: str, *parts: str) -> tuple[Record | None, dict[str, bytes]]:
-        record, found = _patiently(self.backend.get, self.name, key, parts)
-        return record, dict(found)
+    def call(self, method: str, *arguments: object) -> Any:
+        """Try again while the backend is `Busy`, as a store does."""
+        deadline = time.monotonic() + 10
+        while True:
+            try:
+                return getattr(self.backend, method)(self.name, *arguments)
+            except Busy:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.001)
 
-    def put(self, write: Write) -> Outcome:
-        return _patiently(self.backend.put, self.name, write)
-
-    def store(self, new: Record, **options: Any) -> Record:
-        """Write a record over whatever is there, and return it with its sequence number."""
-        outcome = self.put(Write(new.key, self.get(new.key)[0], new, **options))
-        assert outcome.applied, "A write that expected the stored version was refused."
-        assert outcome.record is not None
-        return outcome.record
-
-    def remove(self, key: str, **options: Any) -> Outcome:
-        return self.put(Write(key, self.get(key)[0], None, **options))
-
-    def scan(
-        self, groups: str | list[str], order: str, after: int | None = None, limit: int = _MANY
-    ) -> list[Record]:
-        names = [groups] if isinstance(groups, str) else groups
-        return _patiently(self.backend.scan, self.name, names, order, after, limit)
-
-    def count(self, group: str, times: range | None = None, limit: int = _MANY) -> int:
-        return _patiently(self.backend.count, self.name, group, times, limit)
-
-    def walk(self, after: str = "", limit: int = _MANY) -> list[Record]:
-        return _patiently(self.backend.walk, self.name, after, limit)
-
-    def counters(self, *names: str) -> dict[str, int]:
-        return dict(_patiently(self.backend.counters, self.name, names))
-
-    def set_alive(self, holder: str, alive: bool) -> None:
-        _patiently(self.backend.set_alive, self.name, holder, alive)
-
-    def is_alive(self, holder: str) -> bool:
-        return _patiently(self.backend.is_alive, self.name, holder)
-
-    def run_together(self, *calls: tuple[Any, ...]) -> list[Any]:
+    def together(self, *calls: tuple[Any, ...]) -> list[Any]:
         """Each call is a method's name, and its arguments after the namespace."""
-        named = [(name, (self.name, *arguments)) for name, *arguments in calls]
-        results = _patiently(self.backend.run_together, named)
-        return [
-            _patiently(getattr(self.backend, name), *arguments)
-            if isinstance(result, Busy)
-            else result
-            for (name, arguments), result in zip(named, results, strict=True)
-        ]
+        try:
+            results = self.backend.run_together([(c[0], (self.name, *c[1:])) for c in calls])
+        except Busy as busy:
+            results = [busy] * len(calls)
+        answered = zip(calls, results, strict=True)
+        return [self.call(*call) if isinstance(each, Busy) else each for call, each in answered]
+
+    def store(self, key: str, *fields: Any, **options: Any) -> Record:
+        """Write a record with this head, groups, time and sequence over whatever is there."""
+        self.send(Write(key, self.records.get(key), _record(key, *fields), **options))
+        return self.records[key]
+
+    def remove(self, key: str, **options: Any) -> None:
+        self.send(Write(key, self.records.get(key), None, **options))
+
+    def send(self, write: Write) -> None:
+        self.check_outcome(write, self.call("put", write))
+
+    def check_outcome(self, write: Write, outcome: Outcome) -> None:
+        key, new = write.key, write.new
+        self._sent.append(write)
+        assert outcome.applied == (write.expected == self.records.get(key))
+        if outcome.applied:
+            self._check_parts(key, write.read, outcome.parts)
+            self._counters.update(write.counters)
+            assert dict(outcome.counters) == {name: self._counters[name] for name in write.counters}
+            if new and outcome.record and not new.sequence:
+                new = evolve(new, sequence=outcome.record.sequence)
+                assert new.sequence > max([0, *(each.sequence for each in self.records.values())])
+            self._apply(write, new)
+        assert outcome.record == self.records.get(key)
+
+    def check(self) -> None:
+        """Read everything that any write has named, whether or not it was applied."""
+        names = list({name for write in self._sent for name in write.parts})
+        for key in {write.key for write in self._sent}:
+            self.check_get(key, names)
+        self.check_counters(list({name for write in self._sent for name in write.counters}))
+        self.check_walk("", _MANY)
+        for group in {group for write in self._sent if write.new for group in write.new.groups}:
+            self.check_group(group)
+
+    def check_get(self, key: str, names: Sequence[str]) -> None:
+        record, parts = self.call("get", key, names)
+        assert record == self.records.get(key)
+        assert record is None or type(record.head) is bytes
+        self._check_parts(key, names, parts)
+
+    def check_counters(self, names: Sequence[str]) -> None:
+        assert dict(self.call("counters", names)) == {name: self._counters[name] for name in names}
+
+    def check_walk(self, after: str, limit: int) -> None:
+        expected = [self.records[key] for key in sorted(self.records) if key > after]
+        assert self.call("walk", after, limit) == expected[:limit]
+
+    def check_group(self, group: str) -> None:
+        self.check_scans([group], None, _MANY)
+        self.check_count(group, None, _MANY)
+        self.check_count(group, range(-(2**53), 2**53), _MANY)
+
+    def check_scans(self, groups: Sequence[str], after: int | None, limit: int) -> None:
+        members = self._members(groups)
+        later = [each for each in members if after is None or each.sequence > after]
+        assert self.call("scan", groups, "oldest", after, limit) == later[:limit]
+        earlier = [each for each in members[::-1] if after is None or each.sequence < after]
+        assert self.call("scan", groups, "newest", after, limit) == earlier[:limit]
+        earliest = self.call("scan", groups, "earliest", None, limit)  # Ties are in any order.
+        times = sorted(each.time for each in members if each.time is not None)
+        assert [each.time for each in earliest] == times[:limit]
+        assert sorted(earliest, key=_SEQUENCE) == [each for each in members if each in earliest]
+
+    def check_count(self, group: str, times: range | None, limit: int) -> None:
+        found = [each.time for each in self._members([group])]
+        expected = sum(times is None or (at is not None and at in times) for at in found)
+        assert self.call("count", group, times, limit) == min(expected, limit)
+
+    def _check_parts(self, key: str, names: Sequence[str], found: Mapping[str, bytes]) -> None:
+        stored = self._parts.get(key, {})
+        assert set(found) == stored.keys() & names
+        # By name, since showing how two large parts differ would take minutes.
+        changed = [name for name in found if found[name] != stored[name]]
+        assert not changed
+        assert {type(content) for content in found.values()} <= {bytes}
+
+    def _apply(self, write: Write, new: Record | None) -> None:
+        old_parts = self._parts.pop(write.key, {})
+        self.records.pop(write.key, None)
+        if new is not None:
+            kept = () if write.drop_all else old_parts.keys() - write.drop
+            self._parts[write.key] = {name: old_parts[name] for name in kept} | dict(write.parts)
+            self.records[write.key] = new
+
+    def _members(self, groups: Sequence[str]) -> list[Record]:
+        found = (each for each in self.records.values() if set(each.groups) & set(groups))
+        return sorted(found, key=_SEQUENCE)
 
 
 def _fresh_name() -> str:
     return f"contract-{uuid.uuid4().hex}"
-
-
-@contextmanager
-def _opened(backend: Backend) -> Iterator[_Namespace]:
-    backend.open()
-    try:
-        yield _Namespace(backend, _fresh_name())
-    finally:
-        backend.close()
 
 
 def _store(
@@ -163,30 +213,47 @@ def _watch(write: Callable[[int], object], look: Callable[[], object]) -> None:
         while not done.is_set():
             look()
 
+    write(-1)
     _race(writer, reader, reader)
 
 
-def _check_index(space: _Namespace, stored: Mapping[str, Record], groups: Sequence[str]) -> None:
-    assert space.walk() == [stored[key] for key in sorted(stored)]
-    for group in groups:
-        members = [record for record in stored.values() if group in record.groups]
-        members.sort(key=lambda record: record.sequence)
-        assert space.scan(group, "oldest") == members
-        assert space.scan(group, "newest") == members[::-1]
-        assert space.count(group) == len(members)
-        timed = [record for record in members if record.time is not None]
-        earliest = space.scan(group, "earliest")
-        assert sorted(earliest, key=lambda record: record.sequence) == timed
-        assert [record.time for record in earliest] == sorted(each.time or 0 for each in timed)
-        assert space.count(group, range(-(2**53), 2**53)) == len(timed)
+def _creation(key: str) -> Write:
+    return Write(key, None, _record(key, b"", ["group"]), counters={"n": 1})
 
 
-def _check_counts(outcomes: Sequence[Outcome]) -> None:
-    """Each write added 1 to the counter "n". It must see itself and those before it."""
-    seen = sorted(outcome.counters["n"] for outcome in outcomes)
+def _check_creations(space: _Namespace, outcomes: Iterable[Outcome]) -> list[str]:
+    """Check the outcomes of each `_creation`, made in any order, and return the keys created."""
+    applied = [outcome for outcome in outcomes if outcome.applied]
+    space.records = {each.record.key: each.record for each in applied if each.record}
+    assert len({record.sequence for record in space.records.values()}) == len(applied)
+    assert space.call("counters", ["n"])["n"] == len(applied)
+    # Each write must have counted itself and those before it.
+    seen = sorted(outcome.counters["n"] for outcome in applied)
     assert all(place <= value <= len(seen) for place, value in enumerate(seen, 1))
+    space.check_walk("", _MANY)
+    space.check_group("group")
+    return sorted(space.records)
 
 
+def _on_backend(test: Callable[[Any, _Namespace], None]) -> Callable[[Any, Backend], None]:
+    def run(self: Any, backend: Backend) -> None:
+        backend.open()
+        with closing(backend):
+            test(self, space := _Namespace(backend, _fresh_name()))
+            space.check()
+
+    return run
+
+
+def _with_namespaces(tests: type[T]) -> type[T]:
+    """Give each test that takes a `space` a new one, and compare it with its model at the end."""
+    for name, test in inspect.getmembers(tests, inspect.isfunction):
+        if "space" in inspect.signature(test).parameters:
+            setattr(tests, name, _on_backend(test))
+    return tests
+
+
+@_with_namespaces
 class BackendContract:
     """Pytest tests that tell whether a backend is right, races included.
 
@@ -203,403 +270,272 @@ class BackendContract:
 
     # Records
 
-    def test_a_new_namespace_is_empty(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            assert space.get("key", "part") == (None, {})
-            assert space.counters("counter") == {"counter": 0}
-            assert not space.is_alive("holder")
-            _check_index(space, {}, ["group"])
+    def test_a_new_namespace_is_empty(self, space: _Namespace) -> None:
+        space.check_get("key", ["part"])
+        space.check_counters(["counter"])
+        space.check_group("group")
+        assert not space.call("is_alive", "holder")
 
-    def test_a_record_comes_back_as_it_was_stored(self, backend: Backend) -> None:
-        records = [
-            _record("bare"),
-            _record("binary", _EVERY_BYTE, ("one",), 0),
-            _record("large", _EVERY_BYTE * 800, ("one", "two"), 2**53 - 1),
-            _record("negative", b"head", ("two", "one"), -(2**53) + 1),
-            _record("timeless", b"head", ("one", "two")),
-            _record("ungrouped", b"head", (), 1_767_225_600_123_457),
-        ]
-        with _opened(backend) as space:
-            for new in records:
-                stored = space.store(new)
-                assert stored.sequence > 0
-                assert stored == evolve(new, sequence=stored.sequence)
-                found, _ = space.get(new.key)
-                assert found == stored
-                assert type(found.head) is bytes
+    def test_a_record_comes_back_as_it_was_stored(self, space: _Namespace) -> None:
+        space.store("bare")
+        space.store("binary", _EVERY_BYTE, ["one"], 0)
+        space.store("large", _EVERY_BYTE * 800, ["one", "two"], 2**53 - 1)
+        space.store("negative", b"head", ["two", "one"], -(2**53) + 1)
+        space.store("timeless", b"head", ["one", "two"])
+        space.store("ungrouped", b"head", [], 1_767_225_600_123_457)
+        space.store("unflushed", flush=False)
 
-    def test_a_write_applies_only_to_the_expected_version(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            stale = space.store(_record("key", b"first", ("group",), 1))
-            current = space.store(_record("key", b"second", ("group",), 2), parts={"part": b"kept"})
-            for expected in (None, stale):
-                for new in (None, _record("key", b"third", ("other",), 3)):
-                    parts = {"part": b"changed"} if new else {}
-                    write = Write("key", expected, new, parts, drop_all=True, counters={"n": 1})
-                    outcome = space.put(write)
-                    assert (outcome.applied, outcome.record) == (False, current)
-            assert space.get("key", "part") == (current, {"part": b"kept"})
-            assert space.counters("n") == {"n": 0}
-            _check_index(space, {"key": current}, ["group", "other"])
+    def test_a_write_applies_only_to_the_expected_version(self, space: _Namespace) -> None:
+        stale = space.store("key", b"first", ["group"], 1)
+        space.store("key", b"second", ["group"], 2, parts={"part": b"kept"})
+        for old, new in product([None, stale], [None, _record("key", b"third", ["other"], 3)]):
+            parts = {"part": b"changed"} if new else {}
+            space.send(Write("key", old, new, parts, drop_all=True, counters={"n": 1}))
 
-    def test_a_late_write_does_not_revive_a_removed_record(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            removed = space.store(_record("key"))
-            outcome = space.remove("key")
-            assert (outcome.applied, outcome.record) == (True, None)
-            for new in (None, _record("key")):
-                outcome = space.put(Write("key", removed, new))
-                assert (outcome.applied, outcome.record) == (False, None)
-            assert space.get("key") == (None, {})
+    def test_a_late_write_does_not_revive_a_removed_record(self, space: _Namespace) -> None:
+        removed = space.store("key")
+        space.remove("key")
+        for new in (None, _record("key")):
+            space.send(Write("key", removed, new))
 
-    def test_a_write_that_is_sent_twice_applies_once(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            write = Write("key", None, _record("key"), counters={"n": 1})
-            first, second = space.put(write), space.put(write)
-            assert (first.applied, second.applied) == (True, False)
-            assert second.record == first.record
-            assert space.counters("n") == {"n": 1}
+    def test_a_write_that_is_sent_twice_applies_once(self, space: _Namespace) -> None:
+        for write in [Write("key", None, _record("key"), counters={"n": 1})] * 2:
+            space.send(write)
 
-    def test_a_write_without_flush_is_seen_at_once(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            stored = space.store(_record("key"), flush=False)
-            assert space.get("key") == (stored, {})
-
-    def test_odd_names_are_told_apart(self, backend: Backend) -> None:
+    def test_odd_names_are_told_apart(self, space: _Namespace) -> None:
         contents = {name: name.encode() for name in _ODD_NAMES}
-        with _opened(backend) as space:
-            stored = {}
-            for number, name in enumerate(_ODD_NAMES, 1):
-                new = _record(name, name.encode(), (name,), number)
-                stored[name] = space.store(new, parts=contents, counters={name: number})
-            for name in _ODD_NAMES:
-                assert space.get(name, *_ODD_NAMES) == (stored[name], contents)
-            assert space.counters(*_ODD_NAMES) == {name: stored[name].time for name in stored}
-            _check_index(space, stored, _ODD_NAMES)
+        for at, name in enumerate(_ODD_NAMES, 1):
+            space.store(name, name.encode(), [name], at, parts=contents, counters={name: at})
 
-    def test_a_key_and_a_part_do_not_run_together(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            for separator in ("", ":", "/", " ", "|"):
-                space.store(_record(f"a{separator}b"), parts={"c": b"long key"})
-                space.store(_record("a"), parts={f"b{separator}c": b"short key"})
-                space.remove("a")
-                assert space.get(f"a{separator}b", "c")[1] == {"c": b"long key"}
+    def test_a_key_and_a_part_do_not_run_together(self, space: _Namespace) -> None:
+        for separator in ("", ":", "/", " ", "|"):
+            space.store(f"a{separator}b", parts={"c": b"long key"})
+            space.store("a", parts={f"b{separator}c": b"short key"})
+            space.remove("a")
 
-    def test_namespaces_share_nothing(self, backend: Backend) -> None:
-        with _opened(backend) as first:
-            endings = ("a", "A", "a:", "a%", "a*", "a_", "a/", "a#1", "a'")
-            spaces = [first, *(_Namespace(backend, first.name + each) for each in endings)]
-            stored = []
-            for space in spaces:
-                assert space.get("key", "part") == (None, {})
-                assert not space.is_alive("holder")
-                new = _record("key", space.name.encode(), ("group",), 1)
-                stored.append(space.store(new, parts={"part": new.head}, counters={"n": 1}))
-                space.set_alive("holder", True)
-            for space, record in zip(spaces, stored, strict=True):
-                assert space.get("key", "part") == (record, {"part": record.head})
-                assert space.counters("n") == {"n": 1}
-                _check_index(space, {"key": record}, ["group"])
-                space.remove("key")
-                space.set_alive("holder", False)
+    def test_namespaces_share_nothing(self, space: _Namespace) -> None:
+        endings = ("", "a", "A", "a:", "a%", "a*", "a_", "a/", "a#1", "a'")
+        spaces = [_Namespace(space.backend, space.name + ending) for ending in endings]
+        for each in spaces:
+            each.check_get("key", ["part"])
+            assert not each.call("is_alive", "holder")
+            own = each.name.encode()
+            each.store("key", own, ["group"], 1, parts={"part": own}, counters={"n": 1})
+            each.call("set_alive", "holder", True)
+        for each in spaces:
+            each.check()
+            each.remove("key")
+            each.call("set_alive", "holder", False)
 
-    def test_records_outlast_closing_and_scrubbing(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            kept = space.store(_record("kept", b"head", ("group",), 1), parts={"part": b"kept"})
-            space.store(_record("removed", b"head", ("group",), 1), parts={"part": b"removed"})
-            space.remove("removed")
-            _patiently(backend.scrub, space.name)
-            if backend.durable:
-                backend.close()
-                backend.open()
-            assert space.get("kept", "part") == (kept, {"part": b"kept"})
-            assert space.store(_record("later")).sequence > kept.sequence
+    def test_records_outlast_closing_and_scrubbing(self, space: _Namespace) -> None:
+        for key in ("kept", "removed"):
+            space.store(key, b"head", ["group"], 1, parts={"part": key.encode()})
+        space.remove("removed")
+        space.call("scrub")
+        if space.backend.durable:
+            space.backend.close()
+            space.backend.open()
+        space.store("later")
 
-    # Parts
+    # Parts and counters
 
-    def test_parts_are_stored_and_dropped_one_by_one(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            space.store(_record("key"), parts={"a": _EVERY_BYTE, "b": b"old", "c": b"", "d": b"d"})
-            space.store(_record("key"), parts={"b": b"new", "e": b"e"}, drop=["d", "missing"])
-            _, parts = space.get("key", *"abcdef")
-            assert parts == {"a": _EVERY_BYTE, "b": b"new", "c": b"", "e": b"e"}
-            assert {type(content) for content in parts.values()} == {bytes}
-            assert space.get("key", "b")[1] == {"b": b"new"}
-            assert space.get("key")[1] == {}
+    def test_parts_are_stored_and_dropped_one_by_one(self, space: _Namespace) -> None:
+        space.store("key", parts={"a": _EVERY_BYTE, "b": b"old", "c": b"", "d": b"d"})
+        space.store("key", parts={"b": b"new", "e": b"e"}, drop=["d", "missing"])
+        for names in ("abcdef", "b", ""):
+            space.check_get("key", list(names))
 
-    def test_parts_are_read_then_dropped_then_stored(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            for dropping in ({"drop": ["a", "b"]}, {"drop_all": True}):
-                old = space.store(_record("key"), parts={"a": b"1", "b": b"2"}, drop_all=True)
-                write = Write("key", old, _record("key"), {"a": b"3", "c": b"4"}, read=list("abc"))
-                outcome = space.put(evolve(write, **dropping))
-                assert dict(outcome.parts) == {"a": b"1", "b": b"2"}
-                assert space.get("key", *"abc")[1] == {"a": b"3", "c": b"4"}
+    def test_parts_are_read_then_dropped_then_stored(self, space: _Namespace) -> None:
+        for dropping in ({"drop": ["a", "b"]}, {"drop_all": True}):
+            space.store("key", parts={"a": b"1", "b": b"2"}, drop_all=True)
+            space.store("key", parts={"a": b"3", "c": b"4"}, read=list("abc"), **dropping)
+            space.check()
 
-    def test_parts_go_with_their_record(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            space.store(_record("other"), parts={"a": b"other"})
-            space.store(_record("key"), parts={"a": b"1", "b": b"2"})
-            assert dict(space.remove("key", read=["a"]).parts) == {"a": b"1"}
-            assert space.get("key", "a", "b") == (None, {})
-            space.store(_record("key"))
-            assert space.get("key", "a", "b")[1] == {}
-            assert space.get("other", "a")[1] == {"a": b"other"}
+    def test_parts_go_with_their_record(self, space: _Namespace) -> None:
+        space.store("other", parts={"a": b"other"})
+        space.store("key", parts={"a": b"1", "b": b"2"})
+        space.remove("key", read=["a"])
+        space.check()
+        space.store("key")
 
-    def test_a_part_may_be_large_and_leaves_no_tail_when_it_shrinks(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            for size in (4 * 2**20, 2**20 + 1, 2**16, 300, 1, 0):
-                content = random.Random(size).randbytes(size)
-                stored = space.store(_record("key", content[: size // 32]), parts={"part": content})
-                is_exact = space.get("key", "part") == (stored, {"part": content})
-                assert is_exact, f"A part of {size} bytes, or its head, came back changed."
+    def test_a_large_part_leaves_no_tail_when_it_shrinks(self, space: _Namespace) -> None:
+        for size in (4 * 2**20, 2**20 + 1, 2**16, 300, 1, 0):
+            content = random.Random(size).randbytes(size)
+            space.store("key", content[: size // 32], parts={"part": content})
+            space.check()
 
-    def test_one_call_may_name_thousands_of_parts(self, backend: Backend) -> None:
+    def test_one_call_may_name_thousands_of_parts(self, space: _Namespace) -> None:
         parts = {f"t{number}": b"%d" % number for number in range(9000)}
-        with _opened(backend) as space:
-            old = space.store(_record("key"), parts=parts)
-            assert space.get("key", *parts)[1] == parts
-            write = Write("key", old, _record("key"), drop=list(parts)[1:], read=list(parts))
-            assert dict(space.put(write).parts) == parts
-            assert space.get("key", *parts)[1] == {"t0": b"0"}
+        space.store("key", parts=parts)
+        space.check()
+        space.store("key", drop=list(parts)[1:], read=list(parts))
 
-    # Counters
-
-    def test_counters_add_up(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            outcome = space.put(Write("a", None, _record("a"), counters={"x": 2, "y": 0, "z": -1}))
-            assert dict(outcome.counters) == {"x": 2, "y": 0, "z": -1}
-            outcome = space.put(Write("b", None, _record("b"), counters={"x": 0, "y": 2**40}))
-            assert dict(outcome.counters) == {"x": 2, "y": 2**40}
-            assert dict(space.remove("a", counters={"x": -2}).counters) == {"x": 0}
-            assert space.counters("w", "x", "y", "z") == {"w": 0, "x": 0, "y": 2**40, "z": -1}
-            assert space.counters() == {}
+    def test_counters_add_up(self, space: _Namespace) -> None:
+        space.store("a", counters={"x": 2, "y": 0, "z": -1})
+        space.store("b", counters={"x": 0, "y": 2**40})
+        space.remove("a", counters={"x": -2})
+        for names in ("wxyz", ""):
+            space.check_counters(list(names))
 
     # The index
 
-    def test_a_write_takes_the_next_sequence_or_keeps_its_own(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            a = space.store(_record("a", groups=("group",)))
-            b = space.store(_record("b", groups=("other",)))
-            c = space.store(_record("c"))
-            d = space.store(_record("d", groups=("group",)))
-            assert a.sequence < b.sequence < c.sequence < d.sequence
-            moved = space.store(evolve(_record("b", b"new", ("group",), 5), sequence=b.sequence))
-            assert moved.sequence == b.sequence
-            assert space.scan("group", "oldest") == [a, moved, d]
-            renewed = space.store(_record("a", groups=("group",)))
-            assert space.scan("group", "oldest") == [moved, d, renewed]
+    def test_a_write_takes_the_next_sequence_or_keeps_its_own(self, space: _Namespace) -> None:
+        for key, groups in {"a": ["group"], "b": ["other"], "c": [], "d": ["group"]}.items():
+            space.store(key, b"", groups)
+        space.store("b", b"new", ["group"], 5, space.records["b"].sequence)
+        space.check()
+        space.store("a", b"", ["group"])
 
-    def test_scans_start_after_a_sequence_and_stop_at_the_limit(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            times = [5, -3, 100, 20, 0, 9, 10, -20, 1000, 7, 8, 6]
-            stored = [space.store(_record(f"k{at}", b"", ("group",), at)) for at in times]
-            assert space.scan("group", "oldest", None, 2) == stored[:2]
-            assert space.scan("group", "newest", None, 2) == [stored[11], stored[10]]
-            assert [each.time for each in space.scan("group", "earliest", None, 3)] == [-20, -3, 0]
-            middle = stored[5].sequence
-            for _ in range(2):  # The record that a page ended with may be gone.
-                assert space.scan("group", "oldest", middle, 2) == stored[6:8]
-                assert space.scan("group", "newest", middle, 2) == [stored[4], stored[3]]
-                space.remove(stored[5].key)
-            assert space.scan("group", "oldest", stored[-1].sequence) == []
-            assert space.scan("group", "newest", stored[0].sequence) == []
+    def test_scans_start_after_a_sequence_and_stop_at_the_limit(self, space: _Namespace) -> None:
+        times = [5, -3, 100, 20, 0, 9, 10, -20, 1000, 7, 8, 6]
+        stored = [space.store(f"k{at}", b"", ["group"], at) for at in times]
+        for after in (None, stored[0].sequence, stored[5].sequence, stored[-1].sequence):
+            space.check_scans(["group"], after, 3)
+        space.remove(stored[5].key)  # The record that a page ended with may be gone.
+        space.check_scans(["group"], stored[5].sequence, 2)
 
-    def test_a_scan_merges_several_groups(self, backend: Backend) -> None:
-        memberships = [("x",), ("y", "other"), ("other", "z"), ("z",), ("other", "x"), ("y",)]
-        groups = ["z", "x", "y"]
-        with _opened(backend) as space:
-            space.store(_record("outside", b"", ("other",), -100))
-            stored = [
-                space.store(_record(f"k{number}", b"", each, -number))
-                for number, each in enumerate(memberships)
-            ]
-            assert space.scan(groups, "oldest") == stored
-            assert space.scan(groups, "oldest", stored[0].sequence, 3) == stored[1:4]
-            assert space.scan(groups, "newest", stored[5].sequence, 3) == stored[4:1:-1]
-            assert space.scan(groups, "earliest", None, 4) == stored[5:1:-1]
-            assert space.scan(["missing", "y"], "newest") == [stored[5], stored[1]]
+    def test_a_scan_merges_several_groups(self, space: _Namespace) -> None:
+        space.store("outside", b"", "o", -100)  # Each letter is a group.
+        memberships = enumerate(["x", "yo", "oz", "z", "ox", "y"])
+        stored = [space.store(groups, b"", groups, -number) for number, groups in memberships]
+        for after, limit in product([None, stored[0].sequence, stored[5].sequence], [3, _MANY]):
+            space.check_scans(["z", "x", "y"], after, limit)
+        space.check_scans(["missing", "y"], None, _MANY)
 
-    def test_counts_are_exact_to_the_microsecond(self, backend: Backend) -> None:
+    def test_counts_are_exact_to_the_microsecond(self, space: _Namespace) -> None:
         now = 1_767_225_600_000_001
-        with _opened(backend) as space:
-            for number, at in enumerate([now - 1, now, now, now + 1, None]):
-                space.store(_record(f"k{number}", b"", ("group",), at))
-            assert space.count("group") == 5
-            assert space.count("group", range(now, now + 1)) == 2
-            assert space.count("group", range(-(2**53), now)) == 1
-            assert space.count("group", range(now, 2**53)) == 3
-            assert space.count("group", range(now, now)) == 0
-            assert space.count("group", None, 4) == 4
-            assert space.count("group", range(now, 2**53), 2) == 2
+        spans = [range(now, now + 1), range(-(2**53), now), range(now, 2**53), range(now, now)]
+        for number, at in enumerate([now - 1, now, now, now + 1, None]):
+            space.store(f"k{number}", b"", ["group"], at)
+        for times, limit in product([None, *spans], [2, _MANY]):
+            space.check_count("group", times, limit)
 
-    def test_a_walk_starts_after_a_key_and_stops_at_the_limit(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            stored = {key: space.store(_record(key)) for key in ("b", "a/2", "B", "a", "a/10")}
-            assert space.walk("", 2) == [stored["B"], stored["a"]]
-            assert space.walk("a", 2) == [stored["a/10"], stored["a/2"]]
-            assert space.walk("a/3") == [stored["b"]]
-            assert space.walk("b") == []
+    def test_a_walk_starts_after_a_key_and_stops_at_the_limit(self, space: _Namespace) -> None:
+        for key in ("b", "a/2", "B", "a", "a/10"):
+            space.store(key)
+        for after in ("", "a", "a/3", "b"):
+            space.check_walk(after, 2)
 
-    def test_the_index_follows_random_writes(self, backend: Backend) -> None:
+    def test_the_index_follows_random_writes(self, space: _Namespace) -> None:
         choose = random.Random(2)
-        groups = ["x", "y", "z"]
-        stored: dict[str, Record] = {}
-        with _opened(backend) as space:
-            for step in range(1, 201):
-                key = f"k{choose.randrange(15)}"
-                if choose.random() < 0.2:
-                    assert space.put(Write(key, stored.pop(key, None), None)).applied
-                    continue
-                chosen = tuple(choose.sample(groups, choose.randrange(3)))
-                new = _record(key, b"%d" % step, chosen, choose.choice([None, -1, 0, 1, step]))
-                if key in stored and choose.random() < 0.3:
-                    new = evolve(new, sequence=stored[key].sequence)
-                stored[key] = space.store(new)
-                if step % 20 == 0:
-                    _check_index(space, stored, groups)
+        for step in range(1, 201):
+            key = f"k{choose.randrange(15)}"
+            if choose.random() < 0.2:
+                space.remove(key)
+                continue
+            groups = choose.sample("xyz", choose.randrange(3))
+            at = choose.choice([None, -1, 0, 1, step])
+            old = space.records.get(key) if choose.random() < 0.3 else None
+            space.store(key, b"%d" % step, groups, at, old.sequence if old else 0)
+            if step % 20 == 0:
+                space.check()
 
     # Holders
 
-    def test_a_holder_is_alive_until_it_leaves(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            for holder in ("first", "second", "first"):
-                space.set_alive(holder, True)
-            assert space.is_alive("first")
-            assert not space.is_alive("third")
-            for holder in ("first", "first", "third"):
-                space.set_alive(holder, False)
-            assert not space.is_alive("first")
-            assert space.is_alive("second")
-            space.set_alive("second", False)
+    def test_a_holder_is_alive_until_it_leaves(self, space: _Namespace) -> None:
+        for holders, alive, living in [("aba", True, "ab"), ("aac", False, "b")]:
+            for holder in holders:
+                space.call("set_alive", holder, alive)
+            assert [each for each in "abc" if space.call("is_alive", each)] == list(living)
+        space.call("set_alive", "b", False)
 
-    def test_a_lease_runs_out_unless_it_is_renewed(self, backend: Backend) -> None:
-        lease = backend.lease
-        with _opened(backend) as space:
-            space.set_alive("silent", True)
-            space.set_alive("renewing", True)
-            if lease is not None and lease <= 2:
-                for _ in range(5):
-                    time.sleep(lease / 4)
-                    space.set_alive("renewing", True)
-                assert not space.is_alive("silent")
-            assert space.is_alive("renewing")
-            space.set_alive("silent", False)
-            space.set_alive("renewing", False)
+    def test_a_lease_runs_out_unless_it_is_renewed(self, space: _Namespace) -> None:
+        space.together(("set_alive", "silent", True), ("set_alive", "renewing", True))
+        if space.backend.lease is not None and space.backend.lease <= 2:
+            for _ in range(5):
+                time.sleep(space.backend.lease / 4)
+                space.call("set_alive", "renewing", True)
+            assert not space.call("is_alive", "silent")
+        assert space.call("is_alive", "renewing")
+        space.together(("set_alive", "silent", False), ("set_alive", "renewing", False))
 
     # Calls that are run together
 
-    def test_calls_run_together_each_get_their_result(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            old = space.store(_record("old", b"", ("group",), 1), parts={"part": b"old"})
-            space.set_alive("holder", True)
-            created, refused, found, scanned, counted, walked, counters, alive = space.run_together(
-                ("put", Write("young", None, _record("young"), {"part": b"young"})),
-                ("put", Write("old", None, _record("old"))),
-                ("get", "old", ["part"]),
-                ("scan", ["group"], "oldest", None, 5),
-                ("count", "group", range(2), 5),
-                ("walk", "", 1),
-                ("counters", ["n"]),
-                ("is_alive", "holder"),
-            )
-            assert created.applied
-            assert space.get("young", "part") == (created.record, {"part": b"young"})
-            assert (refused.applied, refused.record) == (False, old)
-            assert (found[0], dict(found[1])) == (old, {"part": b"old"})
-            assert (scanned, counted, walked) == ([old], 1, [old])
-            assert (dict(counters), alive) == ({"n": 0}, True)
-            space.run_together(("set_alive", "holder", False), ("get", "old", []))
-            assert not space.is_alive("holder")
+    def test_calls_run_together_each_get_their_result(self, space: _Namespace) -> None:
+        creation = Write("young", None, _record("young"), {"part": b"young"})
+        late = Write("old", None, _record("old"))
+        old = space.store("old", b"", ["group"], 1, parts={"part": b"old"})
+        space.call("set_alive", "holder", True)
+        created, refused, found, scanned, counted, walked, counters, alive = space.together(
+            ("put", creation),
+            ("put", late),
+            ("get", "old", ["part"]),
+            ("scan", ["group"], "oldest", None, 5),
+            ("count", "group", range(2), 5),
+            ("walk", "", 1),
+            ("counters", ["n"]),
+            ("is_alive", "holder"),
+        )
+        space.check_outcome(creation, created)
+        space.check_outcome(late, refused)
+        assert (found[0], dict(found[1])) == (old, {"part": b"old"})
+        assert (scanned, counted, walked) == ([old], 1, [old])
+        assert (dict(counters), alive) == ({"n": 0}, True)
+        space.together(("set_alive", "holder", False), ("get", "old", []))
+        assert not space.call("is_alive", "holder")
 
-    def test_of_two_writes_run_together_on_one_version_one_applies(self, backend: Backend) -> None:
+    def test_of_two_writes_run_together_on_one_version_one_applies(self, space: _Namespace) -> None:
         keys = [f"k{number}" for number in range(100)]
-        with _opened(backend) as space:
-            writes = [Write(key, None, _record(key), counters={"n": 1}) for key in keys * 2]
-            outcomes = space.run_together(*(("put", write) for write in writes))
-            applied = [outcome for outcome in outcomes if outcome.applied]
-            assert sorted(outcome.record.key for outcome in applied) == sorted(keys)
-            _check_counts(applied)
-            assert len({outcome.record.sequence for outcome in applied}) == 100
+        outcomes = space.together(*(("put", _creation(key)) for key in keys * 2))
+        assert _check_creations(space, outcomes) == sorted(keys)
 
     # Races
 
-    def test_of_racing_writes_on_one_version_one_applies(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-            space.store(_record("key", b"0", ("group",)))
+    def test_of_racing_writes_on_one_version_one_applies(self, space: _Namespace) -> None:
+        def increment() -> int:
+            applied = 0
+            for _ in _rounds():
+                old, _parts = space.call("get", "key", ())
+                new = _record("key", b"%d" % (int(old.head) + 1), ["group"])
+                applied += space.call("put", Write("key", old, new)).applied
+            return applied
 
-            def increment() -> int:
-                applied = 0
-                for _ in _rounds():
-                    old, _parts = space.get("key")
-                    assert old is not None
-                    new = _record("key", b"%d" % (int(old.head) + 1), ("group",))
-                    applied += space.put(Write("key", old, new)).applied
-                return applied
+        space.store("key", b"0", ["group"])
+        total = sum(_race(*[increment] * 4))
+        stored = space.records["key"] = space.call("get", "key", ())[0]
+        assert int(stored.head) == total, "Two writes on one version were both applied."
 
-            total = sum(_race(*[increment] * 4))
-            heads = [int(record.head) for record in space.scan("group", "oldest")]
-            assert heads == [total], "Two writes that expected the same version were both applied."
+    def test_of_racing_creators_and_removers_one_wins(self, space: _Namespace) -> None:
+        def create() -> list[Outcome]:
+            return [space.call("put", _creation(f"k{number}")) for number in _rounds()]
 
-    def test_of_racing_creators_and_removers_one_wins(self, backend: Backend) -> None:
-        with _opened(backend) as space:
+        def remove() -> int:
+            removals = (Write(key, old, None) for key, old in space.records.items())
+            return sum(space.call("put", write).applied for write in removals)
 
-            def create() -> list[str]:
-                writes = (Write(f"k{n}", None, _record(f"k{n}")) for n in _rounds())
-                return [write.key for write in writes if space.put(write).applied]
+        keys = _check_creations(space, chain(*_race(*[create] * 4)))
+        assert sum(_race(*[remove] * 4)) == len(keys)
+        space.records.clear()
 
-            created = [key for keys in _race(*[create] * 4) for key in keys]
-            stored = space.walk()
-            assert sorted(created) == [record.key for record in stored]
+    def test_racing_writes_get_their_own_sequences_and_counts(self, space: _Namespace) -> None:
+        def create() -> list[Outcome]:
+            return [space.call("put", _creation(uuid.uuid4().hex)) for _ in _rounds()]
 
-            def remove() -> int:
-                return sum(space.put(Write(old.key, old, None)).applied for old in stored)
+        outcomes = [*chain(*_race(*[create] * 4))]
+        assert len(_check_creations(space, outcomes)) == len(outcomes)
 
-            assert sum(_race(*[remove] * 4)) == len(stored)
+    def test_a_read_never_sees_half_a_write(self, space: _Namespace) -> None:
+        def write(number: int) -> None:
+            content = b"%d" % number
+            space.store("key", content, parts={"a": content, "b": content}, drop_all=True)
 
-    def test_racing_writes_get_their_own_sequences_and_counts(self, backend: Backend) -> None:
-        with _opened(backend) as space:
+        def look() -> None:
+            record, parts = space.call("get", "key", ("a", "b"))
+            assert dict(parts) == {"a": record.head, "b": record.head}
 
-            def create() -> list[Outcome]:
-                records = (_record(uuid.uuid4().hex, b"", ("group",)) for _ in _rounds())
-                return [space.put(Write(new.key, None, new, counters={"n": 1})) for new in records]
+        _watch(write, look)
 
-            outcomes = [outcome for each in _race(*[create] * 4) for outcome in each]
-            total = len(outcomes)
-            assert space.counters("n") == {"n": total}
-            _check_counts(outcomes)
-            assert len({record.sequence for record in space.scan("group", "oldest")}) == total
+    def test_counters_and_scans_never_see_half_a_write(self, space: _Namespace) -> None:
+        def write(number: int) -> None:
+            groups = ["group", "odd" if number % 2 else "even"]
+            space.store("key", b"", groups, number, counters={"up": 1, "down": -1})
 
-    def test_a_read_never_sees_half_a_write(self, backend: Backend) -> None:
-        with _opened(backend) as space:
+        def look() -> None:
+            assert sum(space.call("counters", ["up", "down"]).values()) == 0
+            assert len(space.call("scan", ["odd", "even"], "oldest", None, _MANY)) == 1
+            assert space.call("count", "group", None, _MANY) == 1
 
-            def write(number: int) -> None:
-                content = b"%d" % number
-                parts = {"a": content, "b": content}
-                space.store(_record("key", content), parts=parts, drop_all=True)
-
-            def look() -> None:
-                record, parts = space.get("key", "a", "b")
-                assert record is not None
-                assert parts == {"a": record.head, "b": record.head}
-
-            write(-1)
-            _watch(write, look)
-
-    def test_counters_and_scans_never_see_half_a_write(self, backend: Backend) -> None:
-        with _opened(backend) as space:
-
-            def write(number: int) -> None:
-                new = _record("key", b"", ("group", "odd" if number % 2 else "even"), number)
-                space.store(new, counters={"up": 1, "down": -1})
-
-            def look() -> None:
-                assert sum(space.counters("up", "down").values()) == 0
-                assert len(space.scan(["odd", "even"], "oldest")) == 1
-                assert space.count("group") == 1
-
-            write(-1)
-            _watch(write, look)
+        _watch(write, look)
 
     # Real stores
 
@@ -613,8 +549,7 @@ class BackendContract:
                 now += 10
                 ann.record("chat", question, "answer")
             snapshot = ann.snapshot("é\0")
-            assert snapshot is not None
-            assert snapshot.state == {"items": ["tea"]}
+            assert snapshot is not None and snapshot.state == {"items": ["tea"]}
             assert [turn.question for turn in ann.history("chat")] == ["second", "third"]
             assert [each.session_id for each in ann.list_sessions()] == ["chat", "é\0"]
             assert store.for_owner("bob").list_sessions() == []

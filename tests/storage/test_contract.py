@@ -110,7 +110,7 @@ class NeverExpiresLeases(MemoryBackend):
         (IgnoresCaseInNamespaces, BackendContract.test_namespaces_share_nothing),
         (LosesCounts, BackendContract.test_racing_writes_get_their_own_sequences_and_counts),
         (KeepsDroppedParts, BackendContract.test_parts_are_stored_and_dropped_one_by_one),
-        (LeavesTails, BackendContract.test_a_part_may_be_large_and_leaves_no_tail_when_it_shrinks),
+        (LeavesTails, BackendContract.test_a_large_part_leaves_no_tail_when_it_shrinks),
         (NeverExpiresLeases, BackendContract.test_a_lease_runs_out_unless_it_is_renewed),
     ],
 )
