@@ -1,10 +1,11 @@
 """State to bytes and back. The stored form is `{"version":N,"state":...,"types":...}` in UTF-8."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any, Final, Literal, get_origin
+from typing import Annotated, Any, Final, get_origin
 
 import msgspec
 from cattrs import Converter
@@ -18,6 +19,7 @@ from ._form import LARGE, Form, Note, Unknown, Walk, facts_in, note_of_part, wit
 from ._json import from_bytes, to_bytes
 from ._migrations import Migration as Migration
 from ._migrations import migrate
+from ._plain import Whole
 from ._problems import Misfit, Refused, TooLarge, cannot_load, cannot_save, unreadable
 from ._records import copy_of, share_a_part
 
@@ -94,18 +96,10 @@ class Codec:
         return self._forms.of(self._hint)
 
     @cached_property
-    def _load_plain(self) -> Callable[[bytes], Any] | None:
-        """Raises `ValueError` for a state that has notes, another version, or other fields."""
-        try:
-            plain = self._form.plain
-        except NameError:  # The long way tells of that.
-            return None
-        if plain is None:
-            return None
-        fields = [("version", Literal[len(self._migrations)]), ("state", plain.json)]
-        envelope = msgspec.defstruct("Envelope", fields, forbid_unknown_fields=True)
-        decode: Any = msgspec.json.Decoder(envelope).decode
-        return lambda stored: plain.build(decode(stored).state)
+    def _short_way(self) -> Whole | None:
+        with suppress(NameError):  # The long way tells of that.
+            return self._form.plain and Whole(self._form.plain, len(self._migrations))
+        return None
 
     @cached_property
     def _required(self) -> list[str]:
@@ -170,11 +164,8 @@ class Codec:
         """Return the state, which may be `NO_STATE`, and the stored fields that its class lacks."""
         if stored is None:
             return self.fresh(), None
-        if self._load_plain:
-            try:
-                return self._load_plain(stored), None
-            except (ValueError, RecursionError):
-                pass
+        if self._short_way and (state := self._short_way.load(stored)) is not None:
+            return state, None
         try:
             return with_a_whole_stack(self._read, stored)
         except RecursionError as error:
@@ -196,6 +187,8 @@ class Codec:
     def _save(self, state: Any, room: float, foreign: Foreign = None) -> bytes:
         if state is NO_STATE:
             return to_bytes(_Envelope(len(self._migrations), None, _MISSING))
+        if self._short_way and not foreign and (stored := self._short_way.save(state, room)):
+            return stored
         # The unknown fields of the state itself stay when a tool assigns another state.
         unknown = foreign | {id(state): foreign[0]} if foreign and 0 in foreign else foreign or {}
         try:
@@ -210,8 +203,7 @@ class Codec:
     def _write(self, state: Any, room: float, unknown: Unknown, labels: dict[int, int]) -> bytes:
         walk = Walk(room, unknown=unknown, shared=labels)
         note: Note = {}
-        if (data := walk.write_plain(self._form.plain, state)) is None:
-            data = self._form.write(state, note, walk)
+        data = self._form.write(state, note, walk)
         if not labels and len({*map(id, walk.seen)}) < len(walk.seen):
             # Only now is it known what is there twice. Unknown fields keep the labels they have.
             taken = [label for *_, kept in unknown.values() for label in facts_in(kept, "shared")]

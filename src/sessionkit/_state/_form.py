@@ -13,7 +13,7 @@ import msgspec
 
 from ._compare import same
 from ._json import as_stored
-from ._plain import TALLY, NotPlain, Plain, Tally
+from ._plain import Plain, Tally
 from ._problems import CHANGE_IT, Misfit, Refused, TooLarge, path_of, plain_twin, type_name
 from ._shapes import is_mutable
 
@@ -133,19 +133,7 @@ class Walk(Tally, msgspec.Struct):
         """Return the JSON data of a value, or `None` if it cannot take the short way."""
         if plain is None or self.unknown or self.shared or len(self.inside) >= _SHORT_WAY_LEVELS:
             return None
-        room, seen = self.room, len(self.seen)
-        token = TALLY.set(self)
-        try:
-            data = plain.write(value)
-        except (NotPlain, AttributeError):  # A field may have been deleted.
-            data = None
-        finally:
-            TALLY.reset(token)
-        if data is None or self.room < 0:
-            self.room = room
-            del self.seen[seen:]
-            return None
-        return data
+        return self.write(plain, value)
 
     def read_plain(self, plain: Plain | None, stored: Any) -> Any:
         """Return the value of JSON data without a note, or `None` if that is not plain."""

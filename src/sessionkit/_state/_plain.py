@@ -9,7 +9,7 @@ from collections.abc import Callable, Sized
 from contextvars import ContextVar
 from datetime import date, datetime
 from types import GenericAlias, NoneType
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import msgspec
 from attrs import NOTHING
@@ -29,23 +29,66 @@ class NotPlain(Exception):
     """The value must take the long way."""
 
 
-class Tally(msgspec.Struct):
-    """What a save has met so far."""
-
-    room: float = math.inf  # The bytes that are left, by a count that is never too high.
-    seen: list[Any] = []  # The mutable objects. A Struct copies its empty defaults.
-
-
-TALLY: ContextVar[Tally] = ContextVar("tally")  # cattrs gives a hook nothing but the value.
-_tally = TALLY.get
-
-
 class Plain(NamedTuple):
     """The plain values of one annotation."""
 
     write: Hook  # Makes the JSON data of a value, or raises `NotPlain`.
     json: Any  # The type that msgspec reads this JSON as.
     build: Hook = identity  # Makes the value of what msgspec has read.
+
+
+class Tally(msgspec.Struct):
+    """What a save has met so far."""
+
+    room: float = math.inf  # The bytes that are left, by a count that is never too high.
+    seen: list[Any] = []  # The mutable objects. A Struct copies its empty defaults.
+
+    def write(self, plain: Plain, value: Any) -> Any:
+        """Return the JSON data of a value. If it is not plain or too large, count nothing."""
+        room, seen = self.room, len(self.seen)
+        token = _TALLY.set(self)
+        try:
+            data = plain.write(value)
+            if self.room >= 0:
+                return data
+        except (NotPlain, AttributeError, RecursionError):  # A field may have been deleted.
+            pass
+        finally:
+            _TALLY.reset(token)
+        self.room = room
+        del self.seen[seen:]
+        return None
+
+
+_TALLY: ContextVar[Tally] = ContextVar("tally")  # cattrs gives a hook nothing but the value.
+_tally = _TALLY.get
+
+
+class Whole:
+    """A wholly plain state, to its stored bytes and back. `None` says that it is not plain."""
+
+    def __init__(self, plain: Plain, version: int) -> None:
+        self._plain = plain
+        self._version = version
+        fields = [("version", Literal[version]), ("state", plain.json)]
+        envelope = msgspec.defstruct("Envelope", fields, forbid_unknown_fields=True)
+        self._decode: Hook = msgspec.json.Decoder(envelope).decode
+
+    def save(self, state: Any, room: float) -> bytes | None:
+        tally = Tally(room)
+        data = tally.write(self._plain, state)
+        if data is None or len({*map(id, tally.seen)}) < len(tally.seen):
+            return None
+        try:
+            return msgspec.json.encode({"version": self._version, "state": data})
+        except UnicodeError:  # It holds a lone surrogate.
+            return None
+
+    def load(self, stored: bytes) -> Any:
+        try:
+            return self._plain.build(self._decode(stored).state)
+        except (ValueError, RecursionError):
+            return None
 
 
 def _text(value: Any) -> Any:
