@@ -301,7 +301,7 @@ async def test_partials_and_methods_keep_what_they_are_bound_to(shop, bound):
     assert await injected(**arguments.arguments) == injected.plain("tea", None) == "tea in eu"
 
 
-async def test_a_method_that_is_injected_in_its_class_has_a_bound_plain(shop):
+async def test_a_method_that_is_injected_in_its_class_is_bound_like_any_other(shop):
     class Branch(Till):
         priced = shop.sessions.inject(Till.priced)
 
@@ -310,7 +310,6 @@ async def test_a_method_that_is_injected_in_its_class_has_a_bound_plain(shop):
     assert next(iter(inspect.signature(branch.priced).parameters)) == "item"
     assert {
         await shop(branch.priced, LOCAL, item="tea"),
-        branch.priced.plain("tea", None),
         branch.priced.plain(branch, "tea", None),
         Branch.priced.plain(branch, "tea", None),
     } == {"tea in eu"}

@@ -153,6 +153,30 @@ async def test_a_failure_that_middleware_hides_is_still_rolled_back(way):
     assert shop.items == []
 
 
+@both_ways
+@pytest.mark.parametrize("failure", ["raises", "is refused", "returns nothing", "never edits"])
+async def test_a_read_only_tool_that_fails_after_an_edit_says_so(framework, way, failure):
+    shop = Shop(framework, way)
+
+    def peek() -> int:
+        if failure != "never edits":
+            with current_session().edit():
+                add()
+        if failure == "is refused":
+            raise SessionError("Out of stock.")
+        if failure != "returns nothing":
+            raise RuntimeError("A secret.")
+
+    shop.server.tool()(peek if way == "attach" else shop.sessions.inject(readonly=True)(peek))
+    async with connect(shop.server, mode=NEWEST) as call:
+        with pytest.raises(ToolFailed) as caught:
+            await call("peek", **shop.cart)
+    told = str(caught.value)
+    assert told.count("had saved changes") == len(shop.items) == (failure != "never edits")
+    assert ("Out of stock." in told) == (failure == "is refused")
+    assert "A secret" not in told or (framework == "sdk" and not IS_NEWER)  # SDK 1 masks nothing.
+
+
 async def test_earlier_middleware_reaches_the_session():
     async def note(context, call_next):
         add("before")

@@ -16,7 +16,8 @@ from .._engine import _tallies
 from .._engine._bounds import HUGE
 from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
 from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, Key, record_key, tag_of
-from .._engine._holds import working_for
+from .._engine._holds import Hold
+from .._engine._holds import working_for as working_for
 from .._errors import LimitExceeded, NoRoom, Reason, SessionNotFound, StateError
 from ._operations._fork import fork
 from ._projects import records_directory
@@ -191,10 +192,15 @@ def is_readonly(session: Session[Any]) -> bool:
     return transaction_of(session).opening.readonly
 
 
-def work_for_open_block() -> None:
-    """In a tool's own context: its threads work for its block, and must not wait for that."""
-    if sessions := open_sessions():
-        working_for.set(transaction_of(sessions[-1]).hold)
+def has_edited(session: Session[Any]) -> bool:
+    """Whether an `edit()` of this read-only block has committed."""
+    return transaction_of(session).latest_edit is not None
+
+
+def open_hold() -> Hold | None:
+    """That of the innermost block. A thread that is `working_for` it must not wait for it."""
+    sessions = open_sessions()
+    return transaction_of(sessions[-1]).hold if sessions else None
 
 
 def progress(session: Session[Any]) -> object:

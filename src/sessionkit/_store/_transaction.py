@@ -106,7 +106,7 @@ class Transaction:
     _foreign_fields: Any = None  # Stored fields that the state class lacks.
     _state_as_read: object = None  # A read-only block's state before it was handed out.
     _was_tampered = False
-    _latest_edit: "Transaction | None" = None
+    latest_edit: "Transaction | None" = None
 
     def __init__(self, shared: Shared, opening: Opening) -> None:
         self.shared = shared
@@ -347,10 +347,10 @@ class Transaction:
 
     async def catch_up(self, io: Driver, edit: "Transaction", stored_state: bytes | None) -> None:
         """Show what an `edit()` of this read-only block has committed."""
-        self._latest_edit = edit
+        self.latest_edit = edit
         loaded = await self._load(io, stored_state)
         self._was_tampered = await saving(io, self._is_tampered)
-        if self._latest_edit is not edit:  # Another task's has overtaken it meanwhile.
+        if self.latest_edit is not edit:  # Another task's has overtaken it meanwhile.
             return
         self.state, _, self._state_as_read = loaded
         self.is_handed_out = False

@@ -1,13 +1,18 @@
-"""What to tell the model when it has no session, or no room. It names only tools that exist."""
+"""What to tell the model or the author when a call has no session, or no room."""
 
 import logging
-from collections import defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable
+from functools import cache, partial
 
 from .. import _arguments
 from .._errors import LimitExceeded, NewerState, NoRoom, StateError, WrongKeys
 
 log = logging.getLogger("sessionkit")
+
+_WATCHED = 100  # The latest calls under `by_transport`.
+_ENOUGH = 10  # Fewer connections with one call may just be users who have only begun.
+_SHARE = 0.8
 
 
 def _checked_word(name: str, value: object, example: str) -> str:
@@ -33,7 +38,8 @@ class Advice:
         self.noun = _checked_word("noun", noun, "cart")
         self.plural = f"{noun}s" if plural is None else _checked_word("plural", plural, "carts")
         self._registered = registered
-        self._has_warned = False
+        self.warn_once = cache(partial(log.warning, "%s"))
+        self.connections: deque[str] = deque(maxlen=_WATCHED)
         self.declared: defaultdict[str, dict[object, str]] = defaultdict(dict)
 
     def tools(self, role: str) -> str:
@@ -45,18 +51,23 @@ class Advice:
         argument, creators = f"{self.noun}_id", self.tools("create")
         advice = f"Call {creators}, and pass the {argument} that it returns with every call."
         if not creators:
-            self._warn()
+            self.warn_once(
+                f"No tool gives a model a {argument}. Call sessions.install(server), write a "
+                "tool with @sessions.inject(new=True), or name other sources in identify=."
+            )
             advice = f"This server has no tool that starts one. Ask the user for a {argument}."
         if owner and (listing := self.tools("list")):
             advice += f" To find one that you have, call {listing}."
         return advice
 
-    def _warn(self) -> None:
-        if not self._has_warned:
-            self._has_warned = True
-            log.warning(
-                f"No tool gives a model a {self.noun}_id. Call sessions.install(server), write a "
-                "tool with @sessions.inject(new=True), or name other sources in identify=."
+    def note_call(self, connection: str) -> None:
+        """Warn when nearly all recent connections have made a single call."""
+        self.connections.append(connection)
+        calls = list(Counter(self.connections.copy()).values())
+        if calls.count(1) >= max(_ENOUGH, _SHARE * len(calls)):
+            self.warn_once(
+                f"Most connections make a single call, and each gets an empty {self.noun}. Have "
+                "the client keep its connection open, or leave by_transport out of identify."
             )
 
     def for_unreadable(self, error: StateError) -> StateError:

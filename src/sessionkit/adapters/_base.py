@@ -3,16 +3,16 @@
 import logging
 import re
 import sys
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from functools import partial
 from types import FrameType
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, ParamSpec, Protocol, TypeVar, overload
+from weakref import WeakKeyDictionary, WeakSet
 
 from attrs import evolve
 
-from .. import _arguments
+from .._arguments import Duration
 from .._errors import SessionError
 from .._store._for_adapters import StoreAccess
 from .._store._session import Session
@@ -21,7 +21,7 @@ from .._values import S
 from ..status import StatusBoard
 from ._advice import Advice
 from ._attachment import Attachment, ToolChoice, attachments_of
-from ._call import Mode, Registration, Setup, injected, innermost_call, mode_of
+from ._call import Mode, Registration, Setup, calls, injected, mode_of
 from ._identity._caller import Caller, token_owner
 from ._identity._resolver import Identifier, Resolver
 from ._identity._sources import by_handle
@@ -29,7 +29,7 @@ from ._messages import explain
 from ._own_block import OwnBlock
 from ._publisher import Publisher
 from ._replay import CallId, call_id_reader
-from ._signature import InjectedMethod, ToolSignature
+from ._signature import ToolSignature
 from ._tools import SessionTools
 
 if TYPE_CHECKING:
@@ -109,8 +109,9 @@ class BaseAdapter(ABC, Generic[S]):
         publisher = None if status is None else Publisher(status)
         if publisher is not None:
             access.on_erase.append(publisher.erase)
-        # The servers that it has met, and whether `install` was called on each.
-        self._servers: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()
+        self._servers: WeakSet[Any] = WeakSet()  # Those that it has met.
+        # The holder of the tools that `attach` has installed on a server, or None after `install`.
+        self._stand_ins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
         self._injected_tools: set[Mode] = set()
         self._advice = Advice(noun, plural, self._registered)
         resolver = Resolver(access, identify, owner, self._advice)
@@ -126,7 +127,7 @@ class BaseAdapter(ABC, Generic[S]):
         *,
         skip: ToolChoice = (),
         readonly: ToolChoice = (),
-        timeout: _arguments.Duration | None = None,
+        timeout: Duration | None = None,
     ) -> None:
         """Run each of a server's tools, resources and prompts inside its caller's block.
 
@@ -142,31 +143,22 @@ class BaseAdapter(ABC, Generic[S]):
             timeout: How long a writing tool waits for its session. By default, `lock_timeout`.
         """
         attachment = Attachment(self._setup, self._setup.store.timeout(timeout), skip, readonly)
-        if not self._can_hook("attach", server):
-            raise NotImplementedError(
-                f"{type(self).__name__} cannot attach to a whole server. "
-                "Put @sessions.inject on each tool."
-            )
-        if self._attachment_on(server):
+        if self._server_type is None:
+            raise NotImplementedError("This adapter cannot attach. Use @sessions.inject instead.")
+        self._adopt("attach", server)
+        if any(each.setup is self._setup for each in attachments_of(server)):
             raise ValueError("This server is attached already. Call attach() once.")
         attachments_of(server).append(attachment)
-        self._meet(server)
-        self._claim_namespace(server)
-        if self._setup.resolver.has_handles and not self._servers[server]:
-            attachment.stand_ins = self._new_stand_ins(server)
+        if self._setup.resolver.has_handles and server not in self._stand_ins:
+            self._stand_ins[server] = self._new_stand_ins(server)
             for function in self._session_tools(_USUAL_TOOLS, None).values():
-                self.add_tool(attachment.stand_ins, function)
+                self.add_tool(self._stand_ins[server], function)
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
     @overload
     def inject(
-        self,
-        /,
-        *,
-        readonly: bool = False,
-        new: bool = False,
-        timeout: _arguments.Duration | None = None,
+        self, /, *, readonly: bool = False, new: bool = False, timeout: Duration | None = None
     ) -> Injector: ...
     def inject(
         self,
@@ -175,7 +167,7 @@ class BaseAdapter(ABC, Generic[S]):
         *,
         readonly: bool = False,
         new: bool = False,
-        timeout: _arguments.Duration | None = None,
+        timeout: Duration | None = None,
     ) -> Any:
         """Run a tool inside its caller's block. Put this below the framework's own decorator.
 
@@ -197,7 +189,7 @@ class BaseAdapter(ABC, Generic[S]):
         session_id: str | None = None,
         *,
         readonly: bool = False,
-        timeout: _arguments.Duration | None = None,
+        timeout: Duration | None = None,
     ) -> OwnBlock[S]:
         """Open the caller's session under `with` or `async with`.
 
@@ -205,7 +197,7 @@ class BaseAdapter(ABC, Generic[S]):
         the block is also the framework's own error, so its text is not masked.
         """
         mode = Mode(self._setup, self._setup.store.timeout(timeout), readonly=readonly)
-        block: OwnBlock[S] = OwnBlock(mode, ctx, session_id, innermost_call())
+        block: OwnBlock[S] = OwnBlock(mode, ctx, session_id, calls.get())
         if isinstance(ctx, Caller):
             return block
         block.make_error = partial(self._error_in, ctx)
@@ -232,14 +224,12 @@ class BaseAdapter(ABC, Generic[S]):
             describe: Returns a line of text about a state. With it, the list tool is added, and
                 its `details` have that line too.
         """
-        if self._can_hook("install", server):
-            self._meet(server)
-            self._claim_namespace(server)
-            self._servers[server] = True
-            if (attachment := self._attachment_on(server)) and attachment.stand_ins:
+        if self._server_type is not None:
+            self._adopt("install", server)
+            if (stand_ins := self._stand_ins.get(server)) is not None:
                 for kind in _USUAL_TOOLS:
-                    attachment.stand_ins.remove_tool(f"{kind}_{self._advice.noun}")
-                attachment.stand_ins = None
+                    stand_ins.remove_tool(f"{kind}_{self._advice.noun}")
+            self._stand_ins[server] = None
         for kind, function in self._session_tools(tools, describe).items():
             self.add_tool(server, function)
             self._advice.declared[kind][mode_of(function)] = function.__name__
@@ -255,17 +245,15 @@ class BaseAdapter(ABC, Generic[S]):
         from ._links import Links
 
         links = Links(self._setup.store, self._setup.resolver.noun, base_url)
-        self._can_hook("serve_files", server)
+        self._check_server("serve_files", server)
         add_routes(server, links)
         self._links = links
 
-    def upload_url(self, session: Session[S], name: str, expires: _arguments.Duration = 600) -> str:
+    def upload_url(self, session: Session[S], name: str, expires: Duration = 600) -> str:
         """Return a link to which anybody can PUT this blob. In a browser it shows a form."""
         return self._served_links().url("upload", session, name, expires)
 
-    def download_url(
-        self, session: Session[S], name: str, expires: _arguments.Duration = 600
-    ) -> str:
+    def download_url(self, session: Session[S], name: str, expires: Duration = 600) -> str:
         """Return a link from which anybody can GET this blob, as it is at that time."""
         return self._served_links().url("download", session, name, expires)
 
@@ -279,9 +267,7 @@ class BaseAdapter(ABC, Generic[S]):
 
     # An adapter that can hook into its framework's servers also supplies the next seven.
 
-    def _can_hook(self, method: str, server: Any) -> bool:
-        """Raise `TypeError` for a server of the wrong kind."""
-        return False
+    _server_type: ClassVar[type | None] = None
 
     def _hook(self, server: Any) -> None:
         """Make a server's requests begin and end in a `Call`, unless they do already."""
@@ -303,11 +289,21 @@ class BaseAdapter(ABC, Generic[S]):
         """The error that gets its text through from where `ctx` is used, or else from a tool."""
         return self.tool_error(explain(error))
 
-    def _attachment_on(self, server: Any) -> Attachment | None:
-        return next((each for each in attachments_of(server) if each.setup is self._setup), None)
+    def _check_server(self, method: str, server: Any) -> None:
+        if (kind := self._server_type) and not isinstance(server, kind):
+            raise TypeError(
+                f"{method}() needs a {kind.__module__}.{kind.__name__}, not a "
+                f"{type(server).__module__}.{type(server).__name__}. Use your framework's adapter, "
+                "or on a low-level server sessions.open(ctx) and store.create() in your handlers."
+            )
+
+    def _adopt(self, method: str, server: Any) -> None:
+        self._check_server(method, server)
+        self._meet(server)
+        self._claim_namespace(server)
 
     def _meet(self, server: Any) -> None:
-        self._servers.setdefault(server, False)
+        self._servers.add(server)
         self._hook(server)
 
     def _claim_namespace(self, server: Any) -> None:
@@ -317,27 +313,26 @@ class BaseAdapter(ABC, Generic[S]):
         )
 
     def _registered(self, role: str) -> dict[object, str]:
-        call = innermost_call()
+        prefixes = calls.get()[0].prefixes if calls.get() else {}
         names: dict[object, str] = {}
         for server in list(self._servers):
-            prefix = call.prefixes.get(server, "") if call else ""
             for tool in self._tools_of(server):
                 mode = mode_of(tool.function)
                 is_usual = role == "create" and tool.name == f"create_{self._advice.noun}"
                 if is_usual or (mode and mode.setup is self._setup and mode.role == role):
-                    names[mode or tool.name] = prefix + tool.name
+                    names[mode or tool.name] = prefixes.get(server, "") + tool.name
         return names
 
     def _registration(self, mode: Mode, name: str, ctx: Any) -> Registration:
         """Find the tool that the server has made of an injected function."""
         if isinstance(ctx, Caller) or (server := self._server_of(ctx)) is None:
-            return Registration(name, None)
+            return Registration(name)
         self._meet(server)
         tools = {mode_of(each.function): each for each in self._tools_of(server)}
         # Otherwise it may be one of several mounted servers, of which any can be called first.
         if tools.keys() >= self._injected_tools:
             self._claim_namespace(server)
-        return tools.get(mode, Registration(name, None))
+        return tools.get(mode, Registration(name))
 
     def _session_tools(
         self, kinds: Iterable[str], describe: Callable[[S], str] | None
@@ -358,7 +353,7 @@ class BaseAdapter(ABC, Generic[S]):
         self._injected_tools.add(mode)
         if mode.role:
             self._advice.declared[mode.role][mode] = signature.name
-        return InjectedMethod(function) if signature.is_method else function
+        return function
 
     def _expose(self, signature: ToolSignature, mode: Mode) -> Callable[..., Any]:
         return injected(signature, mode, partial(self._registration, mode, signature.name))

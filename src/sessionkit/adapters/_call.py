@@ -1,20 +1,20 @@
 """One call from start to end: the `Call`, its caller's block, and the wrapper that `inject` makes.
 
-A call has three layers, because a framework puts code of its own and the author's between them:
+A framework puts code of its own and the author's around a tool, so a call has several layers: above
+all middleware, below it, and around the function. Each layer goes through `Call.run`, and names the
+layers that it expects within it. One that nobody expects is the outermost of a new call.
 
-- `run` is outermost. It alone commits, so whatever fails within it has changed nothing.
-- `attempt` lies below all middleware. It notes a failure that middleware may hide or retry.
-- `open` and `use` give the tool its session. An earlier attempt's block is rolled back first.
-
-An inner layer finds its call by `expected`. Where there is none, it runs a call of its own.
+Every layer notes a failure, since the code around it may hide that or retry. Only the outermost
+commits, so whatever fails within it has changed nothing.
 """
 
 import asyncio
-import inspect
+import logging
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, partial
+from inspect import isawaitable, iscoroutinefunction
 from typing import Any, Generic, NamedTuple
 
 from anyio.lowlevel import checkpoint_if_cancelled
@@ -22,23 +22,30 @@ from attrs import define, frozen
 
 from .._errors import NoRoom, SessionError, SessionNotFound, StateError
 from .._store import _for_adapters as blocks
-from .._store._for_adapters import NO_OWNER, Awaiting, Driver, Key, Scope, StoreAccess
+from .._store._for_adapters import NO_OWNER, Awaiting, Driver, Scope, StoreAccess
 from .._store._session import BorrowedBlock, Session, no_session_hooks
 from .._store._transaction import Opening
 from .._values import S
 from ._identity._caller import Caller
 from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
-from ._loans import HALF_DONE, Loan
-from ._messages import ErrorMaker, raise_as_shown, unmasked
+from ._messages import ErrorMaker, session_error_behind, unmasked
 from ._publisher import Publisher
 from ._replay import CallId, Replay, ResultFormat
 from ._signature import ADDED_CONTEXT, ToolSignature
-from ._threads import in_thread, on_the_loop
+from ._threads import in_thread
+
+log = logging.getLogger("sessionkit")
 
 _MARK = "sessionkit_mode"
+_HALF_DONE = (
+    "Nothing was saved: an inner call or block changed this session, and then failed or had not "
+    "finished. The tool must wait for it, and let its error through."
+)
+_EDITS_STAY = "Before it failed, this call had saved changes, and those stay."
 
-_innermost: ContextVar["Call | None"] = ContextVar("sessionkit.call", default=None)
+# The calls that this code runs in, innermost first. A task can outlive the one that started it.
+calls: ContextVar[tuple["Call", ...]] = ContextVar("sessionkit.calls", default=())
 _watchers: ContextVar[tuple[list[Any], ...]] = ContextVar("sessionkit.watchers", default=())
 
 
@@ -65,9 +72,9 @@ class Mode:
         role: What the tool does with sessions, if errors may name it: "create", "end" and so on.
         new: It gets a session under a new handle, which is removed again if the tool fails.
         creates: Whether a source other than handles may start the session.
-        opens: False if the tool gets no session.
-        is_optional: The tool runs even if the block has a `refusal`, and decides what that means.
         is_view: It reads a resource or a prompt, and so stores no session.
+        refusal: Why the tool never gets a session.
+        tolerated: The kind of refusal despite which the tool runs.
     """
 
     setup: Setup
@@ -77,17 +84,17 @@ class Mode:
     readonly: bool = False
     new: bool = False
     creates: bool = True
-    opens: bool = True
-    is_optional: bool = False
     is_view: bool = False
+    refusal: SessionError | None = None
+    tolerated: type[SessionError] | tuple[()] = ()
 
 
 class Registration(NamedTuple):
     """What a server has made of a function, by a decorator that may have run after ours."""
 
     name: str
-    function: object
-    results: ResultFormat | None = None
+    function: object = None
+    results: ResultFormat = ResultFormat()
     in_thread: bool = True
 
 
@@ -95,86 +102,88 @@ class _RollBack(BaseException):
     """Leaves a block without a commit. It is no `Exception`, so it is not counted as an error."""
 
 
-class FailedResult(Exception):
-    """The tool returned an error instead of raising one."""
-
-
 class CallerBlock(Scope[Session[S]], Generic[S]):
     """A block on the session that a caller means by `given`, the id argument.
+
+    Within a call that has this session already, it borrows that call's block.
 
     Attributes:
         request: The framework's object for the client's request, if there is one.
         session: It is set while the block is open.
         refusal: Why a call's block is not open. `current_session()` raises it.
-        is_own: False if the session is an outer block's.
         task: The one that runs the tool.
+        loans: The blocks that have borrowed this one, each with the `progress` at its start. None
+            can be rolled back alone, so one that fails after a change stays here.
     """
 
     target: Target | None = None
     session: Session[S] | None = None
-    refusal: SessionError | None = None
-    is_own = False
+    is_borrowed = False
     call_id: str | None = None
     task: object = None
     _inner: Scope[Session[S]] | None = None
+    _lender: "CallerBlock[Any] | None" = None
 
-    def __init__(self, mode: Mode, ctx: Any, given: object, outer: "Call | None") -> None:
+    def __init__(self, mode: Mode, ctx: Any, given: object, outer: tuple["Call", ...]) -> None:
         self.mode, self.setup, self.given = mode, mode.setup, given
+        self.refusal = mode.refusal
         self.caller, self.request = ctx, None
         if type(ctx) is not Caller:
             self.caller, self.request = mode.setup.caller_of(ctx), mode.setup.request_of(ctx)
-        self.loans: set[Loan] = set()
-        self._outers = [] if outer is None else list(self._blocks_from(outer))
+        self.loans: dict[object, object] = {}
+        self._outers: list[CallerBlock[Any]] = []
+        for call in outer:  # One that has ended still counts for a task of its own request.
+            block = call.block
+            if block and (call.is_running or (self.request and block.request is self.request)):
+                self._outers.append(block)
         for seen in _watchers.get():
             seen.append(self)
 
-    def _blocks_from(self, call: "Call | None") -> Iterator["CallerBlock[Any]"]:
-        """Innermost first. A call that has ended still counts for a task of its own request."""
-        while call is not None:
-            block = call.block
-            if block and (call.is_running or (self.request and block.request is self.request)):
-                yield block
-            call = call.outer
-
-    def _outer_target(self) -> Target | None:
-        """An in-memory client looks like a local user, whoever the outer call is for."""
-        for outer in self._outers:
-            if outer.setup is self.setup and outer.refusal:
-                raise outer.refusal
-            if outer.setup is self.setup and outer.target:
-                owner = self.setup.resolver.owner_of(self.caller)
-                return outer.target if owner in (NO_OWNER, outer.target.key[0]) else None
-        return None
-
-    async def find(self, io: Driver) -> Target:
+    def find(self, io: Driver) -> Awaitable[Target]:
         resolver = self.setup.resolver
         if self.mode.new:
-            return await resolver.new_target(io, self.caller)
-        if self._outers and if_given(self.given) is None and (target := self._outer_target()):
-            return target
-        return await resolver.resolve(io, self.caller, self.given)
+            return resolver.new_target(io, self.caller)
+        if self._outers and if_given(self.given) is None:
+            return self._outer_target(io)
+        return resolver.resolve(io, self.caller, self.given)
+
+    async def _outer_target(self, io: Driver) -> Target:
+        """An in-memory client looks like a local user, whoever the outer call is for."""
+        resolver = self.setup.resolver
+        outer = next((each for each in self._outers if each.setup is self.setup), self)
+        if outer.refusal:
+            raise outer.refusal
+        if outer.target and resolver.owner_of(self.caller) in (NO_OWNER, outer.target.key[0]):
+            return outer.target
+        return await resolver.resolve(io, self.caller, None)
 
     async def enter(self, io: Driver) -> Session[S]:
         resolver = self.setup.resolver
         target = self.target = await self.find(io)
-        borrowed = await self._borrowed(io, target.key) if self._outers else None
-        self._inner, self.is_own = borrowed or self._own_block(target), borrowed is None
+        borrowed = await self._borrowed(io, target) if self._outers else None
+        self._inner, self.is_borrowed = borrowed or self._own_block(target), bool(borrowed)
         try:
             session = self.session = await self._inner.enter(io)
         except SessionNotFound as error:
             raise resolver.missing(target, error.reason) from None
         except StateError as error:
             raise resolver.advice.for_unreadable(error) from error.__cause__
-        if self.is_own and target.source is not by_handle:
-            await self._tell_of_loss(io, target, session)
-        return session
+        if borrowed or target.source is by_handle or not (reason := blocks.loss(session)):
+            return session
+        # The source has just replaced a session that held something. One call fails, to say so.
+        await self.exit(io, _RollBack())
+        if not self.mode.is_view:  # The model may never see what a resource says.
+            successor = self.setup.store.block(Opening(target.key, 0, readonly=True))
+            await successor.enter(io)
+            await successor.exit(io, None)
+        raise resolver.missing(target, reason)
 
     def _own_block(self, target: Target) -> Scope[Session[S]]:
         mode, setup = self.mode, self.setup
         if setup.call_id and mode.tool and not mode.new:
             self.call_id = setup.call_id(self.caller)
         if target.source is by_transport and not mode.is_view:
-            setup.resolver.connections.note_call(target.key[1])
+            setup.resolver.advice.note_call(target.key[1])
         may_start = mode.creates and target.source is not by_handle
         # Some clients connect anew for each call, and their reads must not evict real sessions.
         is_only_looking = mode.is_view or (mode.readonly and target.source is by_transport)
@@ -191,44 +200,41 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
         )
         return setup.store.block(opening)
 
-    async def _borrowed(self, io: Driver, key: Key) -> Scope[Session[S]] | None:
+    async def _borrowed(self, io: Driver, target: Target) -> Scope[Session[S]] | None:
         """A call from within a call on the same session must not wait for it."""
-        if (session := self.setup.store.already_open(key)) is None:
+        if (session := self.setup.store.already_open(target.key)) is None:
             return None
         lender = next((each for each in self._outers if each.session is session), None)
         if lender and not await self._may_borrow(io, lender):
             return None
         if blocks.is_readonly(session):
             return BorrowedBlock(session) if self.mode.readonly else session.edit(self.mode.timeout)
-        return Loan(session, lender.loans) if lender else BorrowedBlock(session)
+        if lender:
+            self._lender, lender.loans[self] = lender, blocks.progress(session)
+        return BorrowedBlock(session)
 
     async def _may_borrow(self, io: Driver, lender: "CallerBlock[Any]") -> bool:
         return True
 
-    async def _tell_of_loss(self, io: Driver, target: Target, session: Session[S]) -> None:
-        """Fail once, if the source has just replaced a session that held something."""
-        if (reason := blocks.loss(session)) is None:
-            return
-        await self.exit(io, _RollBack())
-        if not self.mode.is_view:  # The model may never see what a resource says.
-            successor = self.setup.store.block(Opening(target.key, 0, readonly=True))
-            await successor.enter(io)
-            await successor.exit(io, None)
-        raise self.setup.resolver.missing(target, reason)
-
     async def exit(self, io: Driver, error: BaseException | None) -> None:
         session, self.session = self.session, None
         assert session and self._inner and self.target
-        is_half_done = self.loans and error is None and any(map(Loan.has_changed, self.loans))
+        half_done = None
+        if self.loans and error is None:
+            now = blocks.progress(session)
+            if any(before != now for before in self.loans.values()):
+                error = half_done = SessionError(_HALF_DONE)
+        if self._lender and (error is None or self._lender.loans[self] == blocks.progress(session)):
+            del self._lender.loans[self]
         try:
-            await self._inner.exit(io, SessionError(HALF_DONE) if is_half_done else error)
+            await self._inner.exit(io, error)
         except SessionNotFound as failure:
             raise self.setup.resolver.missing(self.target, failure.reason) from None
         finally:
-            if self.is_own and self.setup.publisher:
+            if self.setup.publisher and not self.is_borrowed:
                 self.setup.publisher.publish(self.caller, self.target.key, session)
-        if is_half_done:
-            raise SessionError(HALF_DONE)
+        if half_done:
+            raise half_done
 
     def abandon(self) -> None:
         if self._inner is not None:
@@ -246,7 +252,6 @@ class Call:
     """A tool, resource or prompt with all that leads to it, inside its caller's block.
 
     Attributes:
-        outer: The call within which this one was made.
         expected: The inner layers that lie ahead, each known by any value, and what has been looked
             up for them.
         ids: The id arguments that an outer layer has taken out, by name.
@@ -264,10 +269,10 @@ class Call:
     _replay: Replay | None = None
     _is_early = False
 
-    def __init__(self, make_error: ErrorMaker, first_layer: object = None) -> None:
+    def __init__(self, make_error: ErrorMaker) -> None:
         self._make_error = make_error
-        self.outer = _innermost.get()
-        self.expected: dict[object, Any] = {first_layer: None}
+        self._outer = calls.get()
+        self.expected: dict[Any, Any] = {}
         self.ids: dict[str | None, object] = {}
         self.prefixes: dict[object, str] = {}
 
@@ -275,27 +280,44 @@ class Call:
         """The error as the framework shows it to the model."""
         return self._make_error(self.block.worded(error) if self.block else error)
 
-    async def run(self, work: Awaitable[Any]) -> Any:
-        """Await all the work of a request, and commit if its result is no error."""
-        token = _innermost.set(self)
+    async def run(self, work: Awaitable[Any], expected: dict[Any, Any]) -> Any:
+        """Await the work of one layer. The outermost then commits, unless something has failed."""
+        token = None if self.is_running else calls.set((self, *self._outer))
         self.is_running = True
+        expected, self.expected = self.expected, expected
         try:
-            try:
-                result = await work
+            result = await work
+            self.failure = self.failure or _failure_in(result)
+            if token:
                 await checkpoint_if_cancelled()
-            except BaseException as error:
-                await self._close(self.failure or error)
-                raise
-            await self._close(self.failure or _failure_in(result))
+                await self._close(self.failure)
             return result
-        except Exception as error:
-            raise_as_shown(error, self.make_error)
+        except BaseException as error:
+            self.failure = self.failure or error
+            has_edited = self.block and self.block.session and blocks.has_edited(self.block.session)
+            if token:
+                await self._close(self.failure)
+            self._raise_as_shown(error, bool(has_edited))
             raise
         finally:
-            self.is_running = False
-            _innermost.reset(token)
-            # A wait that outlasts a cancellation returns, and the request would get two answers.
-            await checkpoint_if_cancelled()
+            self.expected = expected
+            if token:
+                self.is_running = False
+                calls.reset(token)
+                # A wait may outlast a cancellation, and the request would then get two answers.
+                await checkpoint_if_cancelled()
+
+    def _raise_as_shown(self, error: BaseException, has_edited: bool) -> None:
+        """Raise the framework's own error instead, if the model must be told something."""
+        cause = session_error_behind(error)
+        shown = self.make_error(cause) if cause else error
+        if has_edited and _EDITS_STAY not in str(shown):
+            longer = self.make_error(SessionError(f"{shown} {_EDITS_STAY}"))
+            if isinstance(shown, type(longer)):  # Any other has yet to be masked.
+                log.warning("A tool failed after its edit() had committed.", exc_info=error)
+                shown = longer
+        if shown is not error:
+            raise shown from error
 
     async def _close(self, error: BaseException | None) -> None:
         at_commit, self.at_commit = self.at_commit, None
@@ -304,39 +326,23 @@ class Call:
         if at_commit and error is None:
             await at_commit()
 
-    async def attempt(self, ahead: list[object], work: Awaitable[Any]) -> Any:
-        """Await what lies below the middleware, which may run it again."""
-        expected, self.expected = self.expected, dict.fromkeys(ahead)
-        try:
-            result = await work
-            self.failure = self.failure or _failure_in(result)
-            return result
-        except BaseException as error:
-            self.failure = error
-            raise
-        finally:
-            self.expected = expected
-
     async def open_early(self, mode: Mode, ctx: Any) -> None:
         """Open the block for the middleware. It may refuse the call, so an error must wait."""
-        expected = self.expected
         with suppress(Exception):  # The author's `owner` may rely on middleware. It is asked again.
             await self.open(mode, ctx)
             self._is_early = True
-        self.expected = expected
 
     async def open(self, mode: Mode, ctx: Any, given: object = None) -> CallerBlock[Any]:
         """Give the call its block. That has a session, or a `refusal`."""
-        self.expected = {}
         if self.ids and if_given(given) is None:
             given = self.ids.get(mode.setup.resolver.argument)
-        block: CallerBlock[Any] = CallerBlock(mode, ctx, given, self.outer)
+        block: CallerBlock[Any] = CallerBlock(mode, ctx, given, self._outer)
         if self.block and await self._still_applies(self.block, block):
             block = self.block
         else:
             self.block, self.failure = block, None
             try:
-                if mode.opens:
+                if not block.refusal:
                     await block.__aenter__()
             except SessionError as error:
                 block.refusal = error
@@ -352,41 +358,36 @@ class Call:
         await self._close(self.failure or _RollBack())
         return False
 
-    async def use(self, tool: Callable[[], Awaitable[Any]], results: ResultFormat | None) -> Any:
-        """Run a tool in the open block. If the call is a repeat, return its first result."""
-        block = self.block
-        assert block is not None
-        try:
-            if block.refusal and not block.mode.is_optional:
-                raise block.refusal
-            if block.session and block.call_id:
-                return await self._unless_repeated(block, block.session, tool, results)
-            if block.session and block.is_own and block.mode.tool:
-                blocks.count_call(block.session)
-            return await tool()
-        except Exception as error:
-            self.failure = self.failure or error
-            raise_as_shown(error, self.make_error)
-            raise
-
-    async def _unless_repeated(
+    async def use(
         self,
-        block: CallerBlock[Any],
-        session: Session[Any],
-        tool: Callable[[], Awaitable[Any]],
-        results: ResultFormat | None,
+        mode: Mode,
+        ctx: Any,
+        given: object,
+        tool: Callable[[Session[Any] | None], Awaitable[Any]],
+        results: ResultFormat,
     ) -> Any:
-        id_name = block.setup.resolver.argument  # A handle has several spellings.
-        own = {name: value for name, value in self.arguments.items() if name != id_name}
-        sent, clock = [block.call_id, block.mode.tool, own], block.setup.store.now
-        replay = self._replay = self._replay or Replay(sent, results, block.request, clock)
-        if found := await replay.find(session):
+        """Run a tool in its caller's block. If the call is a repeat, return its first result."""
+        block = await self.open(mode, ctx, given)
+        if block.refusal and not isinstance(block.refusal, mode.tolerated):
+            raise block.refusal
+        if (session := block.session) is None or block.is_borrowed or not mode.tool:
+            return await tool(session)
+        replay = block.call_id and self._replay_for(block, results)
+        if replay and (found := await replay.find(session)):
             self.failure = _RollBack()
             return replay.first_result(found)
         blocks.count_call(session)
-        result = await tool()
-        await replay.keep(session, result, runs_again=isinstance(_failure_in(result), _RollBack))
+        result = await tool(session)
+        if replay:
+            await replay.keep(session, result, isinstance(_failure_in(result), _RollBack))
         return result
+
+    def _replay_for(self, block: CallerBlock[Any], results: ResultFormat) -> Replay:
+        id_name = block.setup.resolver.argument  # A handle has several spellings.
+        own = {name: value for name, value in self.arguments.items() if name != id_name}
+        sent = [block.call_id, block.mode.tool, own]
+        self._replay = self._replay or Replay(sent, results, block.request, block.setup.store.now)
+        return self._replay
 
 
 @lru_cache(maxsize=256)
@@ -401,28 +402,20 @@ def _failure_in(result: Any) -> BaseException | None:
         return _RollBack()  # The tool runs again from the top once the client has answered.
     if "CallToolResult" in names or "ToolResult" in names:
         flag = "is_error" if hasattr(result, "is_error") else "isError"
-        if getattr(result, flag, False):
-            return FailedResult()
+        return Exception("An error result.") if getattr(result, flag, False) else None
     return None
 
 
-def running_calls() -> Iterator[Call]:
-    """Those that this code runs in, innermost first. A task can outlive the one that started it."""
-    call = _innermost.get()
-    while call is not None:
-        if call.is_running:
-            yield call
-        call = call.outer
+def running_calls() -> list[Call]:
+    return [call for call in calls.get() if call.is_running]
 
 
-innermost_call = _innermost.get
-
-
-def call_that_expects(layer: object) -> Call | None:
-    call = _innermost.get()
-    while call is not None and not (call.is_running and layer in call.expected):
-        call = call.outer
-    return call
+def call_for(layer: object, make_error: ErrorMaker) -> Call:
+    """The call that expects this layer, or else a new one."""
+    for call in calls.get():
+        if call.is_running and layer in call.expected:
+            return call
+    return Call(make_error)
 
 
 @contextmanager
@@ -448,11 +441,12 @@ def injected(
 ) -> Callable[..., Any]:
     """Return the function that the framework registers. Its first context goes to `look_up`."""
     resolver, tool = mode.setup.resolver, signature.tool
-    id_name = resolver.argument if mode.opens and not mode.new else None
+    id_name = None if mode.refusal or mode.new else resolver.argument
+    is_async = iscoroutinefunction(tool)
     known: Registration | None = None
 
     async def wrapper(*args: Any, **arguments: Any) -> Any:
-        nonlocal known, tool
+        nonlocal known
         if args or signature.aliases:
             arguments = signature.by_name(args, arguments)
         if (ctx := arguments.get(signature.context)) is None:
@@ -461,23 +455,23 @@ def injected(
         if known is None:
             known = look_up(ctx)
             mode.tool = mode.tool and known.name
-            if not inspect.iscoroutinefunction(tool):
-                tool = partial(in_thread if known.in_thread else on_the_loop, signature.tool)
-        if (call := call_that_expects(mode)) is None:
-            call = Call(mode.setup.make_error, mode)
+        call = call_for(mode, mode.setup.make_error)
+        if is_alone := not call.is_running:
             unsent = ("self", signature.context)
             call.arguments = {name: each for name, each in arguments.items() if name not in unsent}
-            return await call.run(checked(known, arguments))
         arguments.pop(ADDED_CONTEXT, None)
-        block = await call.open(mode, ctx, arguments.pop(id_name, None) if id_name else None)
-        if signature.session:
-            arguments[signature.session] = block.session
-        return await call.use(partial(tool, **arguments), known.results)
+        given = arguments.pop(id_name, None) if id_name else None
+        run = partial(run_tool, known, is_alone, arguments)
+        return await call.run(call.use(mode, ctx, given, run, known.results), {})
 
-    async def checked(known: Registration, arguments: dict[str, Any]) -> Any:
-        """A background task passes no hook, so its result would be checked after the commit."""
-        result = await wrapper(**arguments)
-        if known.results and not hasattr(known.function, "__wrapped__"):
+    async def run_tool(known: Registration, is_alone: bool, arguments: Any, session: Any) -> Any:
+        if signature.session:
+            arguments[signature.session] = session
+        is_inline = is_async or not known.in_thread
+        result = tool(**arguments) if is_inline else in_thread(tool, **arguments)
+        result = await result if isawaitable(result) else result
+        # A background task passes no hook, so its result would be checked after the commit.
+        if is_alone and not hasattr(known.function, "__wrapped__"):
             known.results.check(result)
         return result
 
@@ -487,9 +481,9 @@ def injected(
 
 
 def _explain_no_session(error: SessionError) -> SessionError:
-    call = next(running_calls(), None)
-    if call and call.block and call.block.refusal:
-        return unmasked(call.block.refusal, call.make_error)
+    for call in running_calls()[:1]:
+        if call.block and call.block.refusal:
+            return unmasked(call.block.refusal, call.make_error)
     return error
 
 

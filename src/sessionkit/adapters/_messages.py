@@ -45,12 +45,6 @@ def explain(error: SessionError) -> str:
     )
 
 
-def raise_as_shown(error: Exception, make_error: ErrorMaker) -> None:
-    """If a `SessionError` is behind this error, raise that as the framework's own."""
-    if cause := session_error_behind(error):
-        raise make_error(cause) from error
-
-
 def unmasked(error: SessionError, make_error: ErrorMaker) -> SessionError:
     """Return an error that the framework lets through, and that the author can still catch."""
     if isinstance(error, _Unmasked):

@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 from .. import _arguments
 from .._errors import SessionError
@@ -29,15 +29,17 @@ _TOOK_EFFECT = (
 )
 
 
-class ResultFormat(Protocol):
-    """Turns a tool's result into JSON and back, as one framework does."""
+class ResultFormat:
+    """Turns a tool's result into JSON and back, as one framework does. This one knows none."""
 
     def check(self, result: Any) -> None:
         """Raise if the framework or the client would refuse it."""
 
-    def dump(self, result: Any) -> dict[str, Any]: ...
+    def dump(self, result: Any) -> dict[str, Any]:
+        raise NotImplementedError
 
-    def load(self, stored: dict[str, Any]) -> Any: ...
+    def load(self, stored: dict[str, Any]) -> Any:
+        raise SessionError(_TOOK_EFFECT)
 
 
 class _Entry(NamedTuple):
@@ -94,7 +96,7 @@ class Replay:
     _is_counted = False
 
     def __init__(
-        self, sent: object, results: ResultFormat | None, request: object, clock: Callable[[], int]
+        self, sent: object, results: ResultFormat, request: object, clock: Callable[[], int]
     ) -> None:
         self._call = _spelled(sent)
         self._results = results
@@ -129,11 +131,11 @@ class Replay:
         stored = json.loads(found)
         if "value" in stored:
             return stored["value"]
-        if "message" in stored and self._results is not None:
+        if "message" in stored:
             return self._results.load(stored["message"])
         raise SessionError(_TOOK_EFFECT)
 
-    async def keep(self, session: Session[Any], result: object, *, runs_again: bool) -> None:
+    async def keep(self, session: Session[Any], result: object, runs_again: bool) -> None:
         """A read-only call is kept only if it has edited, and by one more edit."""
         if not blocks.is_readonly(session):
             self._put(session, result)
@@ -170,7 +172,7 @@ class Replay:
         with suppress(Exception):
             if _is_json(result):
                 stored, pieces = {"value": result}, [result]
-            elif self._results is not None and not isinstance(result, Iterator):
+            elif not isinstance(result, Iterator):
                 message = self._results.dump(result)
                 # A message holds the result twice, as text and as structured content.
                 stored, pieces = {"message": message}, list(message.values())

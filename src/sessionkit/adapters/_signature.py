@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import partial, update_wrapper
 from inspect import Parameter
-from types import FrameType, MethodType, SimpleNamespace, UnionType
+from types import FrameType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from .._store._session import REVERSED_DECORATORS, Session
@@ -111,7 +111,6 @@ class ToolSignature:
         self._parameters = [each for each in parameters if each.name != self.session]
         self.names = [each.name for each in self._parameters]
         self.aliases = {alias: each.name for each in parameters for alias in _aliases(each)}
-        self.is_method = inspect.isfunction(tool) and self.names[:1] == ["self"]
 
     def by_name(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
         if not arguments.keys().isdisjoint(self.aliases.keys() - self.names):
@@ -135,9 +134,16 @@ class ToolSignature:
                 )
         parameters = sorted(self._parameters + added, key=lambda each: each.kind)
         signature = inspect.Signature(parameters, return_annotation=self._returns)
-        _imitate(wrapper, self._named, signature)
-        wrapper.__name__ = self.name
-        vars(wrapper)["plain"] = self.tool
+        hints = {each.name: each.annotation for each in parameters} | {"return": self._returns}
+        hints = {name: hint for name, hint in hints.items() if hint is not Parameter.empty}
+        update_wrapper(wrapper, self._named).__name__ = self.name
+        # Frameworks read both annotations and signature, and some follow `__wrapped__` past them.
+        if sys.version_info >= (3, 14):
+            wrapper.__annotate__ = lambda _: dict(hints)  # This is what `functools.wraps` copies.
+        else:
+            wrapper.__annotations__ = hints
+        del vars(wrapper)["__wrapped__"]
+        vars(wrapper).update(__signature__=signature, plain=self.tool)
 
     def _check(self, body: Callable[..., Any], own: inspect.Signature) -> None:
         if hasattr(self.tool, "__fastmcp__"):
@@ -173,53 +179,3 @@ class ToolSignature:
             raise TypeError(
                 f"{self.name}: the annotation of {name} cannot be resolved ({error}). Import it."
             ) from None
-
-
-def _imitate(
-    wrapper: Callable[..., Any], model: Callable[..., Any], signature: inspect.Signature
-) -> None:
-    update_wrapper(wrapper, model)
-    hints = {name: each.annotation for name, each in signature.parameters.items()}
-    hints["return"] = signature.return_annotation
-    hints = {name: hint for name, hint in hints.items() if hint is not Parameter.empty}
-    # Frameworks read both annotations and signature, and some would follow `__wrapped__` past them.
-    if sys.version_info >= (3, 14):
-        wrapper.__annotate__ = lambda _: dict(hints)  # This is what `functools.wraps` copies.
-    else:
-        wrapper.__annotations__ = hints
-    del vars(wrapper)["__wrapped__"]
-    vars(wrapper)["__signature__"] = signature
-
-
-class InjectedMethod:
-    """An injected function in a class body. On an instance, its `plain` is bound too."""
-
-    __slots__ = ("__dict__", "_function")
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        self.__dict__ = vars(function)  # What decorators above note here must reach the function.
-        self._function = function
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in ("_function", "__get__"):
-            return object.__getattribute__(self, name)
-        return getattr(self._function, name)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._function(*args, **kwargs)
-
-    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
-        function = self._function
-        if instance is None:
-            return function
-
-        async def method(*args: Any, **kwargs: Any) -> Any:
-            return await function(*args, **kwargs)
-
-        def plain(*args: Any, **kwargs: Any) -> Any:
-            is_passed = args and args[0] is instance  # As one does with an unbound function.
-            return vars(function)["plain"](instance, *args[1 if is_passed else 0 :], **kwargs)
-
-        _imitate(method, function, inspect.signature(function))
-        vars(method)["plain"] = plain
-        return MethodType(method, instance)

@@ -58,7 +58,7 @@ def _lineage(revisions: list[Revision], number: int | None) -> list[Revision]:
 
 
 def _this_call() -> tuple[Call, CallerBlock[Any]]:
-    call = next(running_calls())
+    call = running_calls()[0]
     assert call.block is not None
     return call, call.block
 
@@ -87,9 +87,11 @@ class SessionTools:
         mode = partial(Mode, self._setup, self._setup.store.timeout(None))
         modes = {
             "create": mode(role="create", new=True),
-            "end": mode(role="end", creates=False, is_optional=True),
-            "list": mode(role="list", opens=False),
-            "fork": mode(creates=False, is_optional=True, readonly=True),
+            "end": mode(role="end", creates=False, tolerated=SessionError),
+            "list": mode(
+                role="list", refusal=SessionError("No session is open."), tolerated=SessionError
+            ),
+            "fork": mode(creates=False, tolerated=SessionError, readonly=True),
             "undo": mode(tool=f"undo_{self._noun}"),
         }
         kinds = list(wanted) if isinstance(wanted, Iterable) else [wanted]

@@ -20,7 +20,7 @@ from .._values import S
 from ._base import BaseAdapter
 from ._call import Registration
 from ._fastmcp._caches import guard_response_caches
-from ._fastmcp._middleware import hook, hook_all_servers
+from ._fastmcp._hooks import hook_all_servers
 from ._fastmcp._providers import may_confuse_users, provider_of
 from ._fastmcp._results import Results
 from ._identity._caller import Caller, caller_from
@@ -35,6 +35,7 @@ class SessionAdapter(BaseAdapter[S]):
     """Sessions for a `fastmcp.FastMCP` server."""
 
     context_type = Context
+    _server_type = FastMCP
 
     def caller(self, ctx: Any) -> Caller:
         """Describe the call behind FastMCP's `Context`."""
@@ -59,18 +60,6 @@ class SessionAdapter(BaseAdapter[S]):
     def add_tool(self, server: Any, function: Callable[..., Any]) -> None:
         """Register one of `install`'s tools."""
         server.tool(function, annotations=getattr(function, "hints", None))
-
-    def _can_hook(self, method: str, server: Any) -> bool:
-        if not isinstance(server, FastMCP):
-            raise TypeError(
-                f"{method}() needs a fastmcp.FastMCP server, "
-                f"not {type(server).__module__}.{type(server).__name__}. "
-                "For the official SDK use sessionkit.adapters.mcp."
-            )
-        return True
-
-    def _hook(self, server: Any) -> None:
-        hook(server)
 
     def _new_stand_ins(self, server: Any) -> Any:
         server.add_provider(spare := LocalProvider())  # The server's own tools go before these.

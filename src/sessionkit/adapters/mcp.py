@@ -11,9 +11,10 @@ from .._errors import InvalidSessionId, SessionError, SessionNotFound
 from .._values import S
 from ._attachment import attachment_for, attachments_of
 from ._base import BaseAdapter
-from ._call import Call, FailedResult, Registration, call_that_expects, mode_of, watching_blocks
+from ._call import Call, Registration, call_for, mode_of, watching_blocks
 from ._identity._caller import Caller, caller_from
 from ._messages import explain
+from ._replay import ResultFormat
 from ._threads import in_thread
 
 __all__ = ["SessionAdapter"]
@@ -28,11 +29,6 @@ _PACKAGE = "mcp.server.mcpserver" if _IS_SDK_2 else "mcp.server.fastmcp"
 _INVALID_PARAMS = -32602
 _INTERNAL_ERROR = -32603
 _TRACING = "OpenTelemetryMiddleware"
-_ON_LOW_LEVEL = {
-    "attach": "use sessions.open(ctx) in your handlers",
-    "serve_files": "write routes of your own that use session.blobs",
-    "install": "call store.create() from your own tool handler",
-}
 
 _sdk = import_module(_PACKAGE)
 _types = import_module("mcp.types")
@@ -41,15 +37,50 @@ _Server = _sdk.MCPServer if _IS_SDK_2 else _sdk.FastMCP
 _hooked: WeakSet[Any] = WeakSet()
 
 
+def _request_context(ctx: Any) -> Any:
+    if _sdk.Context in type(ctx).__mro__:  # pydantic's isinstance is slow.
+        try:
+            return ctx.request_context
+        except ValueError:  # Outside a request, as in `server.call_tool()`.
+            return None
+    # Anything else must not pass for a local caller just because it has no request.
+    if not all(hasattr(ctx, name) for name in ("request", "meta", "session")):
+        raise TypeError(
+            "ctx must be the SDK's Context, its request context or a Caller, "
+            f"not {type(ctx).__name__}."
+        )
+    return ctx
+
+
+def _error_in(ctx: Any, error: SessionError) -> Any:
+    """Anywhere but in a high-level tool, SDK 2 masks `ToolError` too. `None` stands for a tool."""
+    method = getattr(ctx and _request_context(ctx), "method", "tools/call")
+    if not _IS_SDK_2 or (isinstance(ctx, _sdk.Context | None) and method == "tools/call"):
+        return _ToolError(explain(error))
+    is_callers_fault = isinstance(error, InvalidSessionId | SessionNotFound)
+    code = _INVALID_PARAMS if is_callers_fault else _INTERNAL_ERROR
+    return import_module("mcp.shared.exceptions").MCPError(code, explain(error))
+
+
+_tool_error = partial(_error_in, None)
+
+
 class SessionAdapter(BaseAdapter[S]):
     """Sessions for `MCPServer` (`FastMCP` in SDK 1) and, by `open`, for the low-level `Server`."""
 
     context_type = _sdk.Context
+    _server_type = _Server
+    _request_of = staticmethod(_request_context)
+    _error_in = staticmethod(_error_in)
 
     def caller(self, ctx: Any) -> Caller:
         """Describe the call behind the SDK's `Context`, or behind a low-level request context."""
-        context = _request_context(ctx)
-        return caller_from(context, may_be_local=context is not None or not _serves_http(ctx))
+        if (context := _request_context(ctx)) is not None:
+            return caller_from(context)
+        try:  # Once the server speaks HTTP, a route may call a tool on anybody's behalf.
+            return Caller(local=getattr(self._server_of(ctx), "session_manager", None) is None)
+        except RuntimeError:
+            return Caller(local=True)
 
     def tool_error(self, message: str) -> Exception:
         """Return the SDK's `ToolError`."""
@@ -60,15 +91,6 @@ class SessionAdapter(BaseAdapter[S]):
         """Register one of `install`'s tools."""
         hints = getattr(function, "hints", None)
         server.add_tool(function, annotations=hints and _types.ToolAnnotations(**hints))
-
-    def _can_hook(self, method: str, server: Any) -> bool:
-        if not isinstance(server, _Server):
-            raise TypeError(
-                f"{method}() needs the SDK's high-level server, not {type(server).__name__}. "
-                "For the fastmcp package, use sessionkit.adapters.fastmcp. "
-                f"On a low-level server, {_ON_LOW_LEVEL[method]}."
-            )
-        return True
 
     def _new_stand_ins(self, server: Any) -> Any:
         own, spare = _tool_manager(server), import_module(f"{_PACKAGE}.tools").ToolManager()
@@ -85,32 +107,13 @@ class SessionAdapter(BaseAdapter[S]):
             yield Registration(tool.name, tool.fn, _Results(tool.fn_metadata.convert_result))
 
     def _server_of(self, ctx: Any) -> Any:
-        return _server_of(ctx)
-
-    def _request_of(self, ctx: Any) -> object:
-        return _request_context(ctx)
-
-    def _error_in(self, ctx: Any, error: SessionError) -> Exception:
-        return _error_in(ctx, error) if ctx else super()._error_in(ctx, error)
+        try:
+            return ctx.mcp_server if _IS_SDK_2 else ctx.fastmcp
+        except (AttributeError, ValueError):
+            return None
 
     def _hook(self, server: Any) -> None:
         _hook(server)
-
-
-def _error_in_tool(error: SessionError) -> Exception:
-    shown: Exception = _ToolError(explain(error))
-    return shown
-
-
-def _error_in(ctx: Any, error: SessionError) -> Exception:
-    method = getattr(_request_context(ctx), "method", "tools/call")
-    if not _IS_SDK_2 or (isinstance(ctx, _sdk.Context) and method == "tools/call"):
-        return _error_in_tool(error)
-    # Anywhere but in a high-level tool, SDK 2 masks ToolError too.
-    is_callers_fault = isinstance(error, InvalidSessionId | SessionNotFound)
-    code = _INVALID_PARAMS if is_callers_fault else _INTERNAL_ERROR
-    shown: Exception = import_module("mcp.shared.exceptions").MCPError(code, explain(error))
-    return shown
 
 
 def _then_hooking(method: Callable[..., None]) -> Callable[..., None]:
@@ -153,17 +156,17 @@ async def _around_request(server: Any, ctx: Any, call_next: Any) -> Any:
         return result
     if ctx.method != "tools/call":
         return await call_next(ctx)
-    call, result = Call(_error_in_tool, (server, str((ctx.params or {}).get("name")))), {}
+    call, result = Call(_tool_error), {}
 
     async def handle() -> Any:
         nonlocal result
         result = await call_next(ctx)
         if isinstance(result, dict) and result.get("isError"):
-            call.failure = call.failure or FailedResult()
+            call.failure = call.failure or Exception("An error result.")
         return result
 
     try:
-        return await call.run(handle())
+        return await call.run(handle(), {(server, str((ctx.params or {}).get("name"))): None})
     except _ToolError as error:
         if not result:
             raise
@@ -190,17 +193,16 @@ def _hook_tools(server: Any) -> None:
         run = partial(call_tool, name, context=context, convert_result=convert_result)
         if not (mode or attachment):
             return await run(arguments)
-        above = call_that_expects((server, name))
-        call = above or Call(_error_in_tool, mode)
+        call = call_for((server, name), _tool_error)
         call.arguments = arguments
         if attachment is None:
-            work = run(arguments)
-        else:
-            # SDK 1 would run a `def` tool on the event loop, and SDK 2 let it outlive its block.
-            if not tool.is_async:
-                tool.fn, tool.is_async = update_wrapper(_Threaded(tool.fn), tool.fn), True
-            work = attachment.use(call, tool, _context(server, context), run, _CONVERTED)
-        return await (call.attempt([mode], work) if above else call.run(work))
+            return await call.run(run(arguments), {mode: None})
+        # SDK 1 would run a `def` tool on the event loop, and SDK 2 in a pool of fixed size.
+        if not tool.is_async:
+            tool.fn, tool.is_async = update_wrapper(_Threaded(tool.fn), tool.fn), True
+        mode, own = attachment.take_id(call, tool, arguments)
+        work = call.use(mode, _context(server, context), None, lambda _: run(own), _CONVERTED)
+        return await call.run(work, {})
 
     manager.list_tools = lambda: list(map(shown, list_tools()))
     manager.call_tool = call_in_block
@@ -235,7 +237,7 @@ def _hook_resources_and_prompts(server: Any) -> None:
         low_level.get_prompt()(get_in_block)
 
 
-class _Results:
+class _Results(ResultFormat):
     """Keeps a result as the message that the SDK makes of it."""
 
     def __init__(self, convert: Callable[[Any], Any]) -> None:
@@ -270,38 +272,8 @@ def _tool_manager(server: Any) -> Any:
     return server._tool_manager  # noqa: SLF001
 
 
-def _request_context(ctx: Any) -> Any:
-    if _sdk.Context in type(ctx).__mro__:  # pydantic's isinstance is slow.
-        try:
-            return ctx.request_context
-        except ValueError:  # Outside a request, as in `server.call_tool()`.
-            return None
-    # Anything else must not pass for a local caller just because it has no request.
-    if not all(hasattr(ctx, name) for name in ("request", "meta", "session")):
-        raise TypeError(
-            "ctx must be the SDK's Context, its request context or a Caller, "
-            f"not {type(ctx).__name__}."
-        )
-    return ctx
-
-
 def _context(server: Any, passed: Any) -> Any:
     """SDK 1 can find the request of a call that was passed no context."""
     if passed is not None:
         return passed
     return _sdk.Context(mcp_server=server) if _IS_SDK_2 else server.get_context()
-
-
-def _server_of(ctx: Any) -> Any:
-    try:
-        return ctx.mcp_server if _IS_SDK_2 else ctx.fastmcp
-    except (AttributeError, ValueError):
-        return None
-
-
-def _serves_http(ctx: Any) -> bool:
-    """If so, a `server.call_tool()` from a route may be on anybody's behalf."""
-    try:
-        return getattr(_server_of(ctx), "session_manager", None) is not None
-    except RuntimeError:
-        return False

@@ -11,13 +11,15 @@ from jsonschema import Draft202012Validator  # type: ignore[import-untyped]
 from mcp.types import CallToolResult
 from referencing import Registry
 
+from .._replay import ResultFormat
+
 
 @lru_cache(maxsize=1024)
 def _validator(schema: str) -> Any:
     return Draft202012Validator(json.loads(schema), registry=Registry())  # It fetches no `$ref`.
 
 
-class Results:
+class Results(ResultFormat):
     """Checks a result, and keeps it as the message that FastMCP makes of it."""
 
     def __init__(self, tool: Tool) -> None:
@@ -32,10 +34,7 @@ class Results:
         result = self._tool.convert_result(result)
         validator = _validator(json.dumps(schema))
         if not result.is_error and not validator.is_valid(result.structured_content):
-            raise ToolError(
-                f"The result of {self._tool.name} does not fit its output schema, "
-                "so nothing was changed."
-            )
+            raise ToolError(f"The result of {self._tool.name} does not fit its output schema.")
 
     def dump(self, result: Any) -> dict[str, Any]:
         result = self._tool.convert_result(result)

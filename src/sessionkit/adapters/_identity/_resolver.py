@@ -12,7 +12,6 @@ from ..._store._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
 from ..._system._files import digest
 from .._advice import Advice
 from ._caller import Caller, looks_random
-from ._connections import ConnectionWatch
 from ._handles import IssuedHandles
 from ._projects import ProjectSessions
 from ._sources import Source, by_handle, by_name, by_project, by_user
@@ -98,8 +97,7 @@ class Resolver:
             self.description += " Leave it out or empty if you have none."
         self._issued = store.companion(IssuedHandles)
         self._projects = store.companion(ProjectSessions)
-        self.connections = ConnectionWatch(noun)
-        store.on_reset.append(self.connections.forget)
+        store.on_reset += advice.connections.clear, advice.warn_once.cache_clear
 
     def owner_of(self, caller: Caller) -> str:
         if (found := self._owner(caller)) is None:
