@@ -54,3 +54,4 @@ def test_a_damaged_head_is_reported_and_fails_no_listing_and_no_other_write(
     store.record("good", "q", "a")
     assert [each.session_id for each in store.list_sessions()] == ["good"]
     assert getattr(store.stats(), ending) == 1
+    assert store.usage().bytes == store.list_sessions()[0].size

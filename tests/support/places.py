@@ -56,7 +56,8 @@ class Place:
         self.has_damage = True
         for shard in self.shards():
             if record := self.raw.get(shard, key, ())[0]:
-                new = evolve(record, version=uuid.uuid4().hex, **fields)
+                version = ":".join([uuid.uuid4().hex, *record.version.split(":")[1:]])
+                new = evolve(record, version=version, **fields)
                 assert self.raw.put(shard, Write(key, record, new, dict(parts))).applied
                 return
         raise KeyError(key)

@@ -274,6 +274,8 @@ def head_of(record: Record | None) -> Head:
     name = record.key.partition("/")[2] or "?"
     head = Head().successor((NO_OWNER, name), "", record.time or 0)
     head.is_damaged = True
+    size = record.version.partition(":")[2]  # So that its bytes go from the counters with it.
+    head.size = int(size) if size.isdecimal() else 0
     return head
 
 

@@ -1,6 +1,6 @@
 """The one way in which a record changes: guess it, apply a rule, write if it is still the same.
 
-A version is the name of its writer, a dot and a number. Each head keeps the last version of the
+A version is `<writer>.<number>:<the session's size>`. Each head keeps the last version of the
 writers before its own. A writer has one write of a record under way at a time, so when its reply is
 lost, the head still shows whether that write arrived, however often others have written since.
 """
@@ -258,7 +258,7 @@ class Records:
                 versions = (old.version, *draft.before.earlier_versions)
                 others = [each for each in versions if not each.startswith(writer)]
                 head.earlier_versions = tuple(others[:_WRITERS_KEPT])
-        version = f"{writer}{next(self._numbers)}"
+        version = f"{writer}{next(self._numbers)}:{head.size}"
         packed = pack_head(head)
         packed += crc32(packed, HEAD_SEED).to_bytes(4, "little")
         groups, time = index_entry(draft)

@@ -81,7 +81,7 @@ class _Instruments:
             ("sessionkit.sessions.size", BYTES, "By", "The size of the namespace's sessions."),
         ):
             meter.create_observable_gauge(name, [partial(_observe, counter)], unit, about)
-        self.current_provider: Callable[[], trace.TracerProvider] = trace.get_tracer_provider
+        self.trace = trace
         self.idle_providers = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
 
 
@@ -132,7 +132,12 @@ class Telemetry:
     def tracer(self) -> "Tracer | None":
         """`None` while there is no provider, since even a stand-in span takes microseconds."""
         instruments = self._instruments or self._connect()
-        if instruments and (provider := instruments.current_provider()) is not self._provider:
+        if instruments is None:
+            return None
+        # Asking the API whether there is still none would take a fifteenth of an update.
+        if self._provider and getattr(instruments.trace, "_TRACER_PROVIDER", True) is None:
+            return None
+        if (provider := instruments.trace.get_tracer_provider()) is not self._provider:
             is_idle = isinstance(provider, instruments.idle_providers)
             self._tracer = None if is_idle else provider.get_tracer("sessionkit", __version__)
             self._provider = provider

@@ -16,7 +16,7 @@ from attrs import NOTHING
 from cattrs import Converter, override
 from cattrs.fns import identity
 from cattrs.gen import make_dict_structure_fn_from_attrs, make_dict_unstructure_fn_from_attrs
-from msgspec.structs import asdict
+from msgspec.structs import asdict, astuple
 
 from . import _shapes
 
@@ -35,6 +35,7 @@ class Plain(NamedTuple):
     write: Hook  # Makes the JSON data of a value, or raises `NotPlain`.
     json: Any  # The type that msgspec reads this JSON as.
     build: Hook = identity  # Makes the value of what msgspec has read.
+    size: int = 1  # The least bytes of one, without what its texts and containers hold.
 
 
 class Tally(msgspec.Struct):
@@ -125,20 +126,22 @@ def _exactly(kind: type) -> Plain:
     return Plain(write, kind)
 
 
-def _enter(container: Any, kind: type[Sized]) -> None:
+def _enter(container: Any, kind: type[Sized], item_size: int) -> None:
     """Count a container before it is copied."""
-    tally = _tally()
-    if type(container) is not kind or len(container) > tally.room:
+    if type(container) is not kind:
         raise NotPlain
-    tally.room -= len(container)
+    tally = _tally()
+    tally.room -= len(container) * item_size
+    if tally.room < 0:
+        raise NotPlain
     tally.seen.append(container)
 
 
 def list_of(plain: Plain) -> Plain:
-    write_item, json, build_item = plain
+    write_item, json, build_item, size = plain
 
     def write(items: Any) -> Any:
-        _enter(items, list)
+        _enter(items, list, size)
         return [write_item(item) for item in items]
 
     def build(items: Any) -> Any:
@@ -148,10 +151,10 @@ def list_of(plain: Plain) -> Plain:
 
 
 def dict_of(plain: Plain) -> Plain:
-    write_item, json, build_item = plain
+    write_item, json, build_item, size = plain
 
     def write(entries: Any) -> Any:
-        _enter(entries, dict)
+        _enter(entries, dict, size)
         return {_text(key): write_item(item) for key, item in entries.items()}
 
     def build(entries: Any) -> Any:
@@ -170,7 +173,6 @@ def optional(plain: Plain) -> Plain:
 
 def record(cls: Any, parts: dict[str, Plain]) -> Plain:
     """For a class that only holds its fields."""
-    # A call without keywords is faster.
     has_keywords = _shapes.is_model(cls) or cls.__init__.__code__.co_kwonlyargcount
     fields = [
         field.evolve(type=object, default=NOTHING, kw_only=bool(has_keywords), converter=identity)
@@ -180,24 +182,26 @@ def record(cls: Any, parts: dict[str, Plain]) -> Plain:
     variables = {each.__name__: object for each in getattr(cls, "__parameters__", ())}
     split = make_dict_unstructure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
     join: Any = make_dict_structure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
-    size = sum(len(name) + 3 for name in parts)
     is_mutable = _shapes.is_mutable(cls)
     has_dict = cls.__dictoffset__  # Then it could have attributes that are no fields.
 
     def write(value: Any) -> Any:
         if type(value) is not cls or (has_dict and len(value.__dict__) != len(parts)):
             raise NotPlain
-        tally = _tally()
-        tally.room -= size
         if is_mutable:
-            tally.seen.append(value)
+            _tally().seen.append(value)
         return split(value)
 
     kinds = [(name, part.json) for name, part in parts.items()]
     row = msgspec.defstruct(cls.__name__, kinds, forbid_unknown_fields=True, gc=False)
-    if _shapes.is_model(cls) and all(part.build is identity for part in parts.values()):
-        join = cls.__pydantic_validator__.validate_python  # This is twice as fast as calling it.
-    return Plain(write, row, lambda stored: join(asdict(stored)))
+    size = sum(len(name) + 3 + part.size for name, part in parts.items())
+    # Most rows have nothing to convert, and are built in half the time without cattrs.
+    is_flat = all(part.build is identity for part in parts.values())
+    if is_flat and not has_keywords:
+        return Plain(write, row, lambda stored: cls(*astuple(stored)), size)
+    if is_flat and _shapes.is_model(cls):
+        join = cls.__pydantic_validator__.validate_python
+    return Plain(write, row, lambda stored: join(asdict(stored)), size)
 
 
 def _hooks_of(part: Plain) -> Any:
