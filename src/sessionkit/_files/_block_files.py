@@ -132,18 +132,25 @@ class BlockFiles:
                 await io.call(_append, path, chunk)
         return path
 
-    def check_size(self, title: str, size: int, replacing: Blob | None = None) -> None:
-        """Raise unless content of this size fits in. The manifest must have been asked for."""
-        assert self._old is not None
+    def check_size(
+        self, title: str, size: int, replacing: Blob | None = None, seen: Manifest | None = None
+    ) -> float:
+        """Raise unless content of this size fits in, and return the most that does.
+
+        A writer must have asked for the manifest. A reader passes it as `seen`.
+        """
+        old = seen or self._old
+        assert old is not None
         limit = self.shared.engine.namespace.bounds.config.max_blob_bytes or math.inf
-        others = self._size - _size_of(replacing)
+        others = (seen.size if seen else self._size) - _size_of(replacing)
         # A session that is above a lowered limit may do anything but grow.
-        if others + size > limit and others + size > self._old.size:
+        if size > (room := max(limit, old.size) - others):
             raise LimitExceeded(
                 f"{title} is too large: this session's blobs and documents may take {limit:,} "
                 f"bytes together (max_blob_bytes), and the others take {others:,}. "
                 "It was not stored."
             )
+        return room
 
     async def upload(
         self, io: Driver, title: str, content: Content, replacing: Blob | None = None

@@ -13,12 +13,12 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from .._config import SessionConfig
 from .._engine import _tallies
-from .._engine._bounds import HUGE
-from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope, run
+from .._engine._drivers import BLOCKING, Awaiting, Driver, Scope
+from .._engine._drivers import run as run
 from .._engine._head import NO_OWNER, RESULT_INDEX, RESULT_SLOTS, Key, record_key, tag_of
 from .._engine._holds import Hold
 from .._engine._holds import working_for as working_for
-from .._errors import LimitExceeded, NoRoom, Reason, SessionNotFound, StateError
+from .._errors import NoRoom, Reason, SessionNotFound, StateError
 from ._operations._fork import fork
 from ._projects import records_directory
 from ._session import Block, Session, open_sessions, transaction_of
@@ -29,8 +29,6 @@ __all__ = ["NO_OWNER", "RESULT_INDEX", "RESULT_SLOTS", "Awaiting", "Driver", "Ke
 
 T = TypeVar("T")
 
-without_loop = run
-
 _LOSSES = (Reason.EXPIRED, Reason.EVICTED)
 
 
@@ -40,14 +38,6 @@ class Peek(NamedTuple):
     uid: str
     last_active: int
     holds_something: bool  # More than a fresh state. This process's files and live objects count.
-
-
-class Totals(NamedTuple):
-    """A session's counters and alerts, as its block has left them."""
-
-    uid: str
-    counters: dict[str, float]
-    alerts: dict[str, float]
 
 
 class StoreAccess:
@@ -110,10 +100,8 @@ class StoreAccess:
 
     def peek(self, key: Key) -> Peek | None:
         """This blocks."""
-        shared = self._shared
-        found = run(
-            run(shared.engine.reading(BLOCKING)).contents(BLOCKING, record_key(key), state=True)
-        )
+        shared, reads = self._shared, run(self._shared.engine.reading(BLOCKING))
+        found = run(reads.contents(BLOCKING, record_key(key), state=True))
         if found is None:
             return None
         head, uid = found.head, found.head.uid
@@ -236,15 +224,13 @@ def has_ended(session: Session[Any]) -> bool:
     return transaction_of(session).is_deleted
 
 
-def totals(session: Session[Any]) -> Totals | None:
-    """After the block. `None` for a blank session that was never stored."""
+def totals(session: Session[Any]) -> tuple[str, dict[str, float], dict[str, float]] | None:
+    """After the block: its uid, counters and alerts. `None` if it was blank and never stored."""
     block = transaction_of(session)
     if not block.is_stored:
         return None
-    counters = _tallies.of_kind(_tallies.COUNTER, block.stored_tallies())
-    return Totals(
-        block.head.uid, counters, _tallies.of_kind(_tallies.ALERT, block.stored_tallies())
-    )
+    of_kind, tallies = _tallies.of_kind, block.stored_tallies()
+    return block.head.uid, of_kind(_tallies.COUNTER, tallies), of_kind(_tallies.ALERT, tallies)
 
 
 def result_index(session: Session[Any]) -> bytes | None:
@@ -287,26 +273,21 @@ async def blob_content(session: Session[Any], name: str) -> tuple[int, AsyncIter
     return blob.size, chunks()
 
 
-async def room_for_blob(session: Session[Any], name: str, size: int) -> int:
+async def room_for_blob(session: Session[Any], name: str, size: int) -> float:
     """Raise `LimitExceeded` if a blob of this size cannot fit. Else return the most that may."""
     block = transaction_of(session)
-    files, engine, owner = block.files(), block.shared.engine, block.opening.key[0]
+    files, engine = block.files(), block.shared.engine
     with Awaiting() as io:
         manifest = await files.manifest(io)
         earlier = manifest.blobs.get(files.stored_name(manifest, name))
-        replaced = earlier.size if earlier else 0
-        if size <= replaced:  # What does not grow always fits.
+        if size <= (replaced := earlier.size if earlier else 0):  # What does not grow always fits.
             return replaced
-        limit, others = block.shared.config.max_blob_bytes or HUGE, manifest.size - replaced
-        if others + size > limit:
-            raise LimitExceeded(
-                f"The file is too large: this session's files may take {limit:,} bytes together "
-                f"(max_blob_bytes), and the others take {others:,}. It was not stored."
-            )
+        room = files.check_size("The file", size, earlier, manifest)
         while True:
             try:
-                free = await engine.room.check_bytes(io, owner, size - replaced)
-                return min(limit - others, replaced + free)
-            except NoRoom as refusal:  # Expired sessions make room.
-                if not await engine.prune(io, tag_of(block.record_key) if refusal.is_own else None):
+                free = await engine.room.check_bytes(io, block.opening.key[0], size - replaced)
+                return min(room, replaced + free)
+            except NoRoom as refusal:
+                tag = tag_of(block.record_key) if refusal.is_own else None
+                if not await engine.room.make(io, tag, engine.announce):
                     raise

@@ -26,7 +26,7 @@ from .._store._for_adapters import NO_OWNER, Awaiting, Driver, Scope, StoreAcces
 from .._store._session import BorrowedBlock, Session, no_session_hooks
 from .._store._transaction import Opening
 from .._values import S
-from ._identity._caller import Caller
+from ._identity._caller import Caller, request_of
 from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, session_error_behind, unmasked
@@ -51,14 +51,13 @@ _watchers: ContextVar[tuple[list[Any], ...]] = ContextVar("sessionkit.watchers",
 
 @frozen
 class Setup:
-    """What all the calls of one adapter share. `caller_of` and `request_of` take a context."""
+    """What all the calls of one adapter share. `caller_of` takes a context."""
 
     store: StoreAccess
     resolver: Resolver
     publisher: Publisher | None
     call_id: CallId | None
     caller_of: Callable[[Any], Caller]
-    request_of: Callable[[Any], object]
     make_error: ErrorMaker
 
 
@@ -127,9 +126,8 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
     def __init__(self, mode: Mode, ctx: Any, given: object, outer: tuple["Call", ...]) -> None:
         self.mode, self.setup, self.given = mode, mode.setup, given
         self.refusal = mode.refusal
-        self.caller, self.request = ctx, None
-        if type(ctx) is not Caller:
-            self.caller, self.request = mode.setup.caller_of(ctx), mode.setup.request_of(ctx)
+        self.caller = ctx if type(ctx) is Caller else mode.setup.caller_of(ctx)
+        self.request = request_of(self.caller)
         self.loans: dict[object, object] = {}
         self._outers: list[CallerBlock[Any]] = []
         for call in outer:  # One that has ended still counts for a task of its own request.
@@ -139,23 +137,18 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
         for seen in _watchers.get():
             seen.append(self)
 
-    def find(self, io: Driver) -> Awaitable[Target]:
+    async def find(self, io: Driver) -> Target:
         resolver = self.setup.resolver
         if self.mode.new:
-            return resolver.new_target(io, self.caller)
+            return await resolver.new_target(io, self.caller)
         if self._outers and if_given(self.given) is None:
-            return self._outer_target(io)
-        return resolver.resolve(io, self.caller, self.given)
-
-    async def _outer_target(self, io: Driver) -> Target:
-        """An in-memory client looks like a local user, whoever the outer call is for."""
-        resolver = self.setup.resolver
-        outer = next((each for each in self._outers if each.setup is self.setup), self)
-        if outer.refusal:
-            raise outer.refusal
-        if outer.target and resolver.owner_of(self.caller) in (NO_OWNER, outer.target.key[0]):
-            return outer.target
-        return await resolver.resolve(io, self.caller, None)
+            # An in-memory client looks like a local user, whoever the outer call is for.
+            outer = next((each for each in self._outers if each.setup is self.setup), self)
+            if outer.refusal:
+                raise outer.refusal
+            if outer.target and resolver.owner_of(self.caller) in (NO_OWNER, outer.target.key[0]):
+                return outer.target
+        return await resolver.resolve(io, self.caller, self.given)
 
     async def enter(self, io: Driver) -> Session[S]:
         resolver = self.setup.resolver
@@ -232,7 +225,7 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
             raise self.setup.resolver.missing(self.target, failure.reason) from None
         finally:
             if self.setup.publisher and not self.is_borrowed:
-                self.setup.publisher.publish(self.caller, self.target.key, session)
+                self.setup.publisher.publish(self.target.key, self.caller.local, session)
         if half_done:
             raise half_done
 

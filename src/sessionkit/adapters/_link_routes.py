@@ -169,7 +169,7 @@ async def _receive(links: Links, link: Link, request: Request, path: Path) -> in
             await file.write(chunk)
 
 
-async def _room(links: Links, link: Link, size: int) -> int:
+async def _room(links: Links, link: Link, size: int) -> float:
     async with links.store.reopened(link.key, link.uid, readonly=True) as session:
         return await room_for_blob(session, link.name, size)
 

@@ -8,7 +8,7 @@ import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _arguments
 from .._errors import SessionError
@@ -22,7 +22,6 @@ CallId = Callable[[Caller], str | None]
 
 _KEPT_FOR = 600 * 10**6  # Microseconds.
 _MAX_BYTES = 64 * 1024
-_NO_RESULT: Iterator[None] = iter(())  # One of the results that cannot be kept.
 _TOOK_EFFECT = (
     "This call already took effect, so it was not run again. Its result could not be kept. "
     "Do not repeat it."
@@ -40,12 +39,6 @@ class ResultFormat:
 
     def load(self, stored: dict[str, Any]) -> Any:
         raise SessionError(_TOOK_EFFECT)
-
-
-class _Entry(NamedTuple):
-    fingerprint: str
-    time: int
-    slot: str
 
 
 def call_id_reader(replay: bool | CallId | None) -> CallId | None:
@@ -105,19 +98,18 @@ class Replay:
         notes = {} if request is None else vars(request)
         self._earlier_in_request: Counter[str] = notes.setdefault("sessionkit_calls", Counter())
 
-    def _entries(self, session: Session[Any]) -> list[_Entry]:
-        """Those of the index that still count, oldest first."""
+    def _index(self, session: Session[Any]) -> dict[str, tuple[int, str]]:
+        """The time and the slot of each call that still counts, by fingerprint and oldest first."""
         stored, since = json.loads(blocks.result_index(session) or b"[]"), self._clock() - _KEPT_FOR
-        return [entry for entry in map(_Entry._make, stored) if entry.time >= since]
+        return {fingerprint: (time, slot) for fingerprint, time, slot in stored if time >= since}
 
     async def find(self, session: Session[Any]) -> bytes | None:
         """What was kept of this call, if it has been committed before."""
         if not self._is_counted:
             self._fingerprint = digest(f"{self._call}{self._earlier_in_request[self._call]}")
-        for entry in self._entries(session):
-            if entry.fingerprint == self._fingerprint:
-                self._count()
-                return await blocks.read_result(session, entry.slot) or b"{}"
+        if entry := self._index(session).get(self._fingerprint):
+            self._count()
+            return await blocks.read_result(session, entry[1]) or b"{}"
         blocks.before_each_edit(session, self._note_edit)
         return None
 
@@ -138,34 +130,33 @@ class Replay:
     async def keep(self, session: Session[Any], result: object, runs_again: bool) -> None:
         """A read-only call is kept only if it has edited, and by one more edit."""
         if not blocks.is_readonly(session):
-            self._put(session, result)
+            self._put(session, self._dump(result))
         elif self._has_edited:
             with suppress(SessionError):  # A repeat is then told that the call has taken effect.
                 async with session.edit() as latest:
-                    if runs_again:
-                        blocks.keep_results(latest, {RESULT_INDEX: _to_json(self._others(latest))})
-                    else:
-                        self._put(latest, result)
+                    blocks.before_each_edit(session, lambda _: None)
+                    self._put(latest, None if runs_again else self._dump(result))
 
-    def _put(self, session: Session[Any], result: object) -> None:
-        entries = self._others(session)[1 - len(RESULT_SLOTS) :]
-        used = {entry.slot for entry in entries}
-        slot = next(each for each in RESULT_SLOTS if each not in used)
-        entries.append(_Entry(self._fingerprint, self._clock(), slot))
-        parts = {RESULT_INDEX: _to_json(entries), slot: self._dump(result)}
-        blocks.keep_results(session, parts)
+    def _put(self, session: Session[Any], kept: bytes | None) -> None:
+        """Replace what the session has of this call. With `None`, it has nothing."""
+        index, parts = self._index(session), {}
+        index.pop(self._fingerprint, None)
+        entries = [(call, *entry) for call, entry in index.items()][1 - len(RESULT_SLOTS) :]
+        if kept is not None:
+            used = {slot for _, _, slot in entries}
+            slot = next(each for each in RESULT_SLOTS if each not in used)
+            entries.append((self._fingerprint, self._clock(), slot))
+            parts[slot] = kept
+        blocks.keep_results(session, parts | {RESULT_INDEX: _to_json(entries)})
         self._count()
 
     def _note_edit(self, session: Session[Any]) -> None:
         """A read-only tool takes effect with its first `edit()`, long before it has a result."""
-        if self._others(session) == self._entries(session):
-            self._put(session, _NO_RESULT)
+        if self._fingerprint not in self._index(session):
+            self._put(session, b"{}")
         elif not self._has_edited:
             raise SessionError(_TOOK_EFFECT)
         self._has_edited = True
-
-    def _others(self, session: Session[Any]) -> list[_Entry]:
-        return [each for each in self._entries(session) if each.fingerprint != self._fingerprint]
 
     def _dump(self, result: object) -> bytes:
         # Whatever goes wrong here, the call itself has succeeded.

@@ -16,7 +16,15 @@ from anyio.lowlevel import checkpoint_if_cancelled
 
 from .._store._for_adapters import open_hold, working_for
 
-_no_limit = cache(lambda: CapacityLimiter(math.inf))
+
+@cache
+def _no_limit() -> CapacityLimiter:
+    class NoLimit(type(CapacityLimiter(1))):  # type: ignore[misc]
+        async def acquire_on_behalf_of(self, borrower: object) -> None:
+            """Nobody waits here, so the call is spared a turn of the event loop."""
+            self.acquire_on_behalf_of_nowait(borrower)
+
+    return NoLimit(math.inf)
 
 
 async def in_thread(function: Callable[..., Any], /, *args: Any, **arguments: Any) -> Any:

@@ -142,7 +142,7 @@ class SessionTools:
         owner, session_id = block.target.key
         await self._store.aio.for_owner(owner or None).delete(session_id)
         if self._setup.publisher:
-            self._setup.publisher.withdraw(block.caller, block.target.key)
+            self._setup.publisher.withdraw(block.target.key, block.caller.local)
 
     async def _fork(self) -> dict[str, str]:
         call, block = _this_call()

@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from typing import Any
-
-from attrs import evolve
 
 try:
     from fastmcp import Context, FastMCP
@@ -15,13 +14,13 @@ except ModuleNotFoundError as _error:
     _error.add_note("This adapter needs FastMCP: install mcp-sessionkit's `fastmcp` extra.")
     raise
 
-from .._store._for_adapters import without_loop
+from .._store._for_adapters import run
 from .._values import S
 from ._base import BaseAdapter
 from ._call import Registration
 from ._fastmcp._caches import guard_response_caches
 from ._fastmcp._hooks import hook_all_servers
-from ._fastmcp._providers import may_confuse_users, provider_of
+from ._fastmcp._providers import provider_of
 from ._fastmcp._results import Results
 from ._identity._caller import Caller, caller_from
 
@@ -43,15 +42,10 @@ class SessionAdapter(BaseAdapter[S]):
             raise TypeError(f"ctx must be FastMCP's Context or a Caller, not {type(ctx).__name__}.")
         # A proxied call and a background task have no request either, but may come from anybody.
         in_background = ctx.is_background_task
-        caller = caller_from(
-            ctx.request_context,
-            may_be_local=ctx.transport == "stdio" or (ctx.transport is None and not in_background),
-            # Elsewhere this can be the token of whoever first used a proxy's client.
-            token=get_access_token() if in_background else None,
-        )
-        if caller.token is not None and may_confuse_users(ctx, caller.token):
-            return evolve(caller, provider=provider_of(caller.token))
-        return caller
+        is_local = ctx.transport == "stdio" or (ctx.transport is None and not in_background)
+        # Elsewhere this can be the token of whoever first used a proxy's client.
+        token = get_access_token() if in_background else None
+        return caller_from(ctx.request_context, is_local, token, partial(provider_of, ctx))
 
     def tool_error(self, message: str) -> Exception:
         """Return FastMCP's `ToolError`."""
@@ -69,13 +63,10 @@ class SessionAdapter(BaseAdapter[S]):
         for provider in server.providers:
             if isinstance(provider, LocalProvider):
                 with suppress(RuntimeError):  # A transform of the author's waits for something.
-                    for tool in without_loop(provider.list_tools()):
+                    for tool in run(provider.list_tools()):
                         function = getattr(tool, "fn", None)
                         in_thread = getattr(tool, "run_in_thread", True)
                         yield Registration(tool.name, function, Results(tool), in_thread)
 
     def _server_of(self, ctx: Any) -> Any:
         return ctx.fastmcp
-
-    def _request_of(self, ctx: Any) -> object:
-        return ctx.request_context

@@ -70,7 +70,6 @@ class SessionAdapter(BaseAdapter[S]):
 
     context_type = _sdk.Context
     _server_type = _Server
-    _request_of = staticmethod(_request_context)
     _error_in = staticmethod(_error_in)
 
     def caller(self, ctx: Any) -> Caller:

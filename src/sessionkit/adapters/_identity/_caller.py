@@ -1,7 +1,8 @@
 """What is known about a call, whichever framework it came through."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import attrgetter
 from typing import Any
 from urllib.parse import quote
 
@@ -48,23 +49,36 @@ class Caller:
     token: Any = field(default=None, repr=False)
     transport_id: str | None = field(default=None, repr=False)
     provider: str | None = field(default=None, repr=False)
+    _request: object = field(default=None, init=False, repr=False, eq=False)
 
 
-def caller_from(context: Any, *, may_be_local: bool = True, token: Any = None) -> Caller:
+# The one object that all callers of a client's request share, if the framework has one.
+request_of: Callable[[Caller], object] = attrgetter("_request")
+
+
+def caller_from(
+    context: Any, is_local: bool = True, token: Any = None, provider_of: Any = None
+) -> Caller:
     """Read the official SDK's request context, on which FastMCP builds too.
 
-    `context` is None outside a request. The other two apply where there is no HTTP request.
+    `context` is None outside a request. `is_local` and `token` apply where there is no HTTP
+    request. `provider_of` is a function of the token.
     """
     meta = None if context is None else context.meta
     meta = (meta if isinstance(meta, dict) else getattr(meta, "model_extra", None)) or {}
-    if context is None or context.request is None:
-        return Caller(local=may_be_local, meta=meta, token=token)
-    return Caller(
-        headers=context.request.headers,
+    request = None if context is None else context.request
+    if request is not None:
+        token = getattr(request.scope.get("user"), "access_token", None)
+    caller = Caller(
+        local=is_local and request is None,
+        headers={} if request is None else request.headers,
         meta=meta,
-        token=getattr(context.request.scope.get("user"), "access_token", None),
-        transport_id=_transport_id(context),
+        token=token,
+        transport_id=None if request is None else _transport_id(context),
+        provider=provider_of(token) if provider_of and token is not None else None,
     )
+    object.__setattr__(caller, "_request", context)
+    return caller
 
 
 def _transport_id(context: Any) -> str | None:
