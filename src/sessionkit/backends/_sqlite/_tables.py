@@ -1,10 +1,11 @@
 """A backend's calls in SQL. `_schema.sql` has the tables."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import lru_cache
 from sqlite3 import Cursor, OperationalError
 from typing import Any
 from urllib.parse import unquote_to_bytes
+
+from msgspec import json
 
 from .._interface import FORMAT, Call, Order, Outcome, Record, Write, newer_format
 from ._file import create_tables
@@ -20,15 +21,20 @@ _MARK = """
 _COLUMNS = """
     CAST(key AS BLOB), CAST(version AS BLOB), CAST(head AS BLOB),
     CAST(group1 AS BLOB), CAST(group2 AS BLOB), time, sequence"""
-_INSERT = """
-    INSERT INTO records (version, head, group1, group2, time, sequence, space, key)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING"""
-_UPDATE = """
-    UPDATE records SET version = ?, head = ?, group1 = ?, group2 = ?, time = ?, sequence = ?
+# sqlite3 looks for an adapter for each None and bytes, which is slow.
+# So the head is bound as a bytearray, and 0 or "" stands for NULL.
+_FIELDS = "version, head, group1, group2, time, sequence"
+_VALUES = "?, ?, nullif(?, 0), nullif(?, 0), nullif(?, ''), ?"
+_INSERT = f"""
+    INSERT INTO records ({_FIELDS}, space, key) VALUES ({_VALUES}, ?, ?) ON CONFLICT DO NOTHING"""
+_UPDATE = f"""
+    UPDATE records SET ({_FIELDS}) = ({_VALUES})
     WHERE space = ? AND key = ? AND CAST(version AS BLOB) = ?"""
 
 _RECORD = "(SELECT id FROM records WHERE space = ? AND key = ?)"
-_READ_PARTS = f"SELECT name, CAST(content AS BLOB) FROM parts WHERE record = {_RECORD}"
+_READ_PARTS = f"""
+    SELECT name, CAST(content AS BLOB)
+    FROM json_each(?) CROSS JOIN parts ON record = {_RECORD} AND name = value"""
 _STORE_PART = f"""
     INSERT INTO parts VALUES ({_RECORD}, ?, ?)
     ON CONFLICT (record, name) DO UPDATE SET content = excluded.content"""
@@ -44,12 +50,10 @@ _SCANS = {
 }
 _NEVER_WRITTEN = (1, None, 0)
 _FAR = 2**62
-_NAMES_IN_A_QUERY = 500
 _SEQUENCES_RESERVED = 128
 _COUNTERS_KEPT = 256
 
 
-@lru_cache
 def _in_groups(columns: str, condition: str, groups: int) -> str:
     """A query for the records of `:space` that are in the groups `:g0`, `:g1` and so on."""
     return " UNION ALL ".join(
@@ -57,11 +61,6 @@ def _in_groups(columns: str, condition: str, groups: int) -> str:
         for n in range(groups)
         for column in ("group1", "group2")
     )
-
-
-@lru_cache
-def _parts_query(names: int) -> str:
-    return f"{_READ_PARTS} AND name IN ({','.join('?' * names)})"
 
 
 class Tables:
@@ -162,19 +161,19 @@ class Tables:
         key = write.key
         if not new.sequence:
             new = Record(key, new.version, new.head, new.groups, new.time, self._last_sequence + 1)
-        group1, group2 = (*new.groups, None, None)[:2]
-        values = (new.version, new.head, group1, group2, new.time, new.sequence, self._id, key)
-        if write.expected is None:
+        groups, time = (*new.groups, 0, 0)[:2], "" if new.time is None else new.time
+        values = (new.version, bytearray(new.head), *groups, time, new.sequence, self._id, key)
+        if (old := write.expected) is None:
             changed = self.execute(_INSERT, values)
         else:
-            changed = self.execute(_UPDATE, (*values, write.expected.version.encode("latin-1")))
+            changed = self.execute(_UPDATE, (*values, bytearray(old.version, "latin-1")))
         if not changed.rowcount:
             return Outcome(False, self.get(key, ())[0])
 
         self._last_sequence = max(self._last_sequence, new.sequence)
         if self._last_sequence > self._reserved:
             self._reserve_sequences()
-        read = self._parts(key, write.read) if write.read else {}
+        read = self._parts(key, write.read)
         if write.drop_all:
             self.execute(_DROP_ALL, (self._id, key))
         for name, content in self._drop_parts(write) if write.drop else write.parts.items():
@@ -221,11 +220,9 @@ class Tables:
         return found
 
     def _parts(self, key: str, names: Sequence[str]) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}
-        for start in range(0, len(names), _NAMES_IN_A_QUERY):
-            some = names[start : start + _NAMES_IN_A_QUERY]
-            found.update(self.execute(_parts_query(len(some)), (self._id, key, *some)))
-        return found
+        if not names:
+            return {}
+        return dict(self.execute(_READ_PARTS, (json.encode([*names]).decode(), self._id, key)))
 
     def _select(self, query: str, values: Any) -> list[Any]:
         return [] if self._id is None else self.execute(query, values).fetchall()
