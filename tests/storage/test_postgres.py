@@ -572,9 +572,11 @@ def test_a_server_without_free_connections_is_named(server, connect, role):
     assert "no more connections" in error_of(backend.get, "n", "key", [], kind=Busy)
 
 
-def test_a_read_only_database_is_named(connect):
+def test_a_read_only_database_is_named_and_can_be_read(connect):
     backend = connect(options="-c default_transaction_read_only=on")
     assert "read-only" in error_of(backend.put, "n", write("key"), kind=Unavailable)
+    stored = connect().put("n", write("key")).record
+    assert backend.get("n", "key", []) == (stored, {})
 
 
 def test_a_full_disk_is_named_and_removing_still_works(server, backend, schema):

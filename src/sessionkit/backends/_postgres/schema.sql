@@ -281,8 +281,9 @@ BEGIN
     LOOP  -- An id that is taken, because its sequence was left behind, is passed over.
         SELECT id, format, shift, (
             SELECT sequence FROM sessionkit.records WHERE creates AND namespace = n.id
-                AND sequence > 0 ORDER BY sequence DESC LIMIT 1
-        ) AS newest INTO stored FROM sessionkit.namespaces n WHERE name = request->>'namespace';
+                AND sequence > 0 AND sequence >= (SELECT sessionkit.next_number()) + shift
+            ORDER BY sequence DESC LIMIT 1
+        ) AS ahead INTO stored FROM sessionkit.namespaces n WHERE name = request->>'namespace';
         EXIT WHEN FOUND OR NOT creates;
         INSERT INTO sessionkit.namespaces (name, format) VALUES (request->>'namespace', 3)
         ON CONFLICT DO NOTHING;
@@ -294,8 +295,8 @@ BEGIN
         LOCK TABLE sessionkit.namespaces;  -- This waits for the calls of 1.1.0 that are under way.
         UPDATE sessionkit.namespaces SET format = 3 WHERE id = space AND format < 3;
     END IF;
-    IF creates AND stored.newest >= sessionkit.next_number() + stored.shift THEN
-        UPDATE sessionkit.namespaces SET shift = greatest(shift, stored.newest) WHERE id = space
+    IF stored.ahead IS NOT NULL THEN
+        UPDATE sessionkit.namespaces SET shift = greatest(shift, stored.ahead) WHERE id = space
         RETURNING shift INTO stored.shift;
     END IF;
     IF creates AND jsonb_array_length(calls) > 1 THEN  -- Locks in one order cannot deadlock.

@@ -96,8 +96,9 @@ class RedisBackend(BatchingBackend):
 
 def _need_redis_py() -> None:
     try:
+        import hiredis  # noqa: F401
         import redis  # noqa: F401
     except ImportError as error:
         raise BackendError(
-            "The Redis backend needs redis-py: install mcp-sessionkit's `redis` extra."
+            "The Redis backend needs redis-py and hiredis: install mcp-sessionkit's `redis` extra."
         ) from error

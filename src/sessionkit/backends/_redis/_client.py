@@ -7,6 +7,7 @@ from operator import methodcaller
 from typing import Any
 
 import redis
+from hiredis import pack_command
 from redis.exceptions import NoScriptError
 
 from ..._errors import BackendError
@@ -98,9 +99,8 @@ class Client:
 
 def _ask(connection: Any, command: Command) -> Any:
     """Return the server's reply, or its refusal."""
-    packed = connection.pack_command(*command)
-    chunks = [each[i : i + _CHUNK] for each in packed for i in range(0, len(each), _CHUNK)]
-    connection.send_packed_command(chunks)
+    packed = pack_command(command)  # type: ignore[arg-type]
+    connection.send_packed_command([packed[i : i + _CHUNK] for i in range(0, len(packed), _CHUNK)])
     try:
         return connection.read_response()
     except NoScriptError:

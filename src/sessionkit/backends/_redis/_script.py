@@ -1,6 +1,5 @@
 """Makes the command that runs `calls.lua`, and reads the records in its reply."""
 
-from collections.abc import Sequence
 from hashlib import sha1
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from .._interface import Record
 from .._request import Request
 
 # No numbers: a KeyboardInterrupt while hiredis turns one into text crashes the process.
-Command = Sequence[bytes | str]
+Command = tuple[bytes | str, ...]
 
 SCRIPT = Path(__file__).with_name("calls.lua").read_bytes()
 _DIGEST = sha1(SCRIPT, usedforsecurity=False).hexdigest().encode()
@@ -20,9 +19,8 @@ def prefix(namespace: str) -> str:
 
 
 def command(namespace: str, request: Request, needs_primary: bool) -> Command:
-    start = prefix(namespace)
-    text = request.as_json(prefix=start, needs_primary=needs_primary)
-    return b"EVALSHA", _DIGEST, b"1", f"{start}never".encode(), text, bytes(request.contents)
+    text = request.as_json(needs_primary=needs_primary)
+    return b"EVALSHA", _DIGEST, b"1", f"{prefix(namespace)}never", text, bytes(request.contents)
 
 
 def record(key: bytes, version: bytes, stored: bytes, *entry: bytes) -> Record:

@@ -5,7 +5,7 @@
 -- While a cluster moves a slot, it refuses a script that declares a missing key, so none ever runs
 -- on a namespace that is partly on another node.
 local never, request, contents = KEYS[1], cjson.decode(ARGV[1]), ARGV[2]
-local prefix, call, format, NONE = request.prefix, redis.call, string.format, {}
+local prefix, call, format, NONE = string.sub(never, 1, -#"never" - 1), redis.call, string.format, {}
 local meta, records, counters = prefix .. "meta", prefix .. "records", prefix .. "counters"
 
 local stored_format, last_sequence = unpack(call("HMGET", meta, "format", "last_sequence"))
@@ -79,8 +79,10 @@ local function put(c)
     scores[prefix .. "keys"] = c.version and "0" or false
   end
 
-  for index in pairs(scores) do
-    call("ZCARD", index)
+  for index, score in pairs(scores) do
+    if score then
+      call("ZCARD", index)
+    end
   end
   if (c.parts or c.drop) and not c.drop_all and type(redis.pcall("HLEN", parts)) == "table" then
     return redis.error_reply("DAMAGED parts")
@@ -101,7 +103,7 @@ local function put(c)
     if score then
       call("ZADD", index, score, key)
     else
-      call("ZREM", index, key)
+      redis.pcall("ZREM", index, key) -- A key of the wrong type has no entry.
     end
   end
 
