@@ -1,6 +1,7 @@
 """Less usual ways to a session: servers that no adapter was given, mounts, and a tool's tasks."""
 
 import asyncio
+import functools
 from contextlib import suppress
 
 import anyio
@@ -8,6 +9,7 @@ import pytest
 from fastmcp import FastMCP
 from fastmcp.server.middleware import Middleware
 from fastmcp.server.transforms.search import RegexSearchTransform
+from mcp.types import CallToolResult
 from support.clients import MODERN, NEWEST, ToolFailed, connect
 from support.shop import IS_NEWER, Cart, plain_server
 
@@ -79,6 +81,38 @@ async def test_a_server_that_only_mounts_ours_rolls_back_too():
     front.mount(server, namespace="shop")
     refuse_afterwards(front)
     await is_refused(front, "shop_add", handle)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
+async def test_a_call_that_passes_the_middleware_by_is_checked_before_its_commit():
+    server, sessions, handle = shop("fastmcp")
+    sessions.attach(server)
+
+    @server.tool()
+    def forgetful() -> str:
+        add()
+
+    with pytest.raises(Exception, match="output schema"):
+        await server.call_tool("forgetful", {"session_id": handle}, run_middleware=False)
+    assert sessions.store.snapshot(handle).state.items == []
+
+
+async def test_an_error_result_that_a_decorator_hides_is_rolled_back(framework):
+    server, sessions, handle = shop(framework)
+
+    @sessions.inject
+    def refuse():
+        add()
+        return CallToolResult(content=[], isError=True)
+
+    @server.tool()
+    @functools.wraps(refuse)
+    async def hiding(**arguments):
+        await refuse(**arguments)
+        return "Sorry."
+
+    async with connect(server) as call:
+        assert await call("refuse", session_id=handle) == "Sorry."
     assert sessions.store.snapshot(handle).state.items == []
 
 

@@ -1,7 +1,7 @@
 """What to tell the model or the author when a call has no session, or no room."""
 
 import logging
-from collections import Counter, defaultdict, deque
+from collections import Counter, deque
 from collections.abc import Callable
 from functools import cache, partial
 
@@ -26,26 +26,14 @@ def _checked_word(name: str, value: object, example: str) -> str:
 
 
 class Advice:
-    """`registered` gives the tools of the adapter's servers that have a role, as clients name them.
+    """`tools` names the tools that have a role, as part of a sentence. It is empty if none has."""
 
-    Attributes:
-        declared: The same for tools that may be on a server which the adapter has yet to meet.
-    """
-
-    def __init__(
-        self, noun: str, plural: str | None, registered: Callable[[str], dict[object, str]]
-    ) -> None:
+    def __init__(self, noun: str, plural: str | None, tools: Callable[[str], str]) -> None:
         self.noun = _checked_word("noun", noun, "cart")
         self.plural = f"{noun}s" if plural is None else _checked_word("plural", plural, "carts")
-        self._registered = registered
+        self.tools = tools
         self.warn_once = cache(partial(log.warning, "%s"))
         self.connections: deque[str] = deque(maxlen=_WATCHED)
-        self.declared: defaultdict[str, dict[object, str]] = defaultdict(dict)
-
-    def tools(self, role: str) -> str:
-        """Their names, as part of a sentence. It is empty if there is none."""
-        names = self.declared[role] | self._registered(role)
-        return " or ".join(dict.fromkeys(names.values()))
 
     def how_to_get_a_handle(self, owner: str) -> str:
         argument, creators = f"{self.noun}_id", self.tools("create")

@@ -22,13 +22,13 @@ from ..status import StatusBoard
 from ._advice import Advice
 from ._attachment import Attachment, ToolChoice, attachments_of
 from ._call import Mode, Registration, Setup, calls, injected, mode_of
-from ._identity._caller import Caller, token_owner
-from ._identity._resolver import Identifier, Resolver
+from ._identity._caller import Caller, Identifier, token_owner
+from ._identity._resolver import Resolver
 from ._identity._sources import by_handle
 from ._messages import explain
 from ._own_block import OwnBlock
 from ._publisher import Publisher
-from ._replay import CallId, call_id_reader
+from ._replay import call_id_reader
 from ._signature import ToolSignature
 from ._tools import SessionTools
 
@@ -100,7 +100,7 @@ class BaseAdapter(ABC, Generic[S]):
         identify: Iterable[Identifier] = (by_handle,),
         owner: Identifier = token_owner,
         status: StatusBoard | None = None,
-        replay: bool | CallId | None = None,
+        replay: bool | Identifier | None = None,
     ) -> None:
         if not isinstance(store, SessionStore):
             raise TypeError(f"store must be a SessionStore, not {type(store).__name__}.")
@@ -112,12 +112,14 @@ class BaseAdapter(ABC, Generic[S]):
         self._servers: WeakSet[Any] = WeakSet()  # Those that it has met.
         # The holder of the tools that `attach` has installed on a server, or None after `install`.
         self._stand_ins: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()
-        self._injected_tools: set[Mode] = set()
-        self._advice = Advice(noun, plural, self._registered)
+        # The names of tools, which may be on a server that it has yet to meet.
+        self._declared: dict[Mode, str] = {}
+        self._advice = Advice(noun, plural, self._tools_with_role)
         resolver = Resolver(access, identify, owner, self._advice)
         call_id, make_error = call_id_reader(replay), partial(self._error_in, None)
         self._setup = Setup(access, resolver, publisher, call_id, self.caller, make_error)
         self._links: Links | None = None
+        self._is_low_level = False
 
     def attach(
         self,
@@ -149,8 +151,8 @@ class BaseAdapter(ABC, Generic[S]):
         attachments_of(server).append(attachment)
         if self._setup.resolver.has_handles and server not in self._stand_ins:
             self._stand_ins[server] = self._new_stand_ins(server)
-            for function in self._session_tools(_USUAL_TOOLS, None).values():
-                self.add_tool(self._stand_ins[server], function)
+            for function, mode in SessionTools(self.store, self._setup, None).choose(_USUAL_TOOLS):
+                self.add_tool(self._stand_ins[server], self._expose(function, mode))
 
     @overload
     def inject(self, tool: Callable[P, R], /) -> InjectedTool[P, R]: ...
@@ -203,7 +205,7 @@ class BaseAdapter(ABC, Generic[S]):
             self._meet(server)
         elif not isinstance(ctx, self.context_type):
             # A low-level server has one handler for all tools, and they are unseen.
-            self._advice.declared["create"][None] = f"create_{self._advice.noun}"
+            self._is_low_level = True
         return block
 
     def install(
@@ -228,9 +230,9 @@ class BaseAdapter(ABC, Generic[S]):
                 for kind in _USUAL_TOOLS:
                     stand_ins.remove_tool(f"{kind}_{self._advice.noun}")
             self._stand_ins[server] = None
-        for kind, function in self._session_tools(tools, describe).items():
-            self.add_tool(server, function)
-            self._advice.declared[kind][mode_of(function)] = function.__name__
+        for function, mode in SessionTools(self.store, self._setup, describe).choose(tools):
+            self.add_tool(server, self._expose(function, mode))
+            self._declared[mode] = function.__name__
 
     def serve_files(self, server: Any, base_url: str) -> None:
         """Add the HTTP routes behind `upload_url` and `download_url`, before the app is made.
@@ -306,16 +308,18 @@ class BaseAdapter(ABC, Generic[S]):
             kind if _RANDOM_ENDING.sub("", server.name) == kind else server.name
         )
 
-    def _registered(self, role: str) -> dict[object, str]:
+    def _tools_with_role(self, role: str) -> str:
+        """Their names as clients see them, which a server or a mount may have changed."""
+        usual = f"create_{self._advice.noun}" if role == "create" else None
+        names: dict[object, Any] = {None: self._is_low_level and usual}
+        names |= {mode: name for mode, name in self._declared.items() if mode.role == role}
         prefixes = calls.get()[0].prefixes if calls.get() else {}
-        names: dict[object, str] = {}
         for server in list(self._servers):
             for tool in self._tools_of(server):
                 mode = mode_of(tool.function)
-                is_usual = role == "create" and tool.name == f"create_{self._advice.noun}"
-                if is_usual or (mode and mode.setup is self._setup and mode.role == role):
+                if tool.name == usual or (mode and mode.setup is self._setup and mode.role == role):
                     names[mode or tool.name] = prefixes.get(server, "") + tool.name
-        return names
+        return " or ".join(dict.fromkeys(filter(None, names.values())))
 
     def _registration(self, mode: Mode, name: str, ctx: Any) -> Registration:
         """Find the tool that the server has made of an injected function."""
@@ -324,18 +328,9 @@ class BaseAdapter(ABC, Generic[S]):
         self._meet(server)
         tools = {mode_of(each.function): each for each in self._tools_of(server)}
         # Otherwise it may be one of several mounted servers, of which any can be called first.
-        if tools.keys() >= self._injected_tools:
+        if tools.keys() >= self._declared.keys():
             self._claim_namespace(server)
         return tools.get(mode, Registration(name))
-
-    def _session_tools(
-        self, kinds: Iterable[str], describe: Callable[[S], str] | None
-    ) -> dict[str, Callable[..., Any]]:
-        tools = SessionTools(self.store, self._setup, describe)
-        return {
-            kind: self._expose(ToolSignature(tools.function(kind), self.context_type), mode)
-            for kind, mode in tools.choose(kinds).items()
-        }
 
     def _injected(self, tool: Callable[..., Any], mode: Mode, frame: FrameType) -> Any:
         signature = ToolSignature(tool, self.context_type, frame)
@@ -343,11 +338,9 @@ class BaseAdapter(ABC, Generic[S]):
             message = "%s expects Session[%s], which is not its store's state="
             log.warning(message, signature.name, expected.__name__)
         mode = evolve(mode, tool=signature.name, role="create" if mode.new else None)
-        function = self._expose(signature, mode)
-        self._injected_tools.add(mode)
-        if mode.role:
-            self._advice.declared[mode.role][mode] = signature.name
+        function = injected(signature, mode, self._registration)
+        self._declared[mode] = signature.name
         return function
 
-    def _expose(self, signature: ToolSignature, mode: Mode) -> Callable[..., Any]:
-        return injected(signature, mode, partial(self._registration, mode, signature.name))
+    def _expose(self, function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
+        return injected(ToolSignature(function, self.context_type), mode, self._registration)

@@ -26,12 +26,12 @@ from .._store._for_adapters import NO_OWNER, Awaiting, Driver, Scope, StoreAcces
 from .._store._session import BorrowedBlock, Session, no_session_hooks
 from .._store._transaction import Opening
 from .._values import S
-from ._identity._caller import Caller, request_of
+from ._identity._caller import Caller, Identifier, request_of
 from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, session_error_behind, unmasked
 from ._publisher import Publisher
-from ._replay import CallId, Replay, ResultFormat
+from ._replay import Replay, ResultFormat
 from ._signature import ADDED_CONTEXT, ToolSignature
 from ._threads import in_thread
 
@@ -56,7 +56,7 @@ class Setup:
     store: StoreAccess
     resolver: Resolver
     publisher: Publisher | None
-    call_id: CallId | None
+    call_id: Identifier | None
     caller_of: Callable[[Any], Caller]
     make_error: ErrorMaker
 
@@ -384,18 +384,20 @@ class Call:
 
 
 @lru_cache(maxsize=256)
-def _class_names(kind: type) -> frozenset[str]:
-    return frozenset(base.__name__ for base in kind.__mro__)
+def _kind_of(result_type: type) -> str | None:
+    """Results are told by class name, since each framework version keeps these somewhere else."""
+    names = {base.__name__ for base in result_type.__mro__}
+    if names & {"InputRequiredResult", "InputRequiredToolResult"}:
+        return "question"
+    return "message" if names & {"CallToolResult", "ToolResult"} else None
 
 
 def _failure_in(result: Any) -> BaseException | None:
-    """Results are told by class name, since each framework version keeps these somewhere else."""
-    names = _class_names(type(result))  # type: ignore[arg-type]
-    if "InputRequiredResult" in names or "InputRequiredToolResult" in names:
+    kind = _kind_of(type(result))  # type: ignore[arg-type]
+    if kind == "question":
         return _RollBack()  # The tool runs again from the top once the client has answered.
-    if "CallToolResult" in names or "ToolResult" in names:
-        flag = "is_error" if hasattr(result, "is_error") else "isError"
-        return Exception("An error result.") if getattr(result, flag, False) else None
+    if kind and getattr(result, "is_error" if hasattr(result, "is_error") else "isError", False):
+        return Exception("An error result.")
     return None
 
 
@@ -430,9 +432,9 @@ def mode_of(function: object) -> Mode | None:
 
 
 def injected(
-    signature: ToolSignature, mode: Mode, look_up: Callable[[Any], Registration]
+    signature: ToolSignature, mode: Mode, look_up: Callable[[Mode, str, Any], Registration]
 ) -> Callable[..., Any]:
-    """Return the function that the framework registers. Its first context goes to `look_up`."""
+    """Return the function that the framework registers. It asks `look_up` at its first call."""
     resolver, tool = mode.setup.resolver, signature.tool
     id_name = None if mode.refusal or mode.new else resolver.argument
     is_async = iscoroutinefunction(tool)
@@ -446,7 +448,7 @@ def injected(
             name = signature.name
             raise TypeError(f"{name} was not called by its server. Call {name}.plain instead.")
         if known is None:
-            known = look_up(ctx)
+            known = look_up(mode, signature.name, ctx)
             mode.tool = mode.tool and known.name
         call = call_for(mode, mode.setup.make_error)
         if is_alone := not call.is_running:

@@ -95,10 +95,8 @@ async def _answer(
             raise _Refusal(410, "This link has expired. Ask for a new one.")
         if direction == "download":
             return await _download(links, link, request, send)
-        if request.method == "PUT":
-            response = await _upload(links, link, request)
-        else:
-            response = await _form(links, link)
+        respond = _upload if request.method == "PUT" else _form
+        response = await respond(links, link, request)
     except ClientDisconnect:
         return
     except (_Refusal, SessionError, OSError) as error:
@@ -134,7 +132,7 @@ def _status_and_text(error: Exception) -> tuple[int, str]:
     return 503, "The session storage is unavailable. Try again in a moment."
 
 
-async def _form(links: Links, link: Link) -> Response:
+async def _form(links: Links, link: Link, _: Request) -> Response:
     await _room(links, link, 0)  # Nobody should choose a file for a session that has ended.
     page = _FORM.format(name=escape(link.name), script=_SCRIPT).encode(errors="replace")
     return HTMLResponse(page, headers=_HEADERS | {"content-security-policy": _FORM_POLICY})

@@ -10,15 +10,12 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from .. import _arguments
 from .._errors import SessionError
 from .._store import _for_adapters as blocks
 from .._store._for_adapters import RESULT_INDEX, RESULT_SLOTS
 from .._store._session import Session
 from .._system._files import digest
-from ._identity._caller import Caller, call_id, random_call_id
-
-CallId = Callable[[Caller], str | None]
+from ._identity._caller import Identifier, call_id, checked, random_call_id
 
 _KEPT_FOR = 600 * 10**6  # Microseconds.
 _MAX_BYTES = 64 * 1024
@@ -41,19 +38,13 @@ class ResultFormat:
         raise SessionError(_TOOK_EFFECT)
 
 
-def call_id_reader(replay: bool | CallId | None) -> CallId | None:
+def call_id_reader(replay: bool | Identifier | None) -> Identifier | None:
     """Check `replay=`, and return the function that finds a call's id."""
     if replay is None:
         return random_call_id
     if isinstance(replay, bool):
         return call_id if replay else None
-    _arguments.plain_function("replay, if it is not True or False,", replay)
-
-    def checked(caller: Caller) -> str | None:
-        found = replay(caller)
-        return None if found is None else _arguments.text("The result of replay", found)
-
-    return checked
+    return checked("replay", replay)
 
 
 def _spelled(value: object) -> str:

@@ -10,6 +10,7 @@ from unicodedata import normalize
 
 from .. import _arguments
 from .._errors import InvalidSessionId, SessionError, SessionNotFound, StateError
+from .._store._for_adapters import Key
 from .._store._ids import HANDLE, new_handle
 from .._store._session import Session
 from .._store._store import SessionStore
@@ -35,11 +36,9 @@ _DESCRIPTIONS = {
 def _idle_time(ttl: timedelta) -> str:
     if ttl in (timedelta(0), timedelta.max):
         return "It does not expire while idle."
-    amount, unit = ttl.total_seconds(), "second"
-    if amount % 3600 == 0:
-        amount, unit = amount / 3600, "hour"
-    elif amount % 60 == 0:
-        amount, unit = amount / 60, "minute"
+    seconds, units = ttl.total_seconds(), {"hour": 3600, "minute": 60, "second": 1}
+    unit = next((name for name, length in units.items() if seconds % length == 0), "second")
+    amount = seconds / units[unit]
     return f"It expires after {amount:.10g} {unit}{'' if amount == 1 else 's'} without use."
 
 
@@ -63,10 +62,14 @@ def _this_call() -> tuple[Call, CallerBlock[Any]]:
     return call, call.block
 
 
-def _has_no_session(block: CallerBlock[Any]) -> bool:
-    """Whether a source other than handles has picked a session that does not exist."""
-    is_handle = block.target is None or block.target.source is by_handle
-    return isinstance(block.refusal, SessionNotFound) and not is_handle
+def _existing_session(block: CallerBlock[Any], tolerated: Any = ()) -> Key | None:
+    """`None` if a source other than handles has picked a session that does not exist."""
+    target, refusal = block.target, block.refusal
+    if target and target.source is not by_handle and isinstance(refusal, SessionNotFound):
+        return None
+    if refusal and not isinstance(refusal, tolerated):
+        raise refusal
+    return target and target.key
 
 
 class SessionTools:
@@ -77,26 +80,15 @@ class SessionTools:
             _arguments.plain_function("describe", describe)
         self._store = store
         self._setup = setup
-        self._resolver = setup.resolver
-        self._noun = setup.resolver.noun
-        self._plural = setup.resolver.advice.plural
+        self._advice = setup.resolver.advice
+        self._id_name = f"{self._advice.noun}_id"
         self._describe = describe
 
-    def choose(self, wanted: Iterable[str]) -> dict[str, Mode]:
-        """How each of the wanted tools uses its session."""
-        mode = partial(Mode, self._setup, self._setup.store.timeout(None))
-        modes = {
-            "create": mode(role="create", new=True),
-            "end": mode(role="end", creates=False, tolerated=SessionError),
-            "list": mode(
-                role="list", refusal=SessionError("No session is open."), tolerated=SessionError
-            ),
-            "fork": mode(creates=False, tolerated=SessionError, readonly=True),
-            "undo": mode(tool=f"undo_{self._noun}"),
-        }
+    def choose(self, wanted: Iterable[str]) -> list[tuple[Callable[..., Any], Mode]]:
+        """The wanted tools, and how each uses its session."""
         kinds = list(wanted) if isinstance(wanted, Iterable) else [wanted]
-        if not all(kind in list(modes) for kind in kinds):
-            raise ValueError(f"tools must be a list of some of {list(modes)}, not {wanted!r}.")
+        if not all(kind in [*_DESCRIPTIONS] for kind in kinds):
+            raise ValueError(f"tools must be a list of some of {[*_DESCRIPTIONS]}, not {wanted!r}.")
         if self._describe is not None:
             kinds.append("list")
         if "undo" in kinds and not self._store.config.undo_depth:
@@ -104,13 +96,13 @@ class SessionTools:
                 'The tool "undo" needs revisions, and this store keeps none. '
                 "Pass it a config such as SessionConfig(undo_depth=20)."
             )
-        if not self._resolver.has_handles:
+        if not self._setup.resolver.has_handles:
             kinds = [kind for kind in kinds if kind in ("end", "undo")]
-        return {kind: modes[kind] for kind in kinds}
+        return [self._tool(kind) for kind in dict.fromkeys(kinds)]
 
-    def function(self, kind: str) -> Callable[..., Any]:
+    def _tool(self, kind: str) -> tuple[Callable[..., Any], Mode]:
         """The method for a tool, under that tool's name and description."""
-        method, noun, plural = getattr(self, f"_{kind}"), self._noun, self._plural
+        method, noun, plural = getattr(self, f"_{kind}"), self._advice.noun, self._advice.plural
         function: Any = update_wrapper(partial(method), method)
         function.__name__ = function.__qualname__ = f"{kind}_{plural if kind == 'list' else noun}"
         idle = _idle_time(self._store.config.ttl)
@@ -121,41 +113,41 @@ class SessionTools:
             "idempotentHint": kind in ("end", "list"),
             "openWorldHint": False,
         }
-        return function  # type: ignore[no-any-return]
+        options: dict[str, Any] = {
+            "create": {"new": True},
+            "end": {"creates": False, "tolerated": SessionError},
+            "list": {"refusal": SessionError("It opens none."), "tolerated": SessionError},
+            "fork": {"creates": False, "tolerated": SessionError, "readonly": True},
+            "undo": {"tool": function.__name__},
+        }
+        timeout = self._setup.store.timeout(None)
+        return function, Mode(self._setup, timeout, role=kind, **options[kind])
 
     async def _create(self, session: Session[Any], title: str = "") -> dict[str, str]:
         session.title = title
-        return {f"{self._noun}_id": session.id}
+        return {self._id_name: session.id}
 
     async def _end(self) -> dict[str, bool]:
         call, block = _this_call()
+        key = _existing_session(block, StateError)
         if block.session:
             block.session.delete()
-        elif isinstance(block.refusal, StateError):  # No block opens on what cannot be read.
-            call.at_commit = partial(self._end_unreadable, block)
-        elif block.refusal and not _has_no_session(block):
-            raise block.refusal
-        return {"ended": not _has_no_session(block)}
+        elif key:  # No block opens on what cannot be read.
+            call.at_commit = partial(self._end_unreadable, key, block.caller.local)
+        return {"ended": key is not None}
 
-    async def _end_unreadable(self, block: CallerBlock[Any]) -> None:
-        assert block.target is not None
-        owner, session_id = block.target.key
-        await self._store.aio.for_owner(owner or None).delete(session_id)
+    async def _end_unreadable(self, key: Key, is_local: bool) -> None:
+        await self._store.aio.for_owner(key[0] or None).delete(key[1])
         if self._setup.publisher:
-            self._setup.publisher.withdraw(block.target.key, block.caller.local)
+            self._setup.publisher.withdraw(key, is_local)
 
     async def _fork(self) -> dict[str, str]:
         call, block = _this_call()
-        if _has_no_session(block):
-            raise SessionError(
-                f"There is nothing to copy: you have no {self._noun} yet, or it has ended."
-            )
-        if block.refusal:
-            raise block.refusal
-        assert block.target is not None
+        if (key := _existing_session(block)) is None:
+            raise SessionError(f"There is nothing to copy: you have no {self._advice.noun} now.")
         # The copy may evict a session, which nothing could bring back.
-        call.at_commit = partial(self._setup.store.fork, block.target.key, handle := new_handle())
-        return {f"{self._noun}_id": handle}
+        call.at_commit = partial(self._setup.store.fork, key, handle := new_handle())
+        return {self._id_name: handle}
 
     async def _undo(
         self, session: Session[Any], steps: int = 1, revision: int | None = None
@@ -171,10 +163,12 @@ class SessionTools:
         return {"undone": undone, "revision": session.revision, "was": was}
 
     async def _list(self, query: str = "", limit: int = 20) -> dict[str, Any]:
-        owner = self._resolver.owner_of(_this_call()[1].caller)
+        owner = self._setup.resolver.owner_of(_this_call()[1].caller)
         if not owner:
-            advice = self._resolver.advice.how_to_get_a_handle(owner)
-            raise InvalidSessionId(f"Only a signed-in caller can list {self._plural}. {advice}")
+            advice = self._advice.how_to_get_a_handle(owner)
+            raise InvalidSessionId(
+                f"Only a signed-in caller can list {self._advice.plural}. {advice}"
+            )
         if limit < 1:
             raise SessionError(f"limit must be 1 or more, not {limit}.")
         words = set(_folded(query).split())
@@ -186,14 +180,14 @@ class SessionTools:
         ]
         shown = found[:limit]
         return {
-            f"{self._noun}_ids": [each.session_id for each in shown],
+            f"{self._id_name}s": [each.session_id for each in shown],
             "details": [await self._details(each) for each in shown],
             "more": len(found) - len(shown),
         }
 
     async def _details(self, info: SessionInfo) -> dict[str, str | None]:
         details = {
-            f"{self._noun}_id": info.session_id,
+            self._id_name: info.session_id,
             # One lone surrogate would keep the whole list from being sent.
             "title": info.title and info.title.encode(errors="replace").decode(),
             "last_used": info.last_active.isoformat(timespec="seconds"),
@@ -213,5 +207,5 @@ class SessionTools:
         try:
             return str(describe(found.state))
         except Exception:
-            log.exception("describe= failed for a %s", self._noun)
+            log.exception("describe= failed for a %s", self._advice.noun)
             return "(It cannot be described.)"

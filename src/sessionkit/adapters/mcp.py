@@ -242,9 +242,6 @@ class _Results(ResultFormat):
     def __init__(self, convert: Callable[[Any], Any]) -> None:
         self._convert = convert
 
-    def check(self, result: Any) -> None:
-        self._convert(result)
-
     def dump(self, result: Any) -> dict[str, Any]:
         converted = self._convert(result)
         if not isinstance(converted, _types.CallToolResult):  # SDK 1 makes the message later.

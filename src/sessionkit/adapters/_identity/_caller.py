@@ -8,6 +8,7 @@ from urllib.parse import quote
 
 from attrs import field, frozen
 
+from ... import _arguments
 from ..._errors import InvalidSessionId
 from ..._system._files import digest
 
@@ -52,8 +53,20 @@ class Caller:
     _request: object = field(default=None, init=False, repr=False, eq=False)
 
 
+Identifier = Callable[[Caller], str | None]
 # The one object that all callers of a client's request share, if the framework has one.
 request_of: Callable[[Caller], object] = attrgetter("_request")
+
+
+def checked(name: str, function: Identifier) -> Identifier:
+    """Check an author's function of a `Caller` now, and each of its answers later."""
+    _arguments.plain_function(name, function)
+
+    def answer(caller: Caller) -> str | None:
+        found = function(caller)
+        return None if found is None else _arguments.text(f"The result of {name}", found)
+
+    return answer
 
 
 def caller_from(

@@ -1,22 +1,19 @@
 """From a caller and the `<noun>_id` argument to one session, or to the reason for none."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from string import whitespace
 from typing import NamedTuple
 
-from ... import _arguments
 from ..._errors import InvalidSessionId, Reason, SessionNotFound, fate
 from ..._store._for_adapters import NO_OWNER, Driver, Key, StoreAccess
 from ..._store._ids import HANDLE, MAX_LENGTH, checked_id, new_handle
 from ..._system._files import digest
 from .._advice import Advice
-from ._caller import Caller, looks_random
+from ._caller import Caller, Identifier, checked, looks_random, token_owner
 from ._handles import IssuedHandles
 from ._projects import ProjectSessions
 from ._sources import Source, by_handle, by_name, by_project, by_user
-
-Identifier = Callable[[Caller], str | None]
 
 _NOT_GIVEN = ("", "null", "none", "undefined")
 _WRAPPING = whitespace + "\"'`\u2018\u2019\u201c\u201d\u00a0"
@@ -42,20 +39,16 @@ def _session_id(source: Source, text: str) -> str:
     return f"{prefix}#{digest(text)}"
 
 
-def _answer(argument: str, value: object) -> str | None:
-    return None if value is None else _arguments.text(f"The result of {argument}", value) or None
-
-
 def _as_sources(identify: Iterable[Identifier]) -> list[Source]:
     if not isinstance(identify, Iterable) or isinstance(identify, str):
         raise TypeError("identify must be a list of sources, such as (by_handle,).")
     names: Counter[str] = Counter()
 
     def wrap(function: Identifier) -> Source:
-        _arguments.plain_function("Each of identify", function)
         name = getattr(function, "__name__", type(function).__name__)
         names[name] += 1  # Two lambdas that give the same text still mean two sessions.
-        return Source(f"{name}.{names[name]}", lambda caller, _: _answer(name, function(caller)))
+        pick = checked(f"{name} in identify", function)
+        return Source(f"{name}.{names[name]}", lambda caller, _: pick(caller))
 
     sources = [each if isinstance(each, Source) else wrap(each) for each in identify]
     if not sources or (by_handle in sources and by_name in sources):
@@ -74,17 +67,12 @@ class Resolver:
     """
 
     def __init__(
-        self,
-        store: StoreAccess,
-        identify: Iterable[Identifier],
-        owner: Identifier,
-        advice: Advice,
+        self, store: StoreAccess, identify: Iterable[Identifier], owner: Identifier, advice: Advice
     ) -> None:
-        _arguments.plain_function("owner", owner)
         self.noun = noun = advice.noun
         self.advice = advice
         self._store = store
-        self._owner = owner
+        self._owner = owner if owner is token_owner else checked("owner", owner)
         self._sources = _as_sources(identify)
         self.has_handles = by_handle in self._sources
         self._handles_come_first = self._sources[0] is by_handle
@@ -100,9 +88,7 @@ class Resolver:
         store.on_reset += advice.connections.clear, advice.warn_once.cache_clear
 
     def owner_of(self, caller: Caller) -> str:
-        if (found := self._owner(caller)) is None:
-            return NO_OWNER
-        owner = _arguments.text("The result of owner", found) or NO_OWNER
+        owner = self._owner(caller) or NO_OWNER
         return owner if len(owner) <= MAX_LENGTH else f"#{digest(owner)}"
 
     async def resolve(self, io: Driver, caller: Caller, given: object) -> Target:
