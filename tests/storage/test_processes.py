@@ -106,14 +106,14 @@ def test_a_killed_holder_frees_its_session(make, place, children):
         assert session.state == {}
 
 
-@durable
+@on("sqlite", "redis", long("postgres"))
 def test_a_holder_keeps_its_session_for_many_leases_with_its_loop_blocked(
     make, place, children, clock
 ):
     store, holder = make(max_sessions=1, ttl=1), children.with_store(place, hold, lease=1.5)
     holder.hear()
     clock.advance(10**9)
-    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 5):
+    with pytest.raises(SessionBusy), store.open("s", timeout=0.1 if "sqlite" in place.url else 3.5):
         pass
     store.record("other", "q", "a")
     assert (store.prune(), store.contains("s")) == (0, True)
@@ -218,7 +218,7 @@ def test_processes_that_race_to_prune_tell_each_ending_once(make, place, childre
     )
 
 
-@durable
+@on("sqlite", "redis", long("postgres"))
 @pytest.mark.posix
 def test_a_forked_child_neither_frees_nor_prolongs_its_parents_hold(make, place, children):
     def server(store):

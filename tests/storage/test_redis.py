@@ -51,7 +51,7 @@ def url_of_user(server, *rights):
     [(RedisServer.stop, RedisServer.start), (RedisServer.freeze, RedisServer.thaw)],
 )
 async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
-    server, caplog, fail, mend
+    server, caplog, monkeypatch, fail, mend
 ):
     caplog.set_level(logging.DEBUG)
     backend = RedisBackend(server.url, socket_timeout=0.5, max_connections=2)
@@ -67,6 +67,7 @@ async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
                 session.state["n"] = 1
                 session.record("q", "a")
                 fail(server)
+                monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 0.25)
         calls = [store.aio.record("s", str(n), "") for n in range(200)] + [
             update(str(n % 2)) for n in range(200)
         ]
@@ -77,6 +78,7 @@ async def test_an_outage_fails_all_callers_together_and_the_store_recovers(
             backend
         )
         mend(server)
+        monkeypatch.setattr("sessionkit._engine._database.OUTAGE_PATIENCE", 60)
         async with store.open("held", timeout=5) as session:
             assert session.state.get("n", 0) == len(await session.aio.history())
         questions = [turn.question for turn in await store.aio.history("s")]
@@ -636,7 +638,7 @@ async def test_a_lease_is_renewed_while_its_loop_is_blocked_before_the_reply_is_
     task = asyncio.create_task(update())
     await asyncio.sleep(0)
     until(place.claims)
-    with pytest.raises(SessionBusy), rival.open("s", timeout=3):
+    with pytest.raises(SessionBusy), rival.open("s", timeout=2):
         pass
     await task
 

@@ -35,7 +35,7 @@ class TestClientThatDecodesAndRetries(BackendContract):
 
         options = {"decode_responses": True, "protocol": 3, "retry_on_error": [redis.RedisError]}
         with redis.Redis("127.0.0.1", redis_server.port, **options) as client:
-            yield RedisBackend.from_client(client, lease=LEASE)
+            yield RedisBackend.from_client(client)
 
 
 @pytest.mark.long

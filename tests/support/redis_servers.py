@@ -71,7 +71,8 @@ class RedisServer:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        self.client.close()
+        self.kill()  # A clean stop waits for the server's next tick.
 
 
 class Sentinel(RedisServer):
