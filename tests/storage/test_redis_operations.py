@@ -12,6 +12,8 @@ from support.waiting import free_port, until
 
 from sessionkit import BackendError, SessionStore
 from sessionkit.backends import Busy, Record, RedisBackend, Unavailable, Write
+from sessionkit.backends._redis import _script
+from sessionkit.backends._request import Request
 
 NAMESPACE, SLOT = "n5382", 0  # `redis-cli --cluster reshard` moves a node's lowest slots.
 
@@ -216,6 +218,7 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
         ("counters", (space, ["n"])),
         ("is_alive", (space, "holder")),
     ]
+    command = _script.command(space, Request(reads, 1), needs_primary=True)
     before = backend.run_together(reads)
     assert before == [(record, {"part": b"1"}), [record], 1, [record], {"n": 1}, True]
 
@@ -227,6 +230,9 @@ def test_at_every_stage_of_a_move_calls_wait_and_see_nothing_partial(nodes):
                 source.client.migrate("127.0.0.1", target.port, key, 0, 5000)
             results = backend.run_together([("put", (space, moved)), *reads])
             assert {type(result) for result in results} == {Busy}
+            redirected = target.client.pipeline(transaction=False)  # As a proxy would follow ASK.
+            redirected.execute_command("ASKING").eval(_script.SCRIPT, *command[2:])
+            assert "rehashing" in str(redirected.execute(raise_on_error=False)[1])
         for node in (target, source):
             node.cluster("SETSLOT", SLOT, "NODE", target.id)
         until(lambda: backend.run_together(reads) == before)

@@ -6,7 +6,7 @@ from typing import Any
 
 from .._format1 import NOT_TEXT, PAGE_BYTES, TOTALS, OldEnding, OldEntry, OldSession, Summary
 from ._client import Client
-from ._script import prefix
+from ._script import declared_keys, prefix
 
 _SCRIPT = Path(__file__).with_name("format1.lua").read_bytes()
 
@@ -32,8 +32,7 @@ class RedisReader:
         return bool(self._run("remove_some", "-inf", limit))
 
     def _run(self, *arguments: str | int) -> Any:
-        start = prefix(self._namespace)
-        script = ("EVAL", _SCRIPT, "2", f"{start}meta", f"{start}never", start)
+        script = ("EVAL", _SCRIPT, *declared_keys(self._namespace), prefix(self._namespace))
         return self._client.send(self._namespace, (*script, *map(str, arguments)))
 
 

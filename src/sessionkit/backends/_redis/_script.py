@@ -18,9 +18,15 @@ def prefix(namespace: str) -> str:
     return f"sessionkit:{{{namespace}}}:"
 
 
+def declared_keys(namespace: str) -> Command:
+    """Their number comes first. `calls.lua` says why it is these."""
+    start = prefix(namespace)
+    return "2", f"{start}meta", f"{start}never"
+
+
 def command(namespace: str, request: Request, needs_primary: bool) -> Command:
     text = request.as_json(needs_primary=needs_primary)
-    return b"EVALSHA", _DIGEST, b"1", f"{prefix(namespace)}never", text, bytes(request.contents)
+    return b"EVALSHA", _DIGEST, *declared_keys(namespace), text, bytes(request.contents)
 
 
 def record(key: bytes, version: bytes, stored: bytes, *entry: bytes) -> Record:

@@ -1,12 +1,12 @@
 -- Makes some calls on one namespace. _request.py describes the request and the answer, and
 -- docs/formats.md the keys.
 --
--- The one declared key never exists. It has the hash tag of all others, so it leads to their node.
--- While a cluster moves a slot, it refuses a script that declares a missing key, so none ever runs
--- on a namespace that is partly on another node.
-local never, request, contents = KEYS[1], cjson.decode(ARGV[1]), ARGV[2]
-local prefix, call, format, NONE = string.sub(never, 1, -#"never" - 1), redis.call, string.format, {}
-local meta, records, counters = prefix .. "meta", prefix .. "records", prefix .. "counters"
+-- Two keys are declared. They have the hash tag of all others, so they lead to their node. While a
+-- cluster moves a slot, both nodes refuse a script that declares several keys of which one is
+-- missing. One never exists, so no script runs on a namespace that is partly on another node.
+local meta, never, request, contents = KEYS[1], KEYS[2], cjson.decode(ARGV[1]), ARGV[2]
+local prefix, call, format, NONE = string.sub(meta, 1, -#"meta" - 1), redis.call, string.format, {}
+local records, counters = prefix .. "records", prefix .. "counters"
 
 local stored_format, last_sequence = unpack(call("HMGET", meta, "format", "last_sequence"))
 if not stored_format and call("EXISTS", meta) == 1 then
@@ -79,10 +79,8 @@ local function put(c)
     scores[prefix .. "keys"] = c.version and "0" or false
   end
 
-  for index, score in pairs(scores) do
-    if score then
-      call("ZCARD", index)
-    end
+  for index in pairs(scores) do
+    call("ZCARD", index)
   end
   if (c.parts or c.drop) and not c.drop_all and type(redis.pcall("HLEN", parts)) == "table" then
     return redis.error_reply("DAMAGED parts")
@@ -103,7 +101,7 @@ local function put(c)
     if score then
       call("ZADD", index, score, key)
     else
-      redis.pcall("ZREM", index, key) -- A key of the wrong type has no entry.
+      call("ZREM", index, key)
     end
   end
 
