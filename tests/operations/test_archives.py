@@ -292,24 +292,19 @@ def test_a_path_in_a_restored_state_leads_to_the_copys_own_workspace(tmp_path, h
                 assert (own != original, own.exists()) == (True, has_file)
 
 
-@pytest.mark.parametrize("whose", ["another session's", "its own, as 1.1 exported it"])
-def test_a_path_that_would_lead_into_another_workspace_is_refused(tmp_path, whose):
-    archive, lookalike = tmp_path / "all.zip", tmp_path / ("a" * 24) / ("b" * 24)
-    lookalike.mkdir(parents=True)
+def test_an_archive_that_does_not_say_where_a_workspace_was_has_its_paths_moved_too(tmp_path):
+    archive = tmp_path / "all.zip"
     with SessionStore(workspace_root=tmp_path / "öld") as old, SessionStore() as new:
         with old.open("a") as other, old.open("b") as session:
-            original = (other if whose == "another session's" else session).file("notes.txt")
-            session.state.update(path=original, cache=lookalike)
+            others = other.file("notes.txt")
+            session.state.update(others=others, own=session.file("notes.txt"))
         old.export(archive)
         with edited(archive) as entries:
             lines = entries["sessions.jsonl"]
             entries["sessions.jsonl"] = lines.replace(b'"workspace_path"', b'"unknown"')
-        assert old.restore(archive) == 0  # What is skipped can do no harm.
-        with pytest.raises(SessionError, match="nothing was changed") as caught:
-            new.restore(archive)
-        assert (f"{original.parent}. Move" in str(caught.value), new.session_count()) == (True, 0)
-        original.parent.rename(tmp_path / "moved")
         assert new.restore(archive) == 2
+        with new.open("b") as session:
+            assert session.state == {"others": others, "own": session.file("notes.txt")}
 
 
 def test_files_beyond_the_limit_of_entries_share_one(source, clock, tmp_path, monkeypatch):

@@ -82,10 +82,14 @@ def check_forkable(uid: str, state: bytes | None) -> None:
         )
 
 
-def named_workspaces(state: bytes | None) -> set[str]:
-    """The workspaces on this machine, of any store, into which a state has a path."""
-    paths = {to_text(path).replace("\\\\", "\\") for path in _IN_JSON.findall(state or b"")}
-    return {path for path in paths if os.path.isdir(path) and os.path.exists(f"{path}.key")}
+def named_workspace(state: bytes | None, record_key: str) -> str | None:
+    """That session's workspace on this machine, in any store, if the state has a path in it."""
+    for found in dict.fromkeys(_IN_JSON.findall(state or b"")):
+        with suppress(OSError, ValueError):
+            path = to_text(found).replace("\\\\", "\\")
+            if os.path.isfile(note := f"{path}.key") and Path(note).read_text() == record_key:
+                return path
+    return None
 
 
 def _vacate(home: Path, lock_file: LockFile, pid: int) -> None:

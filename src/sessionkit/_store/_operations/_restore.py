@@ -13,7 +13,7 @@ from ..._engine._bounds import Bounds
 from ..._engine._drivers import BLOCKING, Driver
 from ..._engine._head import WRITER, Head, record_key, to_bytes, to_text
 from ..._errors import SessionError, SessionNotFound
-from ..._files._workspaces import named_workspaces
+from ..._files._workspaces import named_workspace
 from ..._state import _json
 from ..._state._codec import unpack
 from ..._system._files import AnyPath
@@ -85,9 +85,6 @@ class _Restore:
             )
             if not self.listing.add_archived(head, is_taken=is_taken):
                 raise refusal(f"{where} repeats a session")
-            if is_taken and (others := named_workspaces(whole.state) - {whole.workspace_path}):
-                problem = f"the state on {where} has a path in the workspace {min(others)}"
-                raise refusal(problem, "Move that directory away, or its tools would write there.")
             workspace_size += sum(file.size for file in whole.workspace)
             await self.io.pause()
         if workspace_size:
@@ -149,6 +146,9 @@ class _Restore:
         shared, io, content = self.shared, self.io, self.archive.content
         if self._has_expired(whole.head_after(Head())):
             return "expired"
+        key = record_key(whole.key)
+        # The archives of 1.1 do not say where a workspace was.
+        whole.workspace_path = whole.workspace_path or named_workspace(whole.state, key)
         for _ in range(_ATTEMPTS):
             with suppress(Overtaken):
                 await Arrival(shared, whole, content).store(io, may_evict=False)
@@ -159,7 +159,7 @@ class _Restore:
                         await Arrival(shared, whole, content, hold).store(io, may_evict=False)
                     await shared.endings.drop_belongings(io, old.uid)
                     return "stored"
-            elif await (await shared.engine.reading(io)).contents(io, record_key(whole.key)):
+            elif await (await shared.engine.reading(io)).contents(io, key):
                 return "existing"
         raise Overtaken
 
