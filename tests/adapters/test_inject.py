@@ -310,6 +310,7 @@ async def test_a_method_that_is_injected_in_its_class_is_bound_like_any_other(sh
     assert next(iter(inspect.signature(branch.priced).parameters)) == "item"
     assert {
         await shop(branch.priced, LOCAL, item="tea"),
+        branch.priced.plain("tea", None),
         branch.priced.plain(branch, "tea", None),
         Branch.priced.plain(branch, "tea", None),
     } == {"tea in eu"}

@@ -29,7 +29,7 @@ from ._messages import explain
 from ._own_block import OwnBlock
 from ._publisher import Publisher
 from ._replay import call_id_reader
-from ._signature import ToolSignature
+from ._signature import InjectedMethod, ToolSignature
 from ._tools import SessionTools
 
 if TYPE_CHECKING:
@@ -340,7 +340,7 @@ class BaseAdapter(ABC, Generic[S]):
         mode = evolve(mode, tool=signature.name, role="create" if mode.new else None)
         function = injected(signature, mode, self._registration)
         self._declared[mode] = signature.name
-        return function
+        return InjectedMethod(function) if signature.is_method else function
 
     def _expose(self, function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
         return injected(ToolSignature(function, self.context_type), mode, self._registration)

@@ -4,9 +4,9 @@ import inspect
 import re
 import sys
 from collections.abc import Callable
-from functools import partial, update_wrapper
+from functools import partial, update_wrapper, wraps
 from inspect import Parameter
-from types import FrameType, SimpleNamespace, UnionType
+from types import FrameType, MethodType, SimpleNamespace, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from .._store._session import REVERSED_DECORATORS, Session
@@ -110,6 +110,7 @@ class ToolSignature:
         self.context = contexts[0] if contexts else ADDED_CONTEXT
         self._parameters = [each for each in parameters if each.name != self.session]
         self.names = [each.name for each in self._parameters]
+        self.is_method = inspect.isfunction(tool) and self.names[:1] == ["self"]
         self.aliases = {alias: each.name for each in parameters for alias in _aliases(each)}
 
     def by_name(self, args: tuple[Any, ...], arguments: dict[str, Any]) -> dict[str, Any]:
@@ -179,3 +180,38 @@ class ToolSignature:
             raise TypeError(
                 f"{self.name}: the annotation of {name} cannot be resolved ({error}). Import it."
             ) from None
+
+
+class InjectedMethod:
+    """An injected function in a class body. On an instance, its `plain` is bound too."""
+
+    __slots__ = ("__dict__", "_function")
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.__dict__ = vars(function)  # What decorators above note here must reach the function.
+        self._function = function
+
+    def __getattribute__(self, name: str) -> Any:
+        if name in ("_function", "__get__"):
+            return object.__getattribute__(self, name)
+        return getattr(self._function, name)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._function(*args, **kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        function = self._function
+        if instance is None:
+            return function
+
+        @wraps(function)
+        async def method(*args: Any, **kwargs: Any) -> Any:
+            return await function(*args, **kwargs)
+
+        def plain(*args: Any, **kwargs: Any) -> Any:
+            is_passed = args and args[0] is instance  # As one does with an unbound function.
+            return vars(function)["plain"](instance, *args[1 if is_passed else 0 :], **kwargs)
+
+        del vars(method)["__wrapped__"]
+        vars(method)["plain"] = plain
+        return MethodType(method, instance)
