@@ -76,6 +76,37 @@ def test_an_older_model_keeps_what_a_newer_one_records(extra):
     assert (back.model_dump(exclude_unset=True), back._cursor) == ({"number": 1}, 5)
 
 
+@pytest.mark.parametrize("change", ["a random default", "no extras", "a validator"])
+def test_plain_models_keep_unknown_fields_whatever_else_has_changed(change):
+    class Row(BaseModel):
+        name: str
+        note: str = ""
+
+    class Table(BaseModel):
+        count: int = 0
+        rows: list[Row] = []
+
+    class OtherRow(BaseModel, extra="forbid" if change == "no extras" else "ignore"):
+        name: str
+        chance: float = pydantic.Field(
+            default_factory=random.random if "random" in change else float
+        )
+
+    class OtherTable(BaseModel):
+        count: int = 0
+        rows: list[OtherRow] = []
+
+        @pydantic.field_validator("rows")
+        def in_order(cls, rows):
+            return sorted(rows, key=lambda row: row.name) if change == "a validator" else rows
+
+    store, other = stores_on_one_backend(Table, OtherTable)
+    handle = store.create(Table(count=0, rows=[Row(name=name, note=name) for name in "ba"]))
+    with other.open(handle) as session:
+        session.state.count += 1
+    assert {row.name: row.note for row in store.snapshot(handle).state.rows} == {"a": "a", "b": "b"}
+
+
 def test_unknown_fields_are_kept_in_a_models_own_dump():
     cls = make_class("pydantic", {"rows": list[make_class("pydantic", {"number": int})]})
     plain, typed = stores_on_one_backend(None, cls)

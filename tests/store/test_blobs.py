@@ -201,7 +201,7 @@ def test_mistakes_are_named(store, blobs, tmp_path):
             blobs(session).put("x" * 256, b"")
         with pytest.raises(TypeError, match="name must be text"):
             blobs(session).put(Path("a"), b"")
-        for wrong in ("text", io.StringIO("text"), None):
+        for wrong in ("text", io.TextIOWrapper(io.BytesIO(b"\x89PNG"), "utf-8"), None):
             with pytest.raises(TypeError, match="bytes, a Path or a binary file"):
                 blobs(session).put("a", wrong)
         with pytest.raises(FileNotFoundError):

@@ -2,7 +2,7 @@
 
 import os
 from contextlib import suppress
-from io import BytesIO, FileIO
+from io import BytesIO, FileIO, TextIOBase
 from typing import Any, Protocol
 
 from ._stored import PIECE_SIZE
@@ -31,8 +31,9 @@ def position_and_rest(file: Any) -> tuple[int, int]:
 def read_piece(file: Any) -> bytes:
     """Enough to fill a piece. A pipe or a socket gives only what it has at the moment."""
     chunk = bytearray()
+    is_readable = hasattr(file, "read") and not isinstance(file, TextIOBase)
     while len(chunk) < PIECE_SIZE:
-        more = file.read(PIECE_SIZE - len(chunk)) if hasattr(file, "read") else None
+        more = file.read(PIECE_SIZE - len(chunk)) if is_readable else None
         if not isinstance(more, Bytes):
             raise TypeError(
                 f"content must be bytes, a Path or a binary file, not {type(file).__name__}. Pass "

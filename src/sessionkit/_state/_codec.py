@@ -19,7 +19,7 @@ from ._form import LARGE, Form, Note, Unknown, Walk, facts_in, note_of_part, wit
 from ._json import from_bytes, to_bytes
 from ._migrations import Migration as Migration
 from ._migrations import migrate
-from ._plain import Whole
+from ._plain import PlainCodec
 from ._problems import Misfit, Refused, TooLarge, cannot_load, cannot_save, unreadable
 from ._records import copy_of, share_a_part
 
@@ -96,9 +96,9 @@ class Codec:
         return self._forms.of(self._hint)
 
     @cached_property
-    def _short_way(self) -> Whole | None:
+    def _short_way(self) -> PlainCodec | None:
         with suppress(NameError):  # The long way tells of that.
-            return self._form.plain and Whole(self._form.plain, len(self._migrations))
+            return self._form.plain and PlainCodec(self._form.plain, len(self._migrations))
         return None
 
     @cached_property

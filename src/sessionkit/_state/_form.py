@@ -1,6 +1,7 @@
 """What all forms share: their interface, the walk through a value's parts, and their errors."""
 
 import math
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ from contextvars import copy_context
 from functools import cached_property, partial
 from typing import Any, TypeVar
 
-import msgspec
+from msgspec import convert, field
 
 from ._compare import same
 from ._json import as_stored
@@ -20,7 +21,6 @@ from ._shapes import is_mutable
 T = TypeVar("T")
 
 _DEEPEST = 700
-_LEVELS_PER_STACK = 40
 _SHORT_WAY_LEVELS = 4  # Only the outer ones try it, lest each level look at the same values again.
 
 LARGE = 32 * 1024
@@ -39,6 +39,14 @@ def on_a_new_stack(work: Callable[..., T], *arguments: Any) -> T:
     """How deeply state may nest must not depend on how deep in its own stack the caller is."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(copy_context().run, work, *arguments).result()
+
+
+def _is_stack_short() -> bool:
+    """Whether twenty more levels of state might not fit on this thread's stack."""
+    try:
+        return bool(sys._getframe(sys.getrecursionlimit() - 300))  # noqa: SLF001 (it is documented)
+    except ValueError:
+        return False
 
 
 def with_a_whole_stack(work: Callable[..., T], *arguments: Any) -> T:
@@ -104,12 +112,13 @@ Parts = Iterable[tuple[Any, Form]]
 """The keys or positions in a container, each with the form of what is there."""
 
 
-class Walk(Tally, msgspec.Struct):
+class Walk(Tally):
     """One save or load. It sees to size, depth, paths and sharing, whatever the container."""
 
-    unknown: Unknown = {}
-    shared: dict[int, Any] = {}  # What is there twice: labels by id, or in a load, it by label.
-    inside: list[int] = []  # The ids of the containers that are being worked on.
+    unknown: Unknown = field(default_factory=dict)
+    # What is there twice: labels by id, or in a load, it by label.
+    shared: dict[int, Any] = field(default_factory=dict)
+    inside: list[int] = field(default_factory=list)  # The ids of the containers being worked on.
     is_migrated: bool = False  # What is read need not be JSON.
     needs_reload: bool = False  # Only a load of the whole can show that all comes back.
 
@@ -139,7 +148,7 @@ class Walk(Tally, msgspec.Struct):
         """Return the value of JSON data without a note, or `None` if that is not plain."""
         if plain and not self.is_migrated and len(self.inside) < _SHORT_WAY_LEVELS:
             with suppress(ValueError):
-                return plain.build(msgspec.convert(stored, plain.json))
+                return plain.build(convert(stored, plain.json))
         return None
 
     def write_parts(self, owner: Any, data: Any, parts: Parts, note: Note, step: str) -> None:
@@ -150,8 +159,9 @@ class Walk(Tally, msgspec.Struct):
         if len(inside) >= _DEEPEST:
             raise RecursionError
         inside.append(id(owner))
-        is_deep = not len(inside) % _LEVELS_PER_STACK
-        self.needs_reload |= is_deep  # With its notes, it may be too deep for the parser.
+        if len(inside) > 50:  # With its notes, it may be too deep for the parser.
+            self.needs_reload = True
+        is_deep = not len(inside) % 20 and _is_stack_short()
         try:
             for key, form in parts:
                 item = data[key]
@@ -182,7 +192,7 @@ class Walk(Tally, msgspec.Struct):
         """Return a copy of a JSON array or object, with the values of its parts."""
         data = data.copy()
         self.inside.append(id(data))
-        is_deep = not len(self.inside) % _LEVELS_PER_STACK
+        is_deep = not len(self.inside) % 20 and _is_stack_short()
         try:
             for key, form in parts:
                 inner = note and note_of_part(note, key)

@@ -81,6 +81,7 @@ class Model(WithFields):
         chosen |= {name for name, field in declared.items() if "Serializer(" in repr(field)}
         self._serialized = {*declared} if decorators.model_serializers or "*" in chosen else chosen
         self._nested = {name for name, f in declared.items() if _is_beyond_a_dump(f.annotation)}
+        self._bare = {name for name, field in declared.items() if _is_bare(field.annotation)}
         kinds = ("validators", "field_validators", "root_validators", "model_validators")
         self._runs_code = (
             any(getattr(decorators, kind) for kind in kinds)
@@ -97,7 +98,7 @@ class Model(WithFields):
             or cls.model_config.keys()
             - {"frozen", "validate_assignment", "arbitrary_types_allowed"}
             or any(getattr(f, name, None) for f in fields for name in settings)
-            or not all(_is_bare(field.annotation) for field in fields)
+            or len(self._bare) < len(fields)
             or any(f.default is None and NoneType not in get_args(f.annotation) for f in fields)
         )
 
@@ -270,12 +271,11 @@ class Model(WithFields):
                 name = self._name_of.get(key, key)
                 inner = notes[key] | {"own": notes[key]["own"] - 1}  # A converter's is left.
                 own[name] = self._read(name, fields[key], inner, walk)
+        twins = self._with_unknown_fields(fields, own, walk)
+        # In other fields, the JSON of a dump may mean something else to our forms.
+        own |= {name: twins[name] for name in twins.keys() & self._bare}
         model = self._build(stored, own)
-        for name in self._nested - self._serialized - own.keys():
-            if fields.get(self.key_of[name]):
-                with suppress(Exception):  # Read by its form, it keeps its unknown fields.
-                    twin = self._read(name, fields[self.key_of[name]], {}, walk)
-                    vars(model).update({name: twin} if same(vars(model)[name], twin) else {})
+        vars(model).update({n: twin for n, twin in twins.items() if same(vars(model)[n], twin)})
         for name, (data, inner) in note.get("private", {}).items():
             if name in self.kind.__private_attributes__:
                 model.__pydantic_private__[name] = self._read(name, data, inner, walk)
@@ -284,6 +284,17 @@ class Model(WithFields):
             known = self._known | stored if self._extra == "allow" else self._known
             self.mend(model, stored, known, note, walk)
         return model
+
+    def _with_unknown_fields(self, fields: Any, own: Any, walk: Walk) -> dict[str, Any]:
+        """The values of the other fields in which pydantic would drop what a class lacks."""
+        found = {}
+        for name in self._nested - self._serialized - own.keys():
+            before = len(walk.unknown)
+            with suppress(Exception):
+                value = self._read(name, fields[self.key_of[name]], {}, walk)
+                if len(walk.unknown) > before:
+                    found[name] = value
+        return found
 
     def _read(self, name: str, data: Any, note: Note, walk: Walk) -> Any:
         parts = [(name, self.forms.get(name, self.forms[""]))]

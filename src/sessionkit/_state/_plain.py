@@ -5,7 +5,7 @@ checks what is loaded. Nothing here refuses a value: it is left to its form, whi
 """
 
 import math
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import date, datetime
 from types import GenericAlias, NoneType
@@ -47,6 +47,7 @@ class Tally(msgspec.Struct):
     def write(self, plain: Plain, value: Any) -> Any:
         """Return the JSON data of a value. If it is not plain or too large, count nothing."""
         room, seen = self.room, len(self.seen)
+        self.room -= plain.size
         token = _TALLY.set(self)
         try:
             data = plain.write(value)
@@ -65,7 +66,7 @@ _TALLY: ContextVar[Tally] = ContextVar("tally")  # cattrs gives a hook nothing b
 _tally = _TALLY.get
 
 
-class Whole:
+class PlainCodec:
     """A wholly plain state, to its stored bytes and back. `None` says that it is not plain."""
 
     def __init__(self, plain: Plain, version: int) -> None:
@@ -82,7 +83,7 @@ class Whole:
             return None
         try:
             return msgspec.json.encode({"version": self._version, "state": data})
-        except UnicodeError:  # It holds a lone surrogate.
+        except ValueError:  # It holds a lone surrogate, or an enormous number.
             return None
 
     def load(self, stored: bytes) -> Any:
@@ -126,22 +127,22 @@ def _exactly(kind: type) -> Plain:
     return Plain(write, kind)
 
 
-def _enter(container: Any, kind: type[Sized], item_size: int) -> None:
-    """Count a container before it is copied."""
-    if type(container) is not kind:
-        raise NotPlain
+def _spend(size: int) -> Tally:
+    """Count bytes before they are made."""
     tally = _tally()
-    tally.room -= len(container) * item_size
+    tally.room -= size
     if tally.room < 0:
         raise NotPlain
-    tally.seen.append(container)
+    return tally
 
 
 def list_of(plain: Plain) -> Plain:
     write_item, json, build_item, size = plain
 
     def write(items: Any) -> Any:
-        _enter(items, list, size)
+        if type(items) is not list:
+            raise NotPlain
+        _spend(len(items) * size).seen.append(items)
         return [write_item(item) for item in items]
 
     def build(items: Any) -> Any:
@@ -154,7 +155,9 @@ def dict_of(plain: Plain) -> Plain:
     write_item, json, build_item, size = plain
 
     def write(entries: Any) -> Any:
-        _enter(entries, dict, size)
+        if type(entries) is not dict:
+            raise NotPlain
+        _spend(len(entries) * size).seen.append(entries)
         return {_text(key): write_item(item) for key, item in entries.items()}
 
     def build(entries: Any) -> Any:
@@ -165,28 +168,37 @@ def dict_of(plain: Plain) -> Plain:
 
 
 def optional(plain: Plain) -> Plain:
-    def or_none(hook: Hook) -> Hook:
-        return hook if hook is identity else lambda value: None if value is None else hook(value)
+    write_some, json, build_some, size = plain
 
-    return Plain(or_none(plain.write), plain.json | None, or_none(plain.build))
+    def write(value: Any) -> Any:
+        if value is None:
+            return None
+        _spend(size - 1)
+        return write_some(value)
+
+    def build(stored: Any) -> Any:
+        return None if stored is None else build_some(stored)
+
+    return Plain(write, json | None, identity if build_some is identity else build)
 
 
 def record(cls: Any, parts: dict[str, Plain]) -> Plain:
     """For a class that only holds its fields."""
-    has_keywords = _shapes.is_model(cls) or cls.__init__.__code__.co_kwonlyargcount
+    code, declared = cls.__init__.__code__, _shapes.fields(cls).values()
+    has_keywords = code.co_varnames[1 : code.co_argcount] != tuple(each.alias for each in declared)
     fields = [
-        field.evolve(type=object, default=NOTHING, kw_only=bool(has_keywords), converter=identity)
-        for field in _shapes.fields(cls).values()
+        field.evolve(type=object, default=NOTHING, kw_only=has_keywords, converter=identity)
+        for field in declared
     ]
     hooks: Any = {name: _hooks_of(part) for name, part in parts.items()}
     variables = {each.__name__: object for each in getattr(cls, "__parameters__", ())}
     split = make_dict_unstructure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
     join: Any = make_dict_structure_fn_from_attrs(fields, cls, STOCK, variables, **hooks)
-    is_mutable = _shapes.is_mutable(cls)
+    is_mutable, names = _shapes.is_mutable(cls), parts.keys()
     has_dict = cls.__dictoffset__  # Then it could have attributes that are no fields.
 
     def write(value: Any) -> Any:
-        if type(value) is not cls or (has_dict and len(value.__dict__) != len(parts)):
+        if type(value) is not cls or (has_dict and not value.__dict__.keys() <= names):
             raise NotPlain
         if is_mutable:
             _tally().seen.append(value)
