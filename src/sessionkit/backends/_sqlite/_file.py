@@ -16,7 +16,9 @@ from .._failures import Causes, explain
 from .._interface import FORMAT, Busy, Full, newer_format
 
 _APPLICATION_ID = int.from_bytes(b"SKit")
-_PAGE_SIZE = 1024  # Small, because a write changes a few bytes on each of several pages.
+# Small, because a write changes a few bytes on each of several pages. But the head of a session
+# with a long history must fit in one, or each write would free and take an overflow page.
+_PAGE_SIZE = 2048
 # A larger file is not checked when it is opened. The call that meets its damage reports it.
 _LARGEST_CHECKED = 2**20
 
