@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from support.processes import on
 
-from sessionkit import BackendError, SessionBusy, SessionStore
+from sessionkit import BackendError, SessionBusy, SessionConfig, SessionStore
 from sessionkit._engine import _database
 from sessionkit.backends import Record, SQLiteBackend, Write
 from sessionkit.backends._sqlite import _connection
@@ -357,6 +357,22 @@ def test_opening_reads_little_of_a_large_file(backend):
     backend.open()
     assert backend.get("space", "large", ())[0].head == b"head"
     assert bytes_read() - before < 100_000
+
+
+def test_an_update_writes_no_more_pages_for_a_long_history(tmp_path):
+    def growth_of_the_wal(turns):
+        path = tmp_path / f"{turns}.db"
+        config = SessionConfig(max_turns_per_session=turns)
+        with SessionStore(config, backend=SQLiteBackend(path, fsync=False)) as store:
+            for _ in range(turns):
+                store.record("s", "q", "a")
+            for number in range(2):  # The first also adds the state.
+                before = os.path.getsize(f"{path}-wal")
+                with store.open("s") as session:
+                    session.state["n"] = number
+            return os.path.getsize(f"{path}-wal") - before
+
+    assert growth_of_the_wal(127) == growth_of_the_wal(1) > 0
 
 
 def test_removing_large_parts_writes_little(backend):
