@@ -9,54 +9,20 @@ from typing import Annotated
 import pytest
 from fastmcp import FastMCP
 from fastmcp.apps import FastMCPApp
-from fastmcp.server.middleware import Middleware
 from fastmcp.server.middleware.error_handling import RetryMiddleware
 from fastmcp.server.providers.addressing import hashed_backend_name
 from fastmcp.server.transforms.search import RegexSearchTransform
 from fastmcp.tools import ToolResult
 from pydantic import Field
 from support.clients import MODERN, NEWEST, ToolFailed, connect
+from support.default_shop import Around, Shop, add, both_ways
 from support.shop import IS_NEWER, Cart, plain_server
 
 from sessionkit import BackendError, SessionConfig, SessionError, SessionStore, current_session
 from sessionkit.adapters import by_handle, by_project
 from sessionkit.backends import MemoryBackend
 
-both_ways = pytest.mark.parametrize("way", ["inject", "attach"])
 newer_only = pytest.mark.parametrize("mode", [MODERN]) if IS_NEWER else lambda test: None
-
-
-class Shop:
-    """A server with the default settings, and one cart."""
-
-    def __init__(self, framework="fastmcp", way="attach", store=None, settings=None, **options):
-        self.server, self.adapter = plain_server(framework, **(settings or {}))
-        self.store = store or SessionStore(state=Cart)
-        self.sessions, self.way = self.adapter(self.store, **options), way
-        self.cart = {"session_id": self.store.create()}
-        if way == "attach":
-            self.sessions.attach(self.server, readonly="peek", skip="skipped")
-        elif way == "inject":
-            self.sessions.install(self.server)
-
-    def tool(self, function, server=None):
-        vars(function).pop("__fastmcp__", None)  # An earlier test has registered it.
-        is_attached = self.way == "attach"
-        (server or self.server).tool()(function if is_attached else self.sessions.inject(function))
-
-    @property
-    def items(self):
-        return self.store.snapshot(self.cart["session_id"]).state.items
-
-
-def add(item: str = "tea") -> int:
-    current_session().state.items.append(item)
-    return len(current_session().state.items)
-
-
-class Around(Middleware):
-    def __init__(self, function):
-        self.on_call_tool = function
 
 
 @pytest.mark.parametrize("way", ["inject", "attach", "inject alone"])

@@ -80,11 +80,16 @@ class Attachment:
         properties = tool.parameters.get("properties", {}) | added
         return tool.model_copy(update={"parameters": tool.parameters | {"properties": properties}})
 
-    def take_id(self, call: Call, tool: Any, arguments: Mapping[str, Any]) -> tuple[Mode, Any]:
-        """Hand the id argument to the call. Return the tool's mode, and its own arguments."""
-        own, name, clash = dict(arguments), self._argument, self._clash(tool)
-        if name and not clash and (given := if_given(own.pop(name, None))) is not None:
+    def without_id(self, call: Call, tool: Any, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Hand the id argument to the call, and return the tool's own arguments."""
+        own, name = dict(arguments), self._argument
+        if name and not self._clash(tool) and (given := if_given(own.pop(name, None))) is not None:
             call.ids[name] = given
+        return own
+
+    def take_id(self, call: Call, tool: Any, arguments: Mapping[str, Any]) -> tuple[Mode, Any]:
+        """The same, but return the tool's mode too."""
+        own, name, clash = self.without_id(call, tool, arguments), self._argument, self._clash(tool)
         mode = self._mode(tool.name, readonly=any(test(tool) for test in self._readonly))
         if clash or name not in call.ids:  # Who has no session can use a tool that asks for none.
             mode.refusal, mode.tolerated = clash, InvalidSessionId

@@ -117,7 +117,9 @@ class BaseAdapter(ABC, Generic[S]):
         self._advice = Advice(noun, plural, self._tools_with_role)
         resolver = Resolver(access, identify, owner, self._advice)
         call_id, make_error = call_id_reader(replay), partial(self._error_in, None)
-        self._setup = Setup(access, resolver, publisher, call_id, self.caller, make_error)
+        self._setup = Setup(
+            access, resolver, publisher, call_id, self.caller, self._request_of, make_error
+        )
         self._links: Links | None = None
         self._is_low_level = False
 
@@ -265,7 +267,7 @@ class BaseAdapter(ABC, Generic[S]):
             )
         return self._links
 
-    # An adapter that can hook into its framework's servers also supplies the next six.
+    # An adapter that can hook into its framework's servers also supplies the next seven.
 
     _server_type: ClassVar[type | None] = None
 
@@ -279,6 +281,10 @@ class BaseAdapter(ABC, Generic[S]):
         return ()
 
     def _server_of(self, ctx: Any) -> Any:
+        return None
+
+    def _request_of(self, ctx: Any) -> object:
+        """The one object that all contexts of a request share, if there is one."""
         return None
 
     def _error_in(self, ctx: Any, error: SessionError) -> Exception:

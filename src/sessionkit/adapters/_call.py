@@ -26,7 +26,7 @@ from .._store._for_adapters import NO_OWNER, Awaiting, Driver, Scope, StoreAcces
 from .._store._session import BorrowedBlock, Session, no_session_hooks
 from .._store._transaction import Opening
 from .._values import S
-from ._identity._caller import Caller, Identifier, request_of
+from ._identity._caller import Caller, Identifier
 from ._identity._resolver import Resolver, Target, if_given
 from ._identity._sources import by_handle, by_transport
 from ._messages import ErrorMaker, session_error_behind, unmasked
@@ -51,13 +51,14 @@ _watchers: ContextVar[tuple[list[Any], ...]] = ContextVar("sessionkit.watchers",
 
 @frozen
 class Setup:
-    """What all the calls of one adapter share. `caller_of` takes a context."""
+    """What all the calls of one adapter share. `caller_of` and `request_of` take a context."""
 
     store: StoreAccess
     resolver: Resolver
     publisher: Publisher | None
     call_id: Identifier | None
     caller_of: Callable[[Any], Caller]
+    request_of: Callable[[Any], object]
     make_error: ErrorMaker
 
 
@@ -126,8 +127,9 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
     def __init__(self, mode: Mode, ctx: Any, given: object, outer: tuple["Call", ...]) -> None:
         self.mode, self.setup, self.given = mode, mode.setup, given
         self.refusal = mode.refusal
-        self.caller = ctx if type(ctx) is Caller else mode.setup.caller_of(ctx)
-        self.request = request_of(self.caller)
+        self.caller, self.request = ctx, None
+        if type(ctx) is not Caller:
+            self.caller, self.request = mode.setup.caller_of(ctx), mode.setup.request_of(ctx)
         self.loans: dict[object, object] = {}
         self._outers: list[CallerBlock[Any]] = []
         for call in outer:  # One that has ended still counts for a task of its own request.
@@ -195,7 +197,11 @@ class CallerBlock(Scope[Session[S]], Generic[S]):
 
     async def _borrowed(self, io: Driver, target: Target) -> Scope[Session[S]] | None:
         """A call from within a call on the same session must not wait for it."""
-        if (session := self.setup.store.already_open(target.key)) is None:
+        session = self.setup.store.already_open(target.key)
+        for outer in self._outers:  # Its block may have been opened in another task.
+            if outer.setup is self.setup and outer.target == target:
+                session = session or outer.session
+        if session is None:
             return None
         lender = next((each for each in self._outers if each.session is session), None)
         if lender and not await self._may_borrow(io, lender):
@@ -247,6 +253,7 @@ class Call:
     Attributes:
         expected: The inner layers that lie ahead, each known by any value, and what has been looked
             up for them.
+        tried: The arguments with which each of those has last run.
         ids: The id arguments that an outer layer has taken out, by name.
         prefixes: What the client puts before the names of each mounted server's tools.
         arguments: The tool's, as they were sent. Validation may fill in a new default each time.
@@ -266,6 +273,7 @@ class Call:
         self._make_error = make_error
         self._outer = calls.get()
         self.expected: dict[Any, Any] = {}
+        self.tried: dict[Any, object] = {}
         self.ids: dict[str | None, object] = {}
         self.prefixes: dict[object, str] = {}
 
@@ -277,7 +285,8 @@ class Call:
         """Await the work of one layer. The outermost then commits, unless something has failed."""
         token = None if self.is_running else calls.set((self, *self._outer))
         self.is_running = True
-        expected, self.expected = self.expected, expected
+        outer_layer = self.expected, self.tried
+        self.expected, self.tried = expected, {}
         try:
             result = await work
             self.failure = self.failure or _failure_in(result)
@@ -293,7 +302,7 @@ class Call:
             self._raise_as_shown(error, bool(has_edited))
             raise
         finally:
-            self.expected = expected
+            self.expected, self.tried = outer_layer
             if token:
                 self.is_running = False
                 calls.reset(token)
@@ -339,6 +348,9 @@ class Call:
                     await block.__aenter__()
             except SessionError as error:
                 block.refusal = error
+        if not self.is_running:  # Middleware has given up on it, and would close no block.
+            await self._close(_RollBack())
+            raise SessionError("This call has ended.")
         block.task = asyncio.current_task()
         return block
 
@@ -405,11 +417,18 @@ def running_calls() -> list[Call]:
     return [call for call in calls.get() if call.is_running]
 
 
-def call_for(layer: object, make_error: ErrorMaker) -> Call:
-    """The call that expects this layer, or else a new one."""
+def call_for(layer: object, make_error: ErrorMaker, arguments: object) -> Call:
+    """The call that expects this layer, or else a new one.
+
+    A layer that runs again is a retry, which takes the place of the first attempt. But with other
+    arguments after a success it is a further call, which adds to that.
+    """
     for call in calls.get():
         if call.is_running and layer in call.expected:
-            return call
+            if call.failure or call.tried.get(layer, arguments) == arguments:
+                call.tried[layer] = arguments
+                return call
+            break
     return Call(make_error)
 
 
@@ -450,7 +469,7 @@ def injected(
         if known is None:
             known = look_up(mode, signature.name, ctx)
             mode.tool = mode.tool and known.name
-        call = call_for(mode, mode.setup.make_error)
+        call = call_for(mode, mode.setup.make_error, object())  # A decorator retries only failures.
         if is_alone := not call.is_running:
             unsent = ("self", signature.context)
             call.arguments = {name: each for name, each in arguments.items() if name not in unsent}

@@ -70,3 +70,6 @@ class SessionAdapter(BaseAdapter[S]):
 
     def _server_of(self, ctx: Any) -> Any:
         return ctx.fastmcp
+
+    def _request_of(self, ctx: Any) -> object:
+        return ctx.request_context

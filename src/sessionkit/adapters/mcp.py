@@ -71,6 +71,7 @@ class SessionAdapter(BaseAdapter[S]):
     context_type = _sdk.Context
     _server_type = _Server
     _error_in = staticmethod(_error_in)
+    _request_of = staticmethod(_request_context)
 
     def caller(self, ctx: Any) -> Caller:
         """Describe the call behind the SDK's `Context`, or behind a low-level request context."""
@@ -192,7 +193,7 @@ def _hook_tools(server: Any) -> None:
         run = partial(call_tool, name, context=context, convert_result=convert_result)
         if not (mode or attachment):
             return await run(arguments)
-        call = call_for((server, name), _tool_error)
+        call = call_for((server, name), _tool_error, dict(arguments))
         call.arguments = arguments
         if attachment is None:
             return await call.run(run(arguments), {mode: None})

@@ -19,9 +19,10 @@ class _NotForCache(BaseException):
 
 
 def guard_response_caches() -> None:
-    for name in ("on_call_tool", "on_read_resource", "on_get_prompt"):
-        hook = getattr(ResponseCachingMiddleware, name)
-        setattr(ResponseCachingMiddleware, name, _except_sessions(hook))
+    # In FastMCP 3.4.0, the hooks that list work only with a `call_next` such as ours.
+    for name, hook in list(vars(ResponseCachingMiddleware).items()):
+        if name.startswith(("on_call_", "on_read_", "on_get_", "on_list_")):
+            setattr(ResponseCachingMiddleware, name, _except_sessions(hook))
 
 
 def _except_sessions(hook: Callable[..., Any]) -> Callable[..., Any]:

@@ -6,7 +6,7 @@ of the class are wrapped. Each runs the middleware, and the last of that calls i
 """
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from functools import partial, wraps
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
@@ -26,6 +26,7 @@ from .._messages import explain, unmasked
 from .._threads import extra_thread
 from ._results import Results
 
+_TRANSFORMS = ("fastmcp.server.transforms", "fastmcp.experimental.transforms")
 _SEARCH_TRANSFORMS = "fastmcp.server.transforms.search"
 
 
@@ -84,10 +85,13 @@ async def _call_tool(
 ) -> Any:
     server, layer, run = ctx.fastmcp, (ctx.fastmcp, name), partial(method, name, **options)
     # Above the middleware, it may be the call of a server which mounts this one, or of a search.
-    call, is_above = call_for(layer, _tool_error), options.get("run_middleware", True)
+    call = call_for(layer, _tool_error, dict(arguments or {}))
+    is_above = options.get("run_middleware", True)
     found = None if is_above else call.expected.get(layer)
     if found is None and (is_above or attachments_of(server)):
-        found = await _traced(server, await _find(server, name, options.get("version")))
+        # The author's providers and transforms may rely on middleware.
+        with suppress(Exception) if is_above else nullcontext():
+            found = await _traced(server, await _find(server, name, options.get("version")))
     if found is None or not (found.attachment or found.has_session or found.is_search):
         return await run(arguments)
     if is_above:
@@ -105,9 +109,11 @@ async def _above(call: Call, ctx: Context, found: _Found, run: Any, arguments: A
     if found.attachment:
         mode, arguments = found.attachment.take_id(call, found.tool, arguments)
         await call.open_early(mode, ctx)
-    elif found.is_search:  # The id may stand beside the other tool's arguments.
-        for attachment in attachments_of(ctx.fastmcp):
-            _, arguments = attachment.take_id(call, found.tool, arguments)
+        return await run(arguments)
+    # A renamed tool would refuse a mounted server's id. To a search, it may be passed directly too.
+    for server in [ctx.fastmcp] if found.is_search else dict(found.mounts):
+        for attachment in attachments_of(server):
+            arguments = attachment.without_id(call, found.tool, arguments)
     return await run(arguments)
 
 
@@ -154,21 +160,28 @@ async def _render_prompt(
 
 async def _traced(server: FastMCP, tool: Any) -> _Found:
     inner, mounts, has_session = tool, [], False
-    while inner is not None and not hasattr(inner, "fn"):
+    while inner is not None and _leads_on(inner):
         if mounted := getattr(inner, "_server", None):  # Nothing public leads to that server.
             name = inner.get_span_attributes()["fastmcp.delegate.original_name"]
             mounts.append((mounted, name))
             inner = await _find(mounted, name, _version_of(inner))
             has_session |= bool(inner and attachment_for(mounted, inner))
         else:
-            inner = getattr(inner, "parent_tool", None)  # It may have been transformed.
+            inner = getattr(inner, "parent_tool", None)
     function = getattr(inner, "fn", None)
     has_session |= bool(mode_of(function))
-    is_search = str(getattr(function, "__module__", "")).startswith(_SEARCH_TRANSFORMS)
-    is_left_alone = any(attachments_of(each) for each, _ in mounts) if mounts else is_search
+    # The tools that FastMCP's transforms make only lead to others, which have their own blocks.
+    module = str(getattr(function, "__module__", ""))
+    is_search, is_relay = module.startswith(_SEARCH_TRANSFORMS), module.startswith(_TRANSFORMS)
+    is_left_alone = any(attachments_of(each) for each, _ in mounts) if mounts else is_relay
     is_covered = tool is not None and not (has_session or is_left_alone)
     attachment = attachment_for(server, tool) if is_covered else None
     return _Found(tool, function, mounts, has_session, attachment, is_search)
+
+
+def _leads_on(tool: Any) -> bool:
+    """Whether it stands for another tool, which is mounted or has been transformed."""
+    return not hasattr(tool, "fn") or (hasattr(tool, "parent_tool") and not mode_of(tool.fn))
 
 
 async def _find(server: FastMCP, name: str, version: VersionSpec | None) -> Tool | None:

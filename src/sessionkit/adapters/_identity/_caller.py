@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Mapping
-from operator import attrgetter
 from typing import Any
 from urllib.parse import quote
 
@@ -50,12 +49,9 @@ class Caller:
     token: Any = field(default=None, repr=False)
     transport_id: str | None = field(default=None, repr=False)
     provider: str | None = field(default=None, repr=False)
-    _request: object = field(default=None, init=False, repr=False, eq=False)
 
 
 Identifier = Callable[[Caller], str | None]
-# The one object that all callers of a client's request share, if the framework has one.
-request_of: Callable[[Caller], object] = attrgetter("_request")
 
 
 def checked(name: str, function: Identifier) -> Identifier:
@@ -82,7 +78,7 @@ def caller_from(
     request = None if context is None else context.request
     if request is not None:
         token = getattr(request.scope.get("user"), "access_token", None)
-    caller = Caller(
+    return Caller(
         local=is_local and request is None,
         headers={} if request is None else request.headers,
         meta=meta,
@@ -90,8 +86,6 @@ def caller_from(
         transport_id=None if request is None else _transport_id(context),
         provider=provider_of(token) if provider_of and token is not None else None,
     )
-    object.__setattr__(caller, "_request", context)
-    return caller
 
 
 def _transport_id(context: Any) -> str | None:
