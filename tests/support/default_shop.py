@@ -13,6 +13,7 @@ class Shop:
     """A server with the default settings, and one cart."""
 
     def __init__(self, framework="fastmcp", way="attach", store=None, settings=None, **options):
+        vars(add).pop("__fastmcp__", None)  # An earlier test has registered it.
         self.server, self.adapter = plain_server(framework, **(settings or {}))
         self.store = store or SessionStore(state=Cart)
         self.sessions, self.way = self.adapter(self.store, **options), way
@@ -25,7 +26,6 @@ class Shop:
     def tool(self, function, server=None):
         is_attached = self.way == "attach"
         (server or self.server).tool()(function if is_attached else self.sessions.inject(function))
-        vars(function).pop("__fastmcp__", None)  # So that the next test can register it too.
 
     @property
     def items(self):
