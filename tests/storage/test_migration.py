@@ -377,13 +377,13 @@ def test_blobs_are_measured_and_the_pieces_of_dead_claims_are_dropped(old, place
 
 
 @by_2
-def test_a_store_without_keys_refuses_and_changes_nothing(old, place, make):
+@pytest.mark.parametrize("keys", [None, [OTHER_KEY]], ids=["none", "others"])
+def test_a_store_that_lacks_the_keys_refuses_and_changes_nothing(old, place, make, keys):
     expected = filled(old, 3, keys=[KEY])
     before = dump(place)
     with pytest.raises(WrongKeys, match="migrating it needs its keys"):
-        make().session_count()
+        make(encryption_keys=keys).session_count()
     assert dump(place) == before
-    assert make(encryption_keys=[OTHER_KEY]).session_count() == len(expected[0])
     assert everything(make(encryption_keys=[OTHER_KEY, KEY])) == expected
 
 

@@ -7,7 +7,7 @@ write makes the backend refuse older workers, and the last lets newer ones in.
 
 import json
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import copy
 from typing import Any
 
@@ -47,6 +47,7 @@ class _Migration:
         self._namespace = records.namespace
         self._backend = records.database.backend
         self._where = f"The namespace {self._namespace.name!r} in {self._backend.location}"
+        self._has_tried_keys = False
 
     def step(self) -> bool:
         """Take the next step, or return True if none is left."""
@@ -89,13 +90,16 @@ class _Migration:
         return meta
 
     def _check(self, meta: Meta) -> None:
-        """Refuse damaged settings, other shards and a lack of keys before the first write."""
+        """Refuse damaged settings, other shards and the wrong keys before anything is written."""
         copy(self._namespace).adopt(_as_record(meta | {"format": FORMAT}))
-        if meta["encrypted"] and not self._records.cipher.is_on:
-            raise WrongKeys(
-                f"{self._where} was encrypted by an older sessionkit, and migrating it needs "
-                "its keys, which this store lacks. Nothing was changed. Pass encryption_keys."
-            )
+        if meta["encrypted"] and not self._has_tried_keys:
+            records, stored = self._records, self._all_records()
+            if not (records.cipher.is_on and _from_2.keys_fit(records, _bounds(meta), stored)):
+                raise WrongKeys(
+                    f"{self._where} was encrypted by an older sessionkit, and migrating it needs "
+                    "its keys, which this store lacks. Nothing was changed. Pass encryption_keys."
+                )
+            self._has_tried_keys = True
 
     def _copy_some(self, meta: Meta) -> dict[str, int]:
         """Copy a page of format 1. After the last, return the totals, which are added once."""
@@ -137,6 +141,13 @@ class _Migration:
         for draft in drafts:
             draft.bounds = bounds
         return len(run(self._records.write_all(BLOCKING, drafts))) == len(drafts)
+
+    def _all_records(self) -> Iterator[Record]:
+        for shard in self._namespace.shards:
+            after = ""
+            while page := self._call("walk", shard, after, _PAGE):
+                yield from page
+                after = page[-1].key
 
     def _summary(self) -> Summary | None:
         summary: Summary | None = None

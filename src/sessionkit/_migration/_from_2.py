@@ -9,11 +9,24 @@ from attrs import evolve
 from msgspec.structs import replace
 
 from .._engine import _logs
+from .._engine._bounds import Bounds
 from .._engine._drivers import BLOCKING, run
-from .._engine._head import HELD, IDLE, STATE, TIMED, Draft, Ending, Files, Head, Run, new_uid
+from .._engine._head import (
+    HELD,
+    IDLE,
+    STATE,
+    TIMED,
+    Draft,
+    Ending,
+    Files,
+    Head,
+    Run,
+    head_of,
+    new_uid,
+)
 from .._engine._pieces import piece_name
 from .._engine._records import Records
-from .._errors import Reason, StateError
+from .._errors import Reason, StateError, WrongKeys
 from ..backends._interface import Record, Write
 
 # The start of a head: two endings, three flags, and these numbers. The padding is over two
@@ -55,6 +68,25 @@ def regrouping_if_damaged(record: Record) -> Write | None:
         return None
     new = evolve(record, version=new_uid(), groups=(f"{record.groups[0]}/",))
     return Write(record.key, record, new)
+
+
+def keys_fit(records: Records, bounds: Bounds, stored: Iterable[Record]) -> bool:
+    """False if live sessions are encrypted, and none of them under a key that the store has."""
+    is_locked_out = False
+    for record in stored:
+        head = _old_head(record) or head_of(record)
+        if head.ending or records.now() > head.deadline(bounds):
+            continue
+        names = [STATE, f"t{head.first_turn}", f"c{head.first_change}", piece_name(head.manifest)]
+        parts = dict(_Parts(records, record.key, head).read(names, len(names)))
+        for name, part in (parts | {"tallies": head.tallies}).items():
+            if part.startswith(_ENCRYPTED):
+                try:
+                    records.cipher.unseal(part, record.key, head.uid, name)
+                    return True
+                except StateError as error:
+                    is_locked_out |= isinstance(error, WrongKeys)
+    return not is_locked_out
 
 
 def set_turn_sizes(head: Head, sizes: Sequence[tuple[int, int]], in_head: int) -> None:
@@ -107,7 +139,7 @@ class _Parts:
         self._key = key
         self._head = head
 
-    def _read(self, names: Sequence[str], at_once: int) -> Iterator[tuple[str, bytes]]:
+    def read(self, names: Sequence[str], at_once: int) -> Iterator[tuple[str, bytes]]:
         """Each part as it is stored, or empty if it is missing."""
         shard = self._records.namespace.shard_of(self._key)
         for start in range(0, len(names), at_once):
@@ -118,7 +150,7 @@ class _Parts:
     def measure(self) -> None:
         head = self._head
         names = [STATE, *_logs.turn_names(head, head.next_turn)]
-        parts = self._read(names, _TURNS_AT_ONCE)
+        parts = self.read(names, _TURNS_AT_ONCE)
         head.state_size = _plain_length(next(parts)[1]) or head.state_size
 
         sizes, in_head = [], _logs.SIZES_IN_HEAD
@@ -137,7 +169,7 @@ class _Parts:
             head.files = replace(head.files, size=self._size_of_blobs(head.files))
 
     def _size_of_blobs(self, files: Files) -> int:
-        [manifest] = self._read([piece_name(files.manifest)], 1)
+        [manifest] = self.read([piece_name(files.manifest)], 1)
         try:
             kinds = json.loads(self._opened(*manifest)).values()
             return sum(int(size) for named in kinds for _, size, _ in named.values())
@@ -146,7 +178,7 @@ class _Parts:
                 number for each in files.replaced for number in range(each.first, each.stop)
             }
             names = [piece_name(n) for n in range(1, files.manifest) if n not in replaced]
-            pieces = self._read(names, _PIECES_AT_ONCE)
+            pieces = self.read(names, _PIECES_AT_ONCE)
             return sum(max(_plain_length(piece) - _VERSION_BYTES, 0) for _, piece in pieces)
 
     def _opened(self, name: str, stored: bytes) -> bytes:
