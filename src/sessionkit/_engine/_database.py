@@ -19,7 +19,7 @@ from msgspec import Struct
 from .._errors import BackendError, SessionError
 from .._system._forking import forks
 from ..backends._interface import Backend, Busy, Call, Order, Outcome, Record, Unavailable, Write
-from ._drivers import Driver, LoopSignal, wake_all
+from ._drivers import Driver, LoopSignal, wait_for_the_woken, wake_all
 
 T = TypeVar("T")
 Answer = Coroutine[Any, Any, T]
@@ -92,6 +92,9 @@ class _Senders:
             # Before the callers hear, so that their next calls need no further thread.
             self._busy.discard(threading.get_ident())
             wake_all([each.done for each in jobs])
+            # Else callers fall into two crowds, and the one thread commits twice as often.
+            if len(jobs) > 1 and self._limit == 1:
+                wait_for_the_woken(jobs[-1].done.loop)
         return job is not None
 
 

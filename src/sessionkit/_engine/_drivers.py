@@ -114,6 +114,14 @@ def wake_all(signals: Sequence[LoopSignal]) -> None:
             loop.call_soon_threadsafe(_fire_all, own)
 
 
+def wait_for_the_woken(loop: asyncio.AbstractEventLoop) -> None:
+    """Block for a moment, until the tasks that `wake_all` has woken there have taken a step."""
+    have_run = ThreadSignal()
+    with suppress(RuntimeError):  # The loop is closed.
+        loop.call_soon_threadsafe(loop.call_soon, have_run.set)
+        run(have_run.wait(0.02))
+
+
 def _fire_all(signals: Sequence[LoopSignal]) -> None:
     for signal in signals:
         signal.fire()
