@@ -28,7 +28,9 @@ from sessionkit import (
     StateError,
     generate_key,
 )
+from sessionkit._engine._drivers import BLOCKING, run
 from sessionkit._store._operations import _archive
+from sessionkit._store._operations._restore import restore
 from sessionkit.testing import ManualClock
 
 ODD = "新\0\ud800\udc00 \udfff/../x"
@@ -146,6 +148,23 @@ def test_a_deleted_session_returns_to_its_place_in_the_order(store, source, arch
     store.for_owner("ann").delete("z")
     assert store.restore(archive) == 1
     assert snapshots(store) == snapshots(source)
+
+
+def test_a_restore_that_is_run_again_sorts_in_what_the_first_one_stored(make, clock, tmp_path):
+    store, old = make(), SessionStore(clock=clock)
+    for owner, name in ((old, "oldest"), (store, "own"), (old, "newest")):
+        clock.advance(1)
+        owner.record(name, "q", "a")
+    old.export(tmp_path / "all.zip")
+
+    def stop_after_one(done, total):
+        if done:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        run(restore(store._shared, None, tmp_path / "all.zip", False, stop_after_one, BLOCKING))
+    assert store.restore(tmp_path / "all.zip") == 1
+    assert [each.session_id for each in store.list_sessions()] == ["newest", "own", "oldest"]
 
 
 def test_expired_sessions_are_left_out_or_replaced(stores, archive, clock, caplog):

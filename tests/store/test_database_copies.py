@@ -107,15 +107,19 @@ def test_one_database_under_two_addresses_leaves_nothing(make, place, tmp_path):
 
 
 @by_each_release
-def test_erase_removes_an_owners_workspaces_from_before_a_move(store_at, release):
+def test_erase_removes_an_owners_workspaces_from_before_a_move(store_at, tmp_path, release):
     old = store_at("a.db")
-    anns = [as_made_by(release, use(old.for_owner("ann"), name)) for name in ("ended", "live")]
+    use(old.for_owner("ann"), "replaced")
+    old.export(tmp_path / "all.zip")
+    names = ("ended", "live", "replaced")
+    anns = [as_made_by(release, use(old.for_owner("ann"), name)) for name in names]
     bobs = as_made_by(release, use(old.for_owner("bob")))
     moved = store_at("b.db", copy_of="a.db")
     moved.for_owner("bob").delete("s")
     moved.for_owner("ann").delete("ended")
+    moved.restore(tmp_path / "all.zip", overwrite=True)
     moved.for_owner("ann").erase()
-    assert [each.exists() for each in (*anns, bobs)] == [False, False, True]
+    assert [each.exists() for each in (*anns, bobs)] == [False, False, False, True]
 
 
 @by_each_release

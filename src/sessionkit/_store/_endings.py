@@ -94,10 +94,10 @@ class Endings:
                 ending.bound,
             )
 
-    async def drop_belongings(self, io: Driver, uid: str) -> None:
-        """For a session that was replaced, or never came about. `on_end` is not told."""
+    async def drop_belongings(self, io: Driver, uid: str, record_key: str) -> None:
+        """For a session that was replaced. `on_end` is not told."""
         await self._live.close(io, self._live.retire_sessions([uid]))
-        await io.call(self._workspaces.leave, uid)
+        await io.call(self._workspaces.leave, uid, record_key)
 
     def _finish(self, removed: Sequence[Removed]) -> None:
         for each in removed:

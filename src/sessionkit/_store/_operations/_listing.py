@@ -22,7 +22,7 @@ _TOTALS = """
 """
 _SINCE_THE_OLDEST_ARCHIVED = """
     SELECT key, sequence FROM stored
-    WHERE shard = ? AND last_active >= (SELECT min(last_active) FROM archived WHERE is_taken)
+    WHERE shard = ? AND last_active >= (SELECT min(last_active) FROM archived)
     ORDER BY last_active, sequence
 """
 

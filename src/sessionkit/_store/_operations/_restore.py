@@ -157,7 +157,7 @@ class _Restore:
                 with suppress(SessionNotFound, Overtaken):
                     async with held(shared, io, whole.key, WRITER) as (hold, old):
                         await Arrival(shared, whole, content, hold).store(io, may_evict=False)
-                    await shared.endings.drop_belongings(io, old.uid)
+                    await shared.endings.drop_belongings(io, old.uid, key)
                     return "stored"
             elif await (await shared.engine.reading(io)).contents(io, key):
                 return "existing"
