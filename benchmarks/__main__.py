@@ -2,7 +2,9 @@
 
 import argparse
 import asyncio
+import gc
 import itertools
+import logging
 import os
 import platform
 import sqlite3
@@ -113,9 +115,12 @@ def main():
         parser.exit(1, f"The benchmark {redis_servers.MISSING}\n")
     if postgres_servers.PROGRAMS is None:
         parser.exit(1, f"The benchmark {postgres_servers.MISSING}\n")
+    logging.disable(logging.WARNING)
     with Bench(options) as bench:
         print(bench.describe())
         for name in options.tables or tables:
+            gc.collect()
+            gc.freeze()  # So that what earlier tables have imported slows no collection.
             asyncio.run(show(tables[name](bench)))
             bench.redis.client.flushall()
 

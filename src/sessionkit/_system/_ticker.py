@@ -66,5 +66,6 @@ class Ticker:
         try:
             return method is not None and method()
         except Exception as error:
-            log.warning("%s failed and will try again: %s", self._name, error)
+            if not self._stopped:  # Else its store was closed under it.
+                log.warning("%s failed and will try again: %s", self._name, error)
             return True
