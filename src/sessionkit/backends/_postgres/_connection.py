@@ -17,9 +17,10 @@ T = TypeVar("T")
 Answer = tuple[list[Any], list[int], list[bytes | None]]
 
 _TICK = 0.1
-_PARAMETERS = types["jsonb"].oid, types["bytea"].oid
-_FORMATS = Format.TEXT, Format.BINARY
-_RESULTS = types["text"].oid, types["int8"].array_oid, types["bytea"].array_oid
+# psycopg 3.2 takes only lists.
+_PARAMETERS = [types["jsonb"].oid, types["bytea"].oid]
+_FORMATS = [Format.TEXT, Format.BINARY]
+_RESULTS = [types["text"].oid, types["int8"].array_oid, types["bytea"].array_oid]
 
 
 class Connection(psycopg.Connection[Any]):
