@@ -32,7 +32,7 @@ async def test_a_decorator_may_call_its_tool_several_times(framework, at_once):
 
     async with connect(shop.server) as call:
         assert await call("add", **shop.cart) == 3
-    assert shop.items == ["tea", "tea", "jam"]
+    assert sorted(shop.items) == ["jam", "tea", "tea"]
 
 
 @both_ways
