@@ -91,9 +91,8 @@ def acquire(draft: Draft, hold: Hold, may_queue: bool) -> None:
             if claim in head.claims or not may_queue:
                 raise Taken
             draft.refusal = Taken()
-    hold.claims = (claim,)  # An earlier run of this rule may have seen another manifest.
-    if claim not in head.claims:
-        head.claims += (claim,)
+    hold.claims = ()  # An earlier run of this rule may have seen another manifest.
+    add_claim(head, hold, claim)
     is_new = head.uid != draft.before.uid
     # If a crash of the database loses a block's claim, its commit is refused.
     draft.flush = is_new or (hold.title is not None and not draft.refusal)

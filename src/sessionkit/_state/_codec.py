@@ -204,7 +204,7 @@ class Codec:
         walk = Walk(room, unknown=unknown, shared=labels)
         note: Note = {}
         data = self._form.write(state, note, walk)
-        if not labels and len({*map(id, walk.seen)}) < len(walk.seen):
+        if not labels and walk.has_seen_one_twice():
             # Only now is it known what is there twice. Unknown fields keep the labels they have.
             taken = [label for *_, kept in unknown.values() for label in facts_in(kept, "shared")]
             twice = [key for key, times in Counter(map(id, walk.seen)).items() if times > 1]

@@ -110,10 +110,9 @@ class Model(WithFields):
         count = len(self.fields)
 
         def write(model: Any) -> Any:
-            data = plain.write(model)
-            if len(model.__pydantic_fields_set__) < count:
+            if type(model) is not self.kind or len(model.__pydantic_fields_set__) < count:
                 raise NotPlain
-            return data
+            return plain.write(model)
 
         return plain._replace(write=write)
 

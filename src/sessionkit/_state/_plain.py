@@ -44,6 +44,9 @@ class Tally(msgspec.Struct):
     room: float = math.inf  # The bytes that are left, by a count that is never too high.
     seen: list[Any] = []  # The mutable objects. A Struct copies its empty defaults.
 
+    def has_seen_one_twice(self) -> bool:
+        return len({*map(id, self.seen)}) < len(self.seen)
+
     def write(self, plain: Plain, value: Any) -> Any:
         """Return the JSON data of a value. If it is not plain or too large, count nothing."""
         room, seen = self.room, len(self.seen)
@@ -79,7 +82,7 @@ class PlainCodec:
     def save(self, state: Any, room: float) -> bytes | None:
         tally = Tally(room)
         data = tally.write(self._plain, state)
-        if data is None or len({*map(id, tally.seen)}) < len(tally.seen):
+        if data is None or tally.has_seen_one_twice():
             return None
         try:
             return msgspec.json.encode({"version": self._version, "state": data})
